@@ -1,0 +1,132 @@
+"""Lightning's `Logger` interface over a `Run`."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from runcast import Run, _fronts
+from runcast._delivery.registry import Backends
+from runcast._fronts import LogModel
+from runcast._process.rank import Void
+from runcast._process.shutdown import status_after
+from runcast.callbacks.lightning._bases import Logger, take_log_dir_from
+from runcast.callbacks.lightning._uploads import CheckpointUploads
+from runcast.callbacks.writer import SummaryWriter
+
+undecided_resumes: weakref.WeakSet[object] = weakref.WeakSet()
+"""The `ResumeRun` callbacks that may yet change a logger's run for a checkpoint's."""
+
+
+class RunLogger(Logger):
+    """Reports a `Trainer` or `Fabric` to any set of trackers, as one run.
+
+    Args:
+        backends: As for `Run`.
+        run: An existing run to report to, in place of `backends` and `options`.
+        log_model: True uploads the best and the last checkpoint when the fit ends. "all" uploads
+            each one as it is saved, and "reference" records only where each one is.
+        prefix: Put before each metric's key, with a dash.
+        options: The other arguments of `Run`, such as `project`, `name` and `id`.
+
+    Example::
+
+        logger = RunLogger(["clearml", "visualdl", "wandb"], project="digits", log_model=True)
+        Trainer(logger=logger).fit(model, train, valid)
+    """
+
+    def __init__(
+        self,
+        backends: Backends = None,
+        *,
+        run: Run | None = None,
+        log_model: LogModel = False,
+        prefix: str = "",
+        **options: Any,
+    ) -> None:
+        super().__init__()
+        self.run = _fronts.run_for(backends, run, **options)
+        self._owns_run = run is None
+        self._prefix = prefix
+        self._uploads = CheckpointUploads(self.run, _fronts.check_log_model(log_model))
+        self._writer = SummaryWriter(run=self.run)
+
+    @property
+    def name(self) -> str:
+        """The name of the project's folder."""
+        return self.run.dir.parent.name
+
+    @property
+    def version(self) -> str:
+        """The run's id."""
+        return self.run.id
+
+    @property
+    def save_dir(self) -> str:
+        return str(self.run.dir.parent.parent)
+
+    @property
+    def root_dir(self) -> str:
+        return str(self.run.dir.parent)
+
+    @property
+    def log_dir(self) -> str:
+        return str(self.run.dir)
+
+    @property
+    def experiment(self) -> Any:
+        """A `SummaryWriter` over the run. Lightning reads this early, so it opens nothing."""
+        return self._writer if self.run.is_primary else Void()
+
+    def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
+        if not self.run.is_primary:
+            return
+        if "epoch" in metrics and step == 0 and not torch.is_grad_enabled() and self.run.last_step:
+            # These are the results of an evaluation by a trainer that did not do the fit, as under
+            # `ddp_spawn`. It has neither the step nor the epoch.
+            metrics = {key: value for key, value in metrics.items() if key != "epoch"}
+            step = self.run.last_step
+        if self._prefix:
+            metrics = {self._prefixed(key): value for key, value in metrics.items()}
+        self.run.log_metrics(metrics, step)
+
+    def log_hyperparams(
+        self,
+        params: Any,
+        metrics: Mapping[str, Any] | None = None,
+        step: int | None = None,
+    ) -> None:
+        if undecided_resumes:
+            _fronts.hold_hparams(self.run, params)
+        else:
+            self.run.log_hparams(params)
+        if metrics:
+            self.log_metrics(metrics, step)
+
+    def after_save_checkpoint(self, checkpoint_callback: Any) -> None:
+        self._uploads.note_save(checkpoint_callback)
+
+    def finalize(self, status: str) -> None:
+        """Lightning calls this after each of fit, validate and test, so success ends nothing."""
+        if not self.run.is_primary:
+            return
+        self._uploads.upload_best_and_last()
+        _fronts.save(self.run)
+        if status == "failed":
+            error = sys.exc_info()[1]
+            _fronts.expect_outcome(self.run, "failed" if error is None else status_after(error))
+            if self._owns_run:
+                _fronts.end_behind(self.run)
+        else:
+            # Lightning says "finished" only when SLURM is about to requeue the job.
+            _fronts.expect_outcome(self.run, "interrupted" if status == "finished" else "finished")
+
+    def _prefixed(self, key: str) -> str:
+        return f"{self._prefix}-{key}" if self._prefix else key
+
+
+take_log_dir_from(RunLogger)

@@ -1,0 +1,22 @@
+"""Callbacks for `paddle.Model`."""
+
+import importlib.util as _util
+
+if _util.find_spec("paddle") is None:
+    raise ModuleNotFoundError("Paddle is not installed. Run: pip install 'runcast[paddle]'")
+
+from runcast.callbacks.paddle._callback import RunCallback
+from runcast.callbacks.paddle._trackers import (
+    ClearMLCallback,
+    TensorBoardCallback,
+    VisualDLCallback,
+    WandbCallback,
+)
+
+__all__ = [
+    "ClearMLCallback",
+    "RunCallback",
+    "TensorBoardCallback",
+    "VisualDLCallback",
+    "WandbCallback",
+]

@@ -1,0 +1,189 @@
+"""Paddle's `Callback` hooks over a `Run`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from types import TracebackType
+from typing import Any, TypeVar
+
+from paddle.callbacks import Callback
+
+from runcast import Run, _fronts
+from runcast._delivery.registry import Backends
+from runcast._fronts import LogModel
+from runcast._process import frameworks
+from runcast._process.shutdown import status_after
+from runcast.callbacks.paddle import _model
+from runcast.callbacks.paddle._meters import Epoch, Throughput
+from runcast.callbacks.paddle._saves import SaveWatch, files_of
+
+_Self = TypeVar("_Self", bound="RunCallback")
+Logs = Any
+
+# What `EarlyStopping` and the default `ModelCheckpoint` call the best and the last model.
+_ALIASES = {"best_model": ["best"], "final": ["final"]}
+
+
+class RunCallback(Callback):
+    """Reports `fit`, `evaluate` and `predict` to any set of trackers, as one run.
+
+    The step is the count of training batches. It starts at 1, and goes on across fits and resumes.
+
+    Args:
+        backends: As for `Run`.
+        run: An existing run to report to, in place of `backends` and `options`.
+        log_freq: Log every this many training batches.
+        log_model: True uploads `best_model` and `final` from `fit(save_dir=)`. "all" uploads each
+            save, and "reference" records only where each one is.
+        sync_dist: Average over the ranks. Every rank must then have the callback.
+        options: The other arguments of `Run`, such as `project`, `name` and `id`.
+
+    Example::
+
+        with RunCallback(["clearml", "visualdl", "wandb"], project="digits") as callback:
+            model.fit(train, valid, epochs=10, callbacks=[callback])
+    """
+
+    def __init__(
+        self,
+        backends: Backends = None,
+        *,
+        run: Run | None = None,
+        log_freq: int = 1,
+        log_model: LogModel = False,
+        sync_dist: bool = False,
+        **options: Any,
+    ) -> None:
+        super().__init__()
+        if not isinstance(log_freq, int) or log_freq < 1:
+            raise ValueError(f"log_freq={log_freq!r} must be a number of batches, 1 or more.")
+        self.run = _fronts.run_for(backends, run, **options)
+        self._owns_run = run is None
+        self._log_freq = log_freq
+        self._log_model = _fronts.check_log_model(log_model)
+        self._sync_dist = sync_dist
+        self._step = 0
+        self._epoch = -1
+        self._is_fitting = False
+        self._has_completed_a_fit = False
+        self._saves = SaveWatch(self._on_save)
+
+    def __enter__(self: _Self) -> _Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self._saves.stop()
+        self._is_fitting = False
+        if self._owns_run:
+            self.run.__exit__(kind, error, traceback)
+        elif error is not None:
+            _fronts.expect_outcome(self.run, status_after(error))
+
+    def on_train_begin(self, logs: Logs = None) -> None:
+        self._declared = list(self.params.get("metrics") or ())
+        if self.run.is_primary:
+            self._find_place()
+            self.run.log_hparams({"fit": _model.describe_fit(self.model, self.params)})
+            self._saves.start(self.model)
+            # No hook fires on an exception, so a fit has failed until it says that it has ended.
+            _fronts.expect_outcome(self.run, "failed")
+        if self._sync_dist:
+            # The ranks must log at the same batches, and only rank zero knows of a resume.
+            self._step, self._epoch = frameworks.gather((self._step, self._epoch))[0]
+        self._is_fitting, self._has_completed_a_fit = True, False
+
+    def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
+        self._epoch += 1
+        self._training = Epoch(self._declared)
+        self._throughput = Throughput()
+
+    def on_train_batch_begin(self, step: int, logs: Logs = None) -> None:
+        self._step += 1
+        if self._is_due():
+            self._learning_rate = _model.learning_rate(self.model)  # Before a scheduler moves it.
+
+    def on_train_batch_end(self, step: int, logs: Logs = None) -> None:
+        if not self._takes_part():
+            return
+        values = self._training.add(logs)
+        self._throughput.add(logs["batch_size"])
+        if self._is_due():
+            values["lr"] = self._learning_rate
+            values["samples_per_second"] = self._throughput.read()
+            self._log({"train": values, "epoch": self._epoch}, logs["batch_size"])
+
+    def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
+        if self._takes_part():
+            losses = {f"epoch_{name}": mean for name, mean in self._training.losses().items()}
+            epoch_key = {} if self._is_due() else {"epoch": self._epoch}
+            self._log({"train": losses, **epoch_key}, self._training.samples)
+
+    def on_train_end(self, logs: Logs = None) -> None:
+        self._is_fitting, self._has_completed_a_fit = False, True
+        self._saves.stop_after_final()
+        _fronts.expect_outcome(self.run, "finished")
+        _fronts.save(self.run)
+
+    def on_eval_begin(self, logs: Logs = None) -> None:
+        self._evaluation = Epoch(logs["metrics"])
+
+    def on_eval_batch_end(self, step: int, logs: Logs = None) -> None:
+        if self._takes_part():
+            self._evaluation.add(logs)
+
+    def on_eval_end(self, logs: Logs = None) -> None:
+        if self._takes_part():
+            values = {**self._evaluation.latest, **self._evaluation.losses()}
+            self._log({"eval": values}, self._evaluation.samples)
+
+    def on_predict_begin(self, logs: Logs = None) -> None:
+        self._prediction = Throughput()
+
+    def on_predict_batch_end(self, step: int, logs: Logs = None) -> None:
+        self._prediction.add(logs["batch_size"])
+
+    def on_predict_end(self, logs: Logs = None) -> None:
+        samples = self._prediction.samples
+        values = {"samples": samples, "samples_per_second": self._prediction.read()}
+        self._log({"predict": values}, samples)
+
+    def _takes_part(self) -> bool:
+        return self._sync_dist or self.run.is_primary
+
+    def _is_due(self) -> bool:
+        return self._step % self._log_freq == 0
+
+    def _log(self, metrics: Mapping[str, Any], samples: int) -> None:
+        step = self._step if self._is_fitting else self.run.last_step or 0
+        self.run.log_metrics(metrics, step, sync_dist=self._sync_dist, weight=samples)
+
+    def _find_place(self) -> None:
+        """Go on from the run's last step, or from the save that the model was loaded from."""
+        if self.run.last_step is None:
+            return
+        if not self._has_completed_a_fit and (saves := _fronts.bookmarks(self.run)):
+            saved_at = saves.get(_model.fingerprint(self.model))
+            if saved_at is not None:
+                self.run.rewind(saved_at)
+        if self.run.last_step != self._step:
+            self._step = self.run.last_step
+            epoch = _fronts.last_value(self.run, "epoch")
+            self._epoch = -1 if epoch is None else int(epoch)
+
+    def _on_save(self, model: Any, prefix: str) -> None:
+        _fronts.set_bookmark(self.run, _model.fingerprint(model), self._step)
+        aliases = _ALIASES.get(os.path.basename(prefix), [])
+        if self._log_model and (aliases or self._log_model is not True):
+            self.run.log_checkpoint(
+                files_of(prefix),
+                self._step,
+                aliases,
+                {"epoch": self._epoch},
+                reference=self._log_model == "reference",
+            )

@@ -1,0 +1,74 @@
+"""What is read from a `paddle.Model`.
+
+It has no public way to its optimizer, nor has an optimizer to its settings. Those private names
+are used here alone.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import inspect
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import paddle
+
+from runcast._process import frameworks
+
+_FINGERPRINT_SAMPLES = 256
+
+
+def optimizer_of(model: Any) -> Any:
+    return model._optimizer
+
+
+def learning_rate(model: Any) -> float:
+    return float(optimizer_of(model).get_lr())
+
+
+def describe_fit(model: Any, params: Mapping[str, Any]) -> dict[str, Any]:
+    sizes = [(math.prod(p.shape), not p.stop_gradient) for p in model.parameters()]
+    return {
+        "network": type(model.network).__name__,
+        "parameters": sum(size for size, _ in sizes),
+        "trainable_parameters": sum(size for size, is_trainable in sizes if is_trainable),
+        "optimizer": _describe_optimizer(optimizer_of(model)),
+        "epochs": params.get("epochs"),
+        "steps_per_epoch": params.get("steps"),
+    }
+
+
+def fingerprint(model: Any) -> str:
+    """Tells apart the states of a model's weights, from an even sample of each parameter."""
+    digest = hashlib.sha256()
+    for parameter in model.parameters() if paddle.in_dynamic_mode() else ():
+        if size := math.prod(parameter.shape):
+            sample = parameter.detach().flatten()[:: max(1, size // _FINGERPRINT_SAMPLES)]
+            digest.update(frameworks.to_numpy(sample).tobytes())
+    return digest.hexdigest()[:32]
+
+
+def _describe_optimizer(optimizer: Any) -> dict[str, Any] | None:
+    if optimizer is None:
+        return None
+    settings = _arguments_of(optimizer)
+    if isinstance(rate := settings.get("learning_rate"), dict):
+        settings.update(scheduler=rate, learning_rate=optimizer._learning_rate.base_lr)
+    if (regularizer := getattr(optimizer, "regularization", None)) is not None:
+        settings["weight_decay"] = getattr(regularizer, "_coeff", regularizer)
+    return settings
+
+
+def _arguments_of(thing: Any) -> dict[str, Any]:
+    """An object's class, and those arguments of its constructor that it keeps."""
+    described: dict[str, Any] = {"name": type(thing).__name__}
+    for name in inspect.signature(type(thing)).parameters:
+        value = getattr(thing, f"_{name}", getattr(thing, name, None))
+        if name in ("name", "verbose", "last_epoch", "group_name", "parameters"):
+            continue
+        if isinstance(value, (bool, int, float, str, list, tuple)):
+            described[name] = value
+        elif value is not None and name in ("learning_rate", "grad_clip"):
+            described[name] = _arguments_of(value)
+    return described

@@ -1,0 +1,79 @@
+"""Callbacks for one tracker each. They only translate constructor arguments."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from runcast.callbacks.paddle._callback import RunCallback
+
+
+class ClearMLCallback(RunCallback):
+    """Reports to ClearML.
+
+    Args:
+        offline: Write an offline session. By default `CLEARML_OFFLINE_MODE`.
+        task_type: Such as "training" or "testing".
+        output_uri: Where checkpoints go. By default ClearML's file server.
+        options: The other arguments of `RunCallback`.
+
+    Example::
+
+        model.fit(train, valid, callbacks=[ClearMLCallback(project="digits")])
+    """
+
+    def __init__(
+        self,
+        *,
+        offline: bool | None = None,
+        task_type: str = "training",
+        output_uri: str | None = None,
+        **options: Any,
+    ) -> None:
+        own = {"offline": offline, "task_type": task_type, "output_uri": output_uri}
+        super().__init__({"clearml": own}, **options)
+
+
+class VisualDLCallback(RunCallback):
+    """Reports to VisualDL. Its first argument is that of `paddle.callbacks.VisualDL`.
+
+    Args:
+        log_dir: Another name for `dir`.
+        options: The other arguments of `RunCallback`.
+
+    Example::
+
+        model.fit(train, valid, callbacks=[VisualDLCallback("runs")])  # visualdl --logdir runs
+    """
+
+    def __init__(self, log_dir: str | None = None, **options: Any) -> None:
+        super().__init__("visualdl", **{"dir": log_dir, **options})
+
+
+class TensorBoardCallback(RunCallback):
+    """Reports to TensorBoard.
+
+    Args:
+        log_dir: Another name for `dir`.
+        options: The other arguments of `RunCallback`.
+
+    Example::
+
+        model.fit(train, callbacks=[TensorBoardCallback("runs")])  # tensorboard --logdir runs
+    """
+
+    def __init__(self, log_dir: str | None = None, **options: Any) -> None:
+        super().__init__("tensorboard", **{"dir": log_dir, **options})
+
+
+class WandbCallback(RunCallback):
+    """Reports to W&B.
+
+    Example::
+
+        model.fit(train, valid, callbacks=[WandbCallback(project="digits", entity="lab")])
+    """
+
+    def __init__(
+        self, *, offline: bool | None = None, entity: str | None = None, **options: Any
+    ) -> None:
+        super().__init__({"wandb": {"offline": offline, "entity": entity}}, **options)

@@ -1,0 +1,17 @@
+"""Log a training run once and see it in ClearML, VisualDL, W&B and TensorBoard.
+
+Example::
+
+    import runcast
+
+    with runcast.Run(["visualdl", "wandb"], project="digits") as run:
+        run.log_hparams({"lr": 1e-3})
+        run.log_metrics({"train/loss": 0.42}, step=1)
+"""
+
+from runcast._problems import RuncastError, RuncastWarning, RunInUseError
+from runcast._run import Run
+from runcast._store.reader import RunData, read
+from runcast.backend import Backend
+
+__all__ = ["Backend", "Run", "RunData", "RunInUseError", "RuncastError", "RuncastWarning", "read"]

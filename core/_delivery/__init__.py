@@ -1,0 +1,1 @@
+"""Carries a journal to the trackers."""

@@ -1,0 +1,88 @@
+"""What a backend is told of the run that it delivers."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from runcast._delivery.cursor import Cursor
+from runcast._problems import Problems
+from runcast._store import staging
+from runcast._store.folder import RunFolder
+from runcast._store.overview import Overview
+from runcast._values.secrets import redact_text
+from runcast.events import Checkpoint, Event, Point
+
+
+class Context:
+    """A backend's view of the run. It is handed to `Backend.open` and stays current."""
+
+    def __init__(
+        self,
+        backend: str,
+        folder: RunFolder,
+        cursor: Cursor,
+        overview: Overview,
+        problems: Problems,
+    ) -> None:
+        self.run = folder.read_info()
+        self.run_dir = folder.path
+        self.folder = folder.path / backend
+        """A place for this backend's own files. The backend creates it."""
+        self.position = cursor.position
+        """The position after which events are sent. The destination has all that came before."""
+        self.state = cursor.state
+        """JSON data that is kept for this destination, and saved after each batch."""
+        self._backend = backend
+        self._folder = folder
+        self._cursor = cursor
+        self._overview = overview
+        self._problems = problems
+
+    @property
+    def hparams(self) -> Mapping[str, Any]:
+        """All hyperparameters so far, those of the batch being written included."""
+        return self._overview.hparams
+
+    @property
+    def series(self) -> list[tuple[type[Point], str]]:
+        """The kind and key of every series so far, in the order in which they began."""
+        return list(self._overview.series)
+
+    def save_state(self) -> None:
+        """Save `state` now, as after creating something remote that must not be created twice."""
+        self._cursor.save()
+
+    def history(self, position: int) -> Iterator[Event]:
+        """The run from its start up to `position`, less the points that were superseded."""
+        return self._overview.surviving(self._folder.journal, position)
+
+    def media_file(self, file: str) -> Path | None:
+        """The file that an event names. None, with a notice, if it is not in the run's folder."""
+        path = self._folder.media / Path(file).name
+        if path.is_file():
+            return path
+        self.notice(f"{path} is gone, so it is left out, as are any others.", topic="media")
+        return None
+
+    def checkpoint_files(self, checkpoint: Checkpoint) -> dict[str, Path] | None:
+        """Files with the checkpoint's bytes, by name. None if only its location can be recorded."""
+        files = staging.locate(self._folder, checkpoint) if checkpoint.upload else None
+        if checkpoint.upload and files is None:
+            self.notice(
+                f"{checkpoint.location} has changed or gone since it was logged, so only its "
+                "location is recorded."
+            )
+        return files
+
+    def refused(self, what: str, reason: str) -> None:
+        """Report, once for each `what`, that the tracker will never take something."""
+        message = f"{self._backend}: the server refused {what} ({reason}). The rest goes on."
+        self._problems.report_later(redact_text(message), topic=(self._backend, what))
+
+    def notice(self, message: str, *, topic: Hashable = None) -> None:
+        """Tell the user once of something that this tracker cannot show."""
+        self._problems.notice(
+            f"{self._backend}: {message}", topic=(self._backend, topic or message)
+        )

@@ -1,0 +1,121 @@
+"""Finds backends by name, and checks their options before any training starts."""
+
+from __future__ import annotations
+
+import difflib
+import functools
+import importlib.util
+import inspect
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from importlib import metadata
+from typing import Any
+
+from runcast._values.hparams import to_hparams
+from runcast._values.secrets import REDACTED
+from runcast.backend import Backend
+
+Backends = str | Backend | Sequence[str | Backend] | Mapping[str, Mapping[str, Any] | None] | None
+
+_GROUP = "runcast.backends"
+_FALLBACKS = ("visualdl", "tensorboard")
+
+
+@dataclass(frozen=True)
+class BackendSpec:
+    """Makes a fresh backend for each time that a run is opened, unless the user gave an object."""
+
+    name: str
+    options: Mapping[str, Any]
+    given: Backend | None = None
+
+    def build(self) -> Backend:
+        return self.given or backend_class(self.name)(**self.options)
+
+    def public_options(self) -> dict[str, Any]:
+        """The options that may be written to disk."""
+        plain = to_hparams(self.options, on_cut=lambda message: None)
+        return {name: value for name, value in plain.items() if REDACTED not in str(value)}
+
+
+def resolve(backends: Backends) -> tuple[BackendSpec, ...]:
+    if backends is None:
+        backends = os.environ.get("RUNCAST_BACKENDS") or _fallback()
+    if isinstance(backends, str):
+        backends = backends.replace(",", " ").split()
+    elif isinstance(backends, Backend):
+        backends = [backends]
+    if isinstance(backends, Mapping):
+        specs = [_spec(name, options or {}) for name, options in backends.items()]
+    else:
+        specs = [_spec(backend, {}) for backend in backends]
+    names = [spec.name for spec in specs]
+    if repeated := {name for name in names if names.count(name) > 1}:
+        raise ValueError(f"{', '.join(sorted(repeated))} is given twice. Name each backend once.")
+    return tuple(specs)
+
+
+def backend_class(name: str) -> type[Backend]:
+    if name not in _entry_points():
+        raise ValueError(f"There is no backend {name!r}. {_suggest(name, _entry_points())}")
+    found: type[Backend] = _entry_points()[name].load()
+    return found
+
+
+def _spec(backend: object, options: Mapping[str, Any]) -> BackendSpec:
+    if isinstance(backend, Backend):
+        _check_installed(type(backend))
+        return BackendSpec(backend.name, {}, backend)
+    if not isinstance(backend, str) or not isinstance(options, Mapping):
+        raise TypeError(
+            "Give each backend as a name or a Backend object, or all as a mapping from names to "
+            'options, such as {"wandb": {"offline": True}}.'
+        )
+    spec = BackendSpec(backend.strip().lower(), dict(options))
+    kind = backend_class(spec.name)
+    _check_installed(kind)
+    parameters = inspect.signature(kind).parameters
+    if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in parameters.values()):
+        for option in sorted(options.keys() - parameters.keys()):
+            raise ValueError(
+                f"{spec.name} has no option {option!r}. {_suggest(option, parameters)}"
+            )
+    spec.build()  # The constructor checks the options' values.
+    return spec
+
+
+def _missing_modules(kind: type[Backend]) -> list[str]:
+    packages = dict.fromkeys(module.partition(".")[0] for module in kind.requires)
+    return [package for package in packages if importlib.util.find_spec(package) is None]
+
+
+def _check_installed(kind: type[Backend]) -> None:
+    if missing := _missing_modules(kind):
+        is_built_in = kind.__module__.startswith("runcast.")
+        wanted = f"'runcast[{kind.name}]'" if is_built_in else " ".join(missing)
+        raise ModuleNotFoundError(
+            f"The {kind.name} backend needs {' and '.join(missing)}. Run: pip install {wanted}"
+        )
+
+
+def _fallback() -> str:
+    for name in _FALLBACKS:
+        if not _missing_modules(backend_class(name)):
+            return name
+    raise ModuleNotFoundError(
+        "No backend was named, and neither VisualDL nor TensorBoard is installed. Run: "
+        "pip install 'runcast[visualdl]', or pass backends=[] to keep the journal only."
+    )
+
+
+def _suggest(word: str, choices: Iterable[str]) -> str:
+    known = sorted(choices)
+    close = difflib.get_close_matches(word, known, n=1)
+    guess = f"Did you mean {close[0]!r}? " if close else ""
+    return f"{guess}Choose from: {', '.join(known)}." if known else "It takes none."
+
+
+@functools.cache
+def _entry_points() -> dict[str, metadata.EntryPoint]:
+    return {entry.name: entry for entry in metadata.entry_points(group=_GROUP)}

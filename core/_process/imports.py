@@ -1,0 +1,40 @@
+"""Imports in background threads, kept apart from forks and from one another.
+
+A child forked in the middle of an import inherits that module's lock, held for ever, and hangs if
+it needs the module. DataLoader workers are forked just when the couriers load their SDKs.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import os
+import threading
+
+_FORK_PATIENCE = 30.0
+
+_importing = threading.RLock()
+
+
+def import_safely(*modules: str) -> None:
+    for module in modules:
+        with _importing:
+            importlib.import_module(module)
+
+
+def _before_fork() -> None:
+    _importing.acquire(timeout=_FORK_PATIENCE)
+
+
+def _in_parent() -> None:
+    with contextlib.suppress(RuntimeError):  # Patience ran out, so the lock is not ours.
+        _importing.release()
+
+
+def _in_child() -> None:
+    global _importing
+    _importing = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_in_parent, after_in_child=_in_child)

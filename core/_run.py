@@ -1,0 +1,305 @@
+"""`Run`: the one object that every logger, callback and writer goes through."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from types import TracebackType
+from typing import Any, get_args
+
+from runcast import _lifetime, events
+from runcast._checkpoints import StrPath, record_checkpoint
+from runcast._delivery.registry import Backends
+from runcast._problems import OnError, RuncastError
+from runcast._process import frameworks
+from runcast._process.rank import Void
+from runcast._process.shutdown import status_after
+from runcast._recorder import Recorder
+from runcast._settings import Delivery, Settings, check_choice, new_id, settle
+from runcast._store.folder import RunFolder
+from runcast._store.media import store_media
+from runcast._values import images
+from runcast._values.hparams import to_hparams
+from runcast._values.scalars import to_float, to_scalars, to_step, weighted_mean
+from runcast.events import Status
+
+_originals: weakref.WeakValueDictionary[str, Run] = weakref.WeakValueDictionary()
+
+
+class Run:
+    """One training run, shown in every tracker that it is given.
+
+    Building it checks the arguments and touches nothing. It opens at first use, on rank zero only.
+    It ends at `finish`, at the end of `with`, when nothing refers to it, or at exit. Logging after
+    that, or giving an `id` that exists, continues the run. It is thread-safe and can be pickled.
+
+    Args:
+        backends: A name, a list of names or `Backend` objects, or a mapping from names to their
+            options. By default `RUNCAST_BACKENDS`, else VisualDL or TensorBoard. `[]` keeps the
+            journal only.
+        project: By default `RUNCAST_PROJECT`, else "default".
+        name: The name that trackers show. By default the id.
+        id: Names the run's folder, `<dir>/<project>/<id>`. By default a new one.
+        dir: By default `RUNCAST_DIR`, else "runs".
+        tags: Labels, for the trackers that have them.
+        group: Shared by runs that belong together.
+        delivery: "thread", or "later" to write the journal only. By default `RUNCAST_DELIVERY`,
+            else "thread".
+        close_timeout: The most seconds that `finish` and exit wait for the trackers.
+        on_error: "warn" of a bad value or a failing tracker, or "raise".
+        rank: This process's global rank. By default it is worked out.
+
+    Example::
+
+        with Run({"wandb": {"entity": "lab"}, "visualdl": {}}, project="digits") as run:
+            run.log_hparams(config)
+            for step, batch in enumerate(loader):
+                run.log_metrics({"train/loss": train(batch)}, step=step)
+    """
+
+    def __init__(
+        self,
+        backends: Backends = None,
+        *,
+        project: str | None = None,
+        name: str | None = None,
+        id: str | None = None,
+        dir: StrPath | None = None,
+        tags: Iterable[str] = (),
+        group: str | None = None,
+        delivery: Delivery | None = None,
+        close_timeout: float = 60,
+        on_error: OnError = "warn",
+        rank: int | None = None,
+    ) -> None:
+        settings = settle(
+            backends,
+            project=project,
+            name=name,
+            id=id,
+            dir=dir,
+            tags=tags,
+            group=group,
+            delivery=delivery,
+            close_timeout=close_timeout,
+            on_error=on_error,
+            rank=rank,
+        )
+        self._adopt(Recorder(settings, settings.id or new_id(settings.name)))
+
+    @property
+    def id(self) -> str:
+        return self.dir.name
+
+    @property
+    def dir(self) -> Path:
+        """The run's own folder. It exists once the run has opened."""
+        return self._recorder.folder.path
+
+    @property
+    def is_primary(self) -> bool:
+        """Whether this process logs. On other ranks every call does nothing."""
+        return self._recorder.is_primary
+
+    @property
+    def last_step(self) -> int | None:
+        """The highest step so far, also from before a resume. None before the first one."""
+        return self._recorder.last_step if self.is_primary else None
+
+    def log_metrics(
+        self,
+        metrics: Mapping[str, Any],
+        step: int | None = None,
+        *,
+        sync_dist: bool = False,
+        weight: float = 1,
+    ) -> None:
+        """Log numbers or one-element tensors. Nested mappings give keys joined by slashes.
+
+        With no `step` they join the last step, or go to the next if one of the keys is there.
+        With `sync_dist`, which every rank must then call, each key is averaged over the ranks by
+        their `weight`, such as their number of samples.
+        """
+        recorder = self._recorder
+        if not (sync_dist or recorder.is_primary):
+            return
+        values, rejected = to_scalars(metrics)
+        if sync_dist:
+            values = weighted_mean(frameworks.gather((values, to_float(weight))))
+            if not recorder.is_primary:
+                return
+        if values:
+            at = step if type(step) is int and abs(step) < 1 << 62 else self._checked(step)
+            with recorder.lock:
+                recorder.record(events.Scalars(time.time(), recorder.place(at, values), values))
+        for key, reason in rejected.items():
+            recorder.problems.report(f"Cannot log {key!r}: {reason}.", topic=("value", key))
+        recorder.problems.raise_postponed()
+
+    def log_hparams(self, params: object) -> None:
+        """Merge a config into the hyperparameters. Credentials in it are redacted."""
+        if self.is_primary:
+            with self._reporting("the hyperparameters"):
+                values = to_hparams(params, self._recorder.problems.notice)
+                self._recorder.record(events.Hparams(time.time(), values))
+
+    def log_text(self, key: str, value: object, step: int | None = None) -> None:
+        if self.is_primary:
+            with self._reporting(f"the text {key!r}"), self._recorder.lock:
+                text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+                at = self._recorder.place(self._checked(step), [(events.Text, str(key))])
+                self._recorder.record(events.Text(time.time(), at, str(key), text))
+
+    def log_image(
+        self,
+        key: str,
+        value: Any,
+        step: int | None = None,
+        *,
+        caption: str | None = None,
+        layout: images.Layout | None = None,
+        value_range: tuple[float, float] | None = None,
+    ) -> None:
+        """Log an array, a tensor, a PIL image or a file. A batch or a list becomes a grid.
+
+        Floats span 0 to 1 and integers 0 to 255, unless `value_range` says otherwise.
+        """
+        if not self.is_primary:
+            return
+        recorder, what, key = self._recorder, f"the image {key!r}", str(key)
+        problems, now, caption = recorder.problems, time.time(), caption and str(caption)
+
+        def on_clip(low: float, high: float) -> None:
+            message = f"Values of {what} outside {low} to {high} are clipped. Give value_range=."
+            problems.notice(message)
+
+        def encode(folder: RunFolder) -> events.Image:
+            pixels = images.to_pixels(batch, value_range, on_clip)
+            height, width, channels = pixels.shape
+            file = store_media(folder, images.to_png(pixels), ".png")
+            return events.Image(now, at, key, file, width, height, channels, caption)
+
+        with self._reporting(what), recorder.lock:
+            images.check_range(value_range)
+            batch = images.snapshot(value, layout)
+            at = recorder.place(self._checked(step), [(events.Image, key)])
+            recorder.submit(what, batch.nbytes, encode)
+
+    def log_checkpoint(
+        self,
+        path_or_paths: StrPath | Iterable[StrPath],
+        step: int | None = None,
+        aliases: Iterable[str] = (),
+        metadata: Mapping[str, Any] | None = None,
+        *,
+        reference: bool = False,
+    ) -> None:
+        """Log a file, a folder or companion files, as they are now. It waits for one local copy.
+
+        With `reference`, or for a URL, only the location is recorded.
+        """
+        if self.is_primary:
+            with self._reporting(f"the checkpoint {path_or_paths}"):
+                at = self._checked(step)
+                record_checkpoint(self._recorder, path_or_paths, at, aliases, metadata, reference)
+
+    def rewind(self, step: int) -> None:
+        """Say that training resumes from `step`, so that what was logged beyond it is dropped."""
+        if self.is_primary:
+            with self._reporting("the rewind"):
+                self._recorder.rewind(to_step(step))
+
+    def native(self, backend: str) -> Any:
+        """The SDK's own object, such as a `wandb.Run`. What goes through it skips the journal."""
+        settings = self._recorder.settings
+        check_choice("backend", backend, tuple(spec.name for spec in settings.backends))
+        if not self.is_primary:
+            return Void()
+        recording = self._recorder.open()
+        if recording is None or recording.dispatch is None:
+            raise RuncastError(
+                f"{backend} is not open in this process. native() needs delivery='thread', and "
+                "the process that made the Run rather than a spawned or forked child."
+            )
+        return recording.dispatch.native(backend, time.monotonic() + settings.close_timeout)
+
+    def flush(self, timeout: float | None = None) -> None:
+        """Put all that was logged on disk, and wait for it to be handed to the trackers.
+
+        It waits `timeout` seconds at most, by default `close_timeout`.
+        """
+        seconds = self._recorder.settings.close_timeout if timeout is None else timeout
+        deadline = time.monotonic() + seconds
+        recording = self._recorder.save()
+        if recording and recording.dispatch:
+            recording.dispatch.flush(deadline)
+        self._recorder.problems.raise_postponed()
+
+    def finish(self, status: Status = "finished") -> None:
+        """End the run, and wait for the trackers for `close_timeout` seconds at most."""
+        check_choice("status", status, get_args(Status))
+        if self._original is not None:
+            self._recorder.save()
+            return
+        deadline = time.monotonic() + self._recorder.settings.close_timeout
+        if dispatch := self._recorder.end(status):
+            _lifetime.unwaited.pop(dispatch, None)
+            dispatch.wait(deadline)
+        self._recorder.problems.raise_postponed()
+
+    def __enter__(self) -> Run:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self.finish(self._recorder.outcome if error is None else status_after(error))
+
+    def __repr__(self) -> str:
+        return f"Run(project={self._recorder.settings.project!r}, id={self.id!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        recorder = self._recorder
+        recorder.expect_guests()
+        return _copy, (recorder.settings, self.id, recorder.family, os.getpid())
+
+    def _adopt(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._original: Run | None = None
+        _originals[recorder.family] = self
+        weakref.finalize(self, recorder.abandon).atexit = False
+
+    def _checked(self, step: object) -> int | None:
+        try:
+            return None if step is None else to_step(step)
+        except (ValueError, TypeError, OverflowError) as error:
+            message = f"Cannot use the step: {error}. The value is logged as if it had none."
+            self._recorder.problems.report(message, topic="step")
+            return None
+
+    @contextlib.contextmanager
+    def _reporting(self, what: str) -> Iterator[None]:
+        problems = self._recorder.problems
+        try:
+            yield
+        except RuncastError:
+            raise
+        except Exception as error:  # A user's object can raise anything.
+            problems.report(f"Cannot log {what}: {error}.", topic=what)
+        problems.raise_postponed()
+
+
+def _copy(settings: Settings, id: str, family: str, pid: int) -> Run:
+    run = Run.__new__(Run)
+    if original := _originals.get(family):
+        run._recorder, run._original = original._recorder, original
+    else:
+        run._adopt(Recorder(settings, id, family, host_pid=pid))
+    return run

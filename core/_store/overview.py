@@ -1,0 +1,108 @@
+"""What a journal adds up to, in memory that does not grow with the number of steps."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from runcast import events
+from runcast._store.journal import read_events
+from runcast._values.hparams import merge
+from runcast.events import Event, Media, Point, Scalars, Status
+
+Series = tuple[type[Point], str]
+
+
+def series_in(event: Event) -> list[Series]:
+    """The kind and key of each curve or gallery that an event adds to."""
+    if isinstance(event, Scalars):
+        return [(Scalars, key) for key in event.values]
+    if isinstance(event, Media):
+        return [(type(event), event.key)]
+    return []
+
+
+class StepAxis:
+    """The one axis of a run's scalars and media."""
+
+    def __init__(self) -> None:
+        self.last: int | None = None
+        self._at_last: set[object] = set()
+
+    def place(self, step: int | None, keys: Iterable[object]) -> int:
+        """Note a point. With no step it joins the last one, unless a key of its own is there."""
+        if step is None:
+            step = (self.last or 0) + (not self._at_last.isdisjoint(keys))
+        if self.last is None or step > self.last:
+            self.last = step
+            self._at_last = set(keys)
+        elif step == self.last:
+            self._at_last.update(keys)
+        return step
+
+    def rewind(self, step: int) -> None:
+        if self.last is not None and step < self.last:
+            self.last = step
+
+
+class Overview:
+    def __init__(self) -> None:
+        self.position = 0
+        self.status: Status | None = None
+        self.backends: dict[str, dict[str, Any]] = {}
+        self.hparams: dict[str, Any] = {}
+        self.series: dict[Series, None] = {}
+        self.steps = StepAxis()
+        self.latest: dict[str, float] = {}
+        self.bookmarks: dict[str, events.Bookmark] = {}
+        self.checkpoints: list[events.Checkpoint] = []
+        self._rewinds: list[events.Rewind] = []
+
+    def catch_up(self, journal: Path, stop: int | None = None) -> Overview:
+        for event in read_events(journal, self.position, stop):
+            self.apply(event)
+        return self
+
+    def apply(self, event: Event) -> None:
+        if event.position <= self.position:
+            return
+        self.position = event.position
+        match event:
+            case Scalars():
+                if not event.values.keys() <= self.latest.keys():
+                    self.series.update(dict.fromkeys(series_in(event)))
+                self.latest.update(event.values)
+                self.steps.place(event.step, event.values)
+            case Media():
+                self.series.update(dict.fromkeys(series_in(event)))
+                self.steps.place(event.step, series_in(event))
+            case events.Start():
+                self.status = None
+                self.backends.update({name: dict(o) for name, o in event.backends.items()})
+            case events.End():
+                self.status = event.status
+            case events.Hparams():
+                self.hparams = merge(self.hparams, event.values)
+            case events.Checkpoint():
+                self.checkpoints.append(event)
+            case events.Bookmark():
+                self.bookmarks[event.fingerprint] = event
+            case events.Rewind():
+                self._rewinds.append(event)
+                self.steps.rewind(event.step)
+
+    def surviving(self, journal: Path, stop: int) -> Iterator[Event]:
+        """The events up to `stop`, less the points that a rewind up to there superseded."""
+        ahead = [rewind for rewind in self._rewinds if rewind.position <= stop]
+        limit = _lowest_step(ahead)
+        for event in read_events(journal, stop=stop):
+            if isinstance(event, events.Rewind):
+                limit = _lowest_step(r for r in ahead if r.position > event.position)
+            if not isinstance(event, Point) or event.step <= limit:
+                yield event
+
+
+def _lowest_step(rewinds: Iterable[events.Rewind]) -> float:
+    return min((rewind.step for rewind in rewinds), default=math.inf)

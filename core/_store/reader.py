@@ -1,0 +1,73 @@
+"""Reads a run back from its folder, with no tracker and no framework."""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from runcast._store.folder import RunFolder
+from runcast._store.overview import Overview
+from runcast.events import Checkpoint, Image, Scalars, Status, Text
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunData:
+    """What a run holds. Each series is a list of `(step, value)`, in the order of logging."""
+
+    dir: Path
+    id: str
+    project: str
+    name: str | None
+    tags: tuple[str, ...]
+    group: str | None
+    status: Status | Literal["running"]
+    """`"running"` until an end is recorded, so also for a run that was killed."""
+    last_step: int | None
+    hparams: dict[str, Any]
+    metrics: dict[str, list[tuple[int, float]]]
+    texts: dict[str, list[tuple[int, str]]]
+    images: dict[str, list[tuple[int, Path]]]
+    checkpoints: list[Checkpoint]
+
+
+def read(run_dir: str | os.PathLike[str]) -> RunData:
+    """Read a run, finished or not. Points that a resume superseded are left out.
+
+    Example::
+
+        data = runcast.read("runs/digits/20260105-093000-3f9a1c")
+        steps, losses = zip(*data.metrics["train/loss"])
+    """
+    folder = RunFolder(Path(run_dir).expanduser())
+    info = folder.read_info()
+    overview = Overview().catch_up(folder.journal)
+    metrics = defaultdict(list)
+    texts = defaultdict(list)
+    images = defaultdict(list)
+    for event in overview.surviving(folder.journal, overview.position):
+        match event:
+            case Scalars():
+                for key, value in event.values.items():
+                    metrics[key].append((event.step, value))
+            case Text():
+                texts[event.key].append((event.step, event.text))
+            case Image():
+                images[event.key].append((event.step, folder.path / event.file))
+    return RunData(
+        dir=folder.path,
+        id=info.id,
+        project=info.project,
+        name=info.name,
+        tags=info.tags,
+        group=info.group,
+        status=overview.status or "running",
+        last_step=overview.steps.last,
+        hparams=overview.hparams,
+        metrics=dict(metrics),
+        texts=dict(texts),
+        images=dict(images),
+        checkpoints=overview.checkpoints,
+    )

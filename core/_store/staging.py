@@ -1,0 +1,107 @@
+"""Keeps a checkpoint's bytes as they were at the call, until every tracker has them.
+
+The user's files are only ever read. Copies stay under a cap, and never take the last of the disk.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from runcast._store.folder import RunFolder
+from runcast.events import Checkpoint, CheckpointFile
+
+LIMIT_VARIABLE = "RUNCAST_STAGING_BYTES"
+
+_DEFAULT_LIMIT = 20 << 30
+_CHUNK_BYTES = 1 << 20
+
+
+def staging_limit() -> int:
+    text = os.environ.get(LIMIT_VARIABLE) or str(_DEFAULT_LIMIT)
+    if not text.strip().isdecimal():
+        raise ValueError(f"{LIMIT_VARIABLE} is {text!r}. Set it to a whole number of bytes.")
+    return int(text)
+
+
+def list_files(paths: Sequence[Path]) -> dict[str, Path]:
+    """Each file in `paths`, by its name in the checkpoint. A lone folder gives its contents."""
+    found: dict[str, Path] = {}
+    for path in paths:
+        if not path.exists():
+            raise FileNotFoundError(f"{path} does not exist; log it after it is saved")
+        root = path if len(paths) == 1 and path.is_dir() else path.parent
+        for file in _files_under(path):
+            name = file.relative_to(root).as_posix()
+            if found.setdefault(name, file) != file:
+                raise ValueError(f"two of its files are named {name!r}; log a folder with both")
+    if not found:
+        raise ValueError("it holds no files")
+    return found
+
+
+def describe_files(files: Mapping[str, Path]) -> list[CheckpointFile]:
+    return [_describe(name, path, path) for name, path in files.items()]
+
+
+def stage(
+    folder: RunFolder, id: str, files: Mapping[str, Path], limit: int
+) -> list[CheckpointFile]:
+    """Copy the files aside. Raises OSError, and leaves nothing, if there is no room for them."""
+    size = sum(path.stat().st_size for path in files.values())
+    waiting = sum(path.stat().st_size for path in _files_under(folder.staged))
+    if waiting + size > limit:
+        raise OSError(f"copies waiting for upload would pass {limit} bytes; raise {LIMIT_VARIABLE}")
+    # Training needs room for its next checkpoint, and the backends for a copy of their own.
+    if shutil.disk_usage(folder.path).free < 3 * size:
+        raise OSError(f"the disk of {folder.path} is nearly full")
+    try:
+        return [_copy(name, path, folder.staged / id / name) for name, path in files.items()]
+    except BaseException:
+        discard(folder, id)
+        raise
+
+
+def staged_ids(folder: RunFolder) -> set[str]:
+    return {path.name for path in folder.staged.glob("*")}
+
+
+def discard(folder: RunFolder, id: str) -> None:
+    shutil.rmtree(folder.staged / Path(id).name, ignore_errors=True)
+
+
+def locate(folder: RunFolder, checkpoint: Checkpoint) -> dict[str, Path] | None:
+    """The staged copies, else the originals if they have not changed, else None."""
+    copies = {f["name"]: folder.staged / checkpoint.id / f["name"] for f in checkpoint.files}
+    if all(path.is_file() for path in copies.values()):
+        return copies
+    originals = {file["name"]: Path(file["source"]) for file in checkpoint.files}
+    try:
+        return originals if describe_files(originals) == checkpoint.files else None
+    except OSError:
+        return None
+
+
+def _files_under(path: Path) -> Iterator[Path]:
+    if path.is_file():
+        yield path
+    for parent, _, names in sorted(os.walk(path)):
+        yield from filter(Path.is_file, (Path(parent, name) for name in sorted(names)))
+
+
+def _copy(name: str, source: Path, target: Path) -> CheckpointFile:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(source, target)
+    return _describe(name, source, target)
+
+
+def _describe(name: str, source: Path, content: Path) -> CheckpointFile:
+    digest = hashlib.sha256()
+    with content.open("rb") as file:
+        while chunk := file.read(_CHUNK_BYTES):
+            digest.update(chunk)
+        size = file.tell()
+    return {"name": name, "source": str(source), "size": size, "sha256": digest.hexdigest()}

@@ -1,0 +1,1 @@
+"""Turns what users log into plain data that shares nothing with their objects."""

@@ -1,0 +1,54 @@
+"""Gives each series a name that a tracker accepts and that no other series has.
+
+A key stays as it was written unless the tracker forbids it or it collides. The series that came
+first in the journal keeps the name, so every replay arrives at the same names.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Hashable, Iterable, Iterator
+
+from runcast._store.overview import Series
+from runcast.events import Point, Scalars
+
+MAX_LENGTH = 200
+OWN_PREFIX = "runcast/"
+"""Series that runcast adds by itself lie under this, and no user's does."""
+
+
+class Names:
+    def __init__(
+        self,
+        known: Iterable[Series],
+        *,
+        clean: Callable[[type[Point], str], str] = lambda kind, key: key,
+        identity: Callable[[type[Point], str], Hashable] = lambda kind, name: name,
+        reserved: Iterable[Hashable] = (),
+    ) -> None:
+        """`clean` rewrites what the tracker forbids. Two names collide if `identity` agrees."""
+        self._clean = clean
+        self._identity = identity
+        self._taken = set(reserved)
+        self._names: dict[Series, str] = {}
+        for kind, key in known:
+            self.of(kind, key)
+
+    def of(self, kind: type[Point], key: str) -> str:
+        name = self._names.get((kind, key))
+        if name is None:
+            candidates = self._candidates(kind, key)
+            name = next(c for c in candidates if self._identity(kind, c) not in self._taken)
+            self._taken.add(self._identity(kind, name))
+            self._names[kind, key] = name
+        return name
+
+    def _candidates(self, kind: type[Point], key: str) -> Iterator[str]:
+        if key.startswith(OWN_PREFIX):
+            key = key.replace("/", "_/", 1)
+        # The limit is in bytes, since some trackers make file names of keys.
+        base = self._clean(kind, key).encode()[:MAX_LENGTH].decode(errors="ignore") or "_"
+        yield base
+        if kind is not Scalars:
+            yield f"{base}_{kind.__name__.lower()}"
+        yield from (f"{base}_{count}" for count in itertools.count(2))

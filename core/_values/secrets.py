@@ -1,0 +1,79 @@
+"""Finds credentials in hyperparameters, so that they reach neither the disk nor a tracker."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+REDACTED = "[redacted]"
+
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_SECRET_ENDINGS = ("password", "passwd", "passphrase", "secret", "apikey", "accesskey", "secretkey")
+_SECRET_WORDS = {"pwd", "credential", "credentials", "secrets", "authorization", "cookie"}
+_SECRET_KEYS = {
+    *("access", "account", "api", "app", "auth", "aws", "client", "encryption", "hf", "license"),
+    *("master", "openai", "private", "secret", "signing", "ssh", "subscription", "wandb"),
+}
+# In a model's config, a token is far more often a piece of text.
+_VOCABULARY = {
+    *("blank", "bos", "class", "cls", "end", "eos", "eot", "image", "instance", "mask", "oov"),
+    *("pad", "padding", "per", "placeholder", "initializer", "sep", "sos", "special", "start"),
+    *("stop", "unk", "unknown"),
+}
+_SIGNATURES = {"key", "sig", "signature", "auth"}
+
+# A password may hold any character, so everything up to the last `@` before the path goes.
+_USER_INFO = re.compile(r"(?<=://)(?:[^\s/]{1,2000}|[^\s/:@]{1,200}:(?!\d+/)[^\s@]{1,2000})(?=@)")
+_NAME = re.compile(r"""(?<![\w.-])(--)?([\w.-]{1,100})(?:["']?(?:=|: ?)|(?(1) +|(?!)))""")
+_VALUE = re.compile(r"""'[^']*'|"[^"]*"|(?:Bearer |Basic )?[^\s&,;'")}]+""")
+
+
+def is_secret(name: str, value: object) -> bool:
+    """Whether `value` is a credential, by the name that it goes under."""
+    if value is None or isinstance(value, bool) or (isinstance(value, str) and not value):
+        return False
+    *_, before, last = ["", "", *(word.lower() for word in _WORD.findall(name))]
+    if last.endswith("token"):
+        is_markup = isinstance(value, str) and value[0] + value[-1] in ("<>", "[]")
+        return not (before in _VOCABULARY or is_markup or isinstance(value, (int, float)))
+    if last in ("key", "keys"):
+        return before in _SECRET_KEYS
+    if last == "pass":
+        return before in ("db", "smtp", "proxy", "user", "admin")
+    return last in _SECRET_WORDS or last.endswith(_SECRET_ENDINGS)
+
+
+def redact_text(text: str) -> str:
+    """Blank the user part of URLs, and what follows a secret name and `=`, `:` or a flag."""
+    text = _USER_INFO.sub(REDACTED, text)
+    pieces = []
+    done = 0
+    for name in _NAME.finditer(text):
+        if name.start() < done or not _may_be_secret(name):
+            continue
+        value = _VALUE.match(text, name.end())
+        if value and value[0] != REDACTED and _hides(name, value[0].strip("'\"")):
+            pieces += [text[done : value.start()], REDACTED]
+            done = value.end()
+    return "".join(pieces) + text[done:]
+
+
+def is_secret_argument(flag: object, value: object) -> bool:
+    """Whether `value`, which follows `flag` in a list such as `sys.argv`, is a credential."""
+    return isinstance(flag, str) and flag.startswith("--") and is_secret(flag, value)
+
+
+def has_secret_argument(arguments: Iterable[str]) -> bool:
+    command_line = " ".join(arguments)
+    return redact_text(command_line) != command_line
+
+
+def _may_be_secret(name: re.Match[str]) -> bool:
+    return _hides(name, "x")
+
+
+def _hides(name: re.Match[str], value: str) -> bool:
+    in_query = name.string[name.start() - 1 : name.start()] in ("?", "&")
+    if in_query and name[2].lower().rpartition("-")[2] in _SIGNATURES:
+        return True
+    return is_secret(name[2], value)

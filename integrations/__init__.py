@@ -1,0 +1,1 @@
+"""The service side: one `Backend` per tracker."""

@@ -1,0 +1,53 @@
+"""What the built-in backends share."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from runcast._values.hparams import flatten
+from runcast.events import Checkpoint
+
+
+def table_of(hparams: Mapping[str, Any]) -> dict[str, bool | int | float | str]:
+    """Hyperparameters for a view whose cells are numbers or text."""
+    return {
+        name: value if isinstance(value, (int, float, str)) else as_text(value)
+        for name, value in flatten(hparams).items()
+    }
+
+
+def as_text(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, (list, dict)) else str(value)
+
+
+def record_of(checkpoint: Checkpoint) -> dict[str, Any]:
+    """All that is known of a checkpoint, for where its bytes do not go."""
+    return {
+        "location": checkpoint.location,
+        "step": checkpoint.step,
+        "aliases": checkpoint.aliases,
+        "metadata": checkpoint.metadata,
+        "files": [
+            {"name": file["name"], "size": file["size"], "sha256": file["sha256"]}
+            for file in checkpoint.files
+        ],
+    }
+
+
+def is_refusal(message: str) -> bool:
+    """Whether an error's text has an HTTP status that no retry can change.
+
+    The SDKs pass the status on only as text.
+    """
+    pattern = r"(?:HTTP|status|error|code|\()[ :=]*(4\d\d)\b"
+    found = re.search(pattern, message, re.IGNORECASE)
+    return found is not None and found[1] not in ("401", "408", "429")
+
+
+def check_flag(backend: str, option: str, value: object) -> None:
+    """The text "false" is true, so it must not pass for a flag."""
+    if value is not None and not isinstance(value, bool):
+        raise ValueError(f"{backend}: {option}={value!r} must be True or False.")

@@ -1,0 +1,182 @@
+"""The base of the trackers that read one file of protobuf records: VisualDL and TensorBoard.
+
+Records are appended a batch at a time, and the file's size is kept with the cursor. Whatever a
+kill or a full disk leaves beyond that size is cut off, so each point is in the file exactly once.
+
+Both viewers show only the first hyperparameter record. It has a padded slot at the head of the
+file and is overwritten in place. A rewind, steps out of order or an outgrown slot has the file
+rebuilt from the journal, under a later name, which is what makes a running viewer read it.
+"""
+
+from __future__ import annotations
+
+import array
+import json
+import os
+import re
+import shlex
+import tempfile
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+
+from runcast import events
+from runcast._store.files import replacing
+from runcast._values.names import OWN_PREFIX, Names
+from runcast.backend import Backend, Context
+from runcast.events import Event, Point, Scalars, Status
+from runcast.integrations._common import record_of, table_of
+
+_SMALLEST_SLOT = 8 << 10
+# Protobuf readers skip a field that they do not know. This is field 1000, a string of bytes.
+_PADDING_TAG = b"\xc2\x3e"
+_PADDING_LENGTH_BYTES = 4
+
+Hparams = Mapping[str, bool | int | float | str]
+
+
+class RecordFileBackend(Backend):
+    file_name: ClassVar[str]
+    """A pattern for `str.format`, in which a higher number sorts later."""
+
+    @abstractmethod
+    def _names_for(self, context: Context) -> Names: ...
+
+    @abstractmethod
+    def _frame(self, message: bytes) -> bytes: ...
+
+    @abstractmethod
+    def _preamble(self, time: float) -> bytes:
+        """The records before the slot."""
+
+    @abstractmethod
+    def _hparams(self, time: float, hparams: Hparams, metrics: list[str]) -> bytes: ...
+
+    @abstractmethod
+    def _scalars(self, event: Point, values: Mapping[str, float]) -> Iterable[bytes]: ...
+
+    @abstractmethod
+    def _text(self, event: Point, name: str, text: str) -> bytes: ...
+
+    @abstractmethod
+    def _image(self, event: events.Image, name: str, png: bytes) -> bytes: ...
+
+    def open(self, context: Context) -> str:
+        self._context, self._state = context, context.state
+        self._names = self._names_for(context)
+        self._position = context.position
+        self._slot = b""
+        context.folder.mkdir(exist_ok=True)
+        if self._state and self._path.exists() and self._path.stat().st_size >= self._state["size"]:
+            os.truncate(self._path, self._state["size"])
+        elif self._position:
+            self._rebuild()
+        return f"{self.name} --logdir {shlex.quote(str(context.run_dir.parent.parent))}"
+
+    def write(self, batch: Sequence[Event]) -> None:
+        self._position = batch[-1].position
+        if not self._state or any(isinstance(event, events.Rewind) for event in batch):
+            self._rebuild()
+            return
+        slot = self._slot_content()
+        if len(slot) > self._state["slot"]:
+            self._rebuild()
+            return
+        records = b"".join(self._records(event) for event in batch)
+        with self._path.open("r+b") as file:
+            if slot != self._slot:
+                file.write(self._head(slot))
+                self._slot = slot
+            file.seek(self._state["size"])
+            file.write(records)
+        self._state["size"] += len(records)
+
+    def close(self, status: Status | None) -> None:
+        if status is not None and self._state.get("disordered"):
+            # VisualDL would draw a zigzag, and TensorBoard drop the points that were overtaken.
+            self._rebuild(by_step=True)
+
+    @property
+    def _path(self) -> Path:
+        return self._context.folder / self.file_name.format(self._state["generation"])
+
+    def _rebuild(self, by_step: bool = False) -> None:
+        context, folder = self._context, self._context.folder
+        older = sorted(folder.glob(self.file_name.replace("{:06}", "*")))
+        self._slot = b""
+        self._state.update(
+            generation=1 + max((int(re.sub(r"\D", "", path.name)) for path in older), default=0),
+            started=next(context.history(self._position)).time,
+            last_steps={},
+            disordered=False,
+        )
+        slot = self._slot_content()
+        self._state["slot"] = max(_SMALLEST_SLOT, 4 * len(slot))
+        history = context.history(self._position)
+        with replacing(self._path) as file:
+            file.write(self._head(slot))
+            file.writelines(self._sorted(history) if by_step else map(self._records, history))
+            self._state["size"] = file.tell()
+        self._state["disordered"] &= not by_step
+        for path in older:
+            self._retire(path)
+
+    def _retire(self, path: Path) -> None:
+        path.unlink()
+
+    def _sorted(self, history: Iterable[Event]) -> Iterator[bytes]:
+        steps, ends = array.array("q"), array.array("q", [0])
+        with tempfile.TemporaryFile(dir=self._context.folder) as spill:
+            for event in history:
+                steps.append(getattr(event, "step", 0))
+                ends.append(ends[-1] + spill.write(self._records(event)))
+            for index in np.argsort(steps, kind="stable"):
+                spill.seek(ends[index])
+                yield spill.read(ends[index + 1] - ends[index])
+
+    def _slot_content(self) -> bytes:
+        named = [(kind, self._names.of(kind, key)) for kind, key in self._context.series]
+        scalars = [name for kind, name in named if kind is Scalars]
+        return self._hparams(self._state["started"], table_of(self._context.hparams), scalars)
+
+    def _head(self, slot: bytes) -> bytes:
+        spare = self._state["slot"] - len(slot)
+        # The length is spelt out in a fixed number of bytes, so the record's size never changes.
+        *low, high = ((spare >> 7 * index) & 0x7F for index in range(_PADDING_LENGTH_BYTES))
+        padding = _PADDING_TAG + bytes([*(bits | 0x80 for bits in low), high]) + bytes(spare)
+        return self._preamble(self._state["started"]) + self._frame(slot + padding)
+
+    def _records(self, event: Event) -> bytes:
+        return b"".join(map(self._frame, self._messages(event)))
+
+    def _messages(self, event: Event) -> Iterator[bytes]:
+        match event:
+            case Scalars():
+                values = {self._name(event, key): value for key, value in event.values.items()}
+                yield from self._scalars(event, values)
+            case events.Text():
+                yield self._text(event, self._name(event, event.key), event.text)
+            case events.Image():
+                name = self._name(event, event.key)
+                if file := self._context.media_file(event.file):
+                    yield self._image(event, name, file.read_bytes())
+                if event.caption:
+                    yield self._text(event, f"{OWN_PREFIX}captions/{name}", event.caption)
+            case events.Checkpoint():
+                record = json.dumps(record_of(event), indent=2, ensure_ascii=False)
+                point = Point(event.time, event.step)
+                yield self._text(point, f"{OWN_PREFIX}checkpoints", self._verbatim(record))
+
+    def _verbatim(self, text: str) -> str:
+        return text
+
+    def _name(self, event: Point, key: str) -> str:
+        name = self._names.of(type(event), key)
+        last_steps = self._state["last_steps"]
+        if event.step < last_steps.get(name, event.step):
+            self._state["disordered"] = True
+        last_steps[name] = event.step
+        return name

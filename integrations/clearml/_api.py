@@ -1,0 +1,81 @@
+"""Calls to a ClearML server that either succeed or say why not.
+
+They go through the SDK's own `Session`, so its configuration and credentials apply, but without
+its retries, which never end and tell nobody.
+"""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Any
+
+from runcast.backend import UnavailableError
+from runcast.integrations._common import is_refusal
+
+_API_VERSION = "2.23"
+_SET_UP = "Run `clearml-init`, or set the option offline=True"
+
+
+class RefusedError(Exception):
+    """The server will never take this request."""
+
+
+class Api:
+    def __init__(self) -> None:
+        from clearml import Task
+        from clearml.backend_api import Session
+        from clearml.backend_api.session.defs import MissingConfigError
+        from clearml.backend_api.session.session import LoginError
+
+        if Task.is_offline():
+            raise UnavailableError("offline=False cannot apply while CLEARML_OFFLINE_MODE is set")
+        try:
+            self._session = Session(http_retries_config={"total": 0})
+        except MissingConfigError:
+            raise UnavailableError(f"there are no credentials. {_SET_UP}") from None
+        except LoginError as error:
+            if re.search(r"\(error 40[013] ", str(error)):
+                raise UnavailableError(f"the credentials were refused. {_SET_UP}") from None
+            raise ConnectionError(f"cannot reach {Session.get_api_server_host()}") from error
+        self.files_server = str(Session.get_files_server_host())
+
+    def call(self, endpoint: str, **data: object) -> dict[str, Any]:
+        service, action = endpoint.split(".")
+        return _data(self._session.send_request(service, action, _API_VERSION, json=data))
+
+    def add_events(self, reports: list[dict[str, Any]]) -> dict[str, int]:
+        """Returns the reasons for which any were not added."""
+        responses = self._session.send_request_batch(
+            "events", "add_batch", _API_VERSION, json=reports
+        )
+        return {
+            reason: count
+            for response in responses
+            for reason, count in (_data(response).get("errors_info") or {}).items()
+        }
+
+    def upload(self, file: Path, url: str) -> str:
+        from clearml import StorageManager
+
+        try:
+            stored = StorageManager.upload_file(str(file), url, retries=1)
+        except Exception as error:  # Each storage driver has errors of its own.
+            kind = RefusedError if is_refusal(str(error)) else ConnectionError
+            raise kind(f"the upload to {url} failed: {error}") from error
+        if not stored:
+            raise ConnectionError(f"the upload to {url} failed")
+        return str(stored)
+
+
+def _data(response: Any) -> dict[str, Any]:
+    if response.status_code == 200:
+        return dict(response.json()["data"])
+    try:
+        reason = response.json()["meta"]["result_msg"]
+    except (ValueError, KeyError, TypeError):
+        reason = response.reason
+    message = f"HTTP {response.status_code}: {reason}"
+    if response.status_code in (401, 403):
+        raise UnavailableError(f"the credentials were refused ({message}). {_SET_UP}")
+    raise RefusedError(message) if is_refusal(message) else ConnectionError(message)

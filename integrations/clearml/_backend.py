@@ -1,0 +1,109 @@
+"""Chooses the ClearML task for a run, and hands it the run's events."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from runcast import events
+from runcast.backend import Backend, Context
+from runcast.events import Event, Status
+from runcast.integrations._common import check_flag
+from runcast.integrations.clearml._offline import AdoptedOfflineTask, OfflineTask
+from runcast.integrations.clearml._online import OnlineTask
+from runcast.integrations.clearml._reports import Reports
+from runcast.integrations.clearml._target import Target, TaskOptions
+
+
+class ClearMLBackend(Backend):
+    """One ClearML task per run.
+
+    Args:
+        offline: Write an offline session in the run's folder. By default `CLEARML_OFFLINE_MODE`.
+        task_type: Such as "training" or "testing".
+        output_uri: Where checkpoints go. By default the SDK's `default_output_uri`, else its
+            file server.
+        adopt: Report into the task that the user opened with `Task.init`, if there is one.
+    """
+
+    name = "clearml"
+    requires = ("clearml",)
+    uploads_checkpoints = True
+
+    def __init__(
+        self,
+        *,
+        offline: bool | None = None,
+        task_type: str = "training",
+        output_uri: str | None = None,
+        adopt: bool = True,
+    ) -> None:
+        check_flag(self.name, "offline", offline)
+        check_flag(self.name, "adopt", adopt)
+        self._options = TaskOptions(task_type, output_uri)
+        self._offline = offline
+        self._adopt = adopt
+        self._adopted: Any = None
+        self._target: Target | None = None
+
+    def attach(self) -> None:
+        # `Task.current_task()` would call `Task.init` in any child of a process that has a task.
+        task_class = getattr(sys.modules.get("clearml"), "Task", None)
+        self._adopted = getattr(task_class, "_Task__main_task", None) if self._adopt else None
+
+    def destination(self) -> str:
+        from clearml.backend_api import Session
+
+        return "offline" if self._is_offline() else str(Session.get_api_server_host())
+
+    def open(self, context: Context) -> str:
+        self._context = context
+        target: Target
+        if not self._is_offline():
+            target = OnlineTask(context, self._options, self._adopted or self._task_of_agent())
+        elif self._adopted:
+            target = AdoptedOfflineTask(context, self._options, self._adopted)
+        else:
+            target = OfflineTask(context, self._options)
+        self._target, self._reports = target, Reports(context, target)
+        target.set_parameters(context.hparams)
+        return target.place
+
+    def write(self, batch: Sequence[Event]) -> None:
+        assert self._target is not None
+        if any(isinstance(event, events.Hparams) for event in batch):
+            self._target.set_parameters(self._context.hparams)
+        if reports := [report for event in batch for report in self._reports.of(event)]:
+            self._target.send(reports)
+        for event in batch:
+            if isinstance(event, events.Checkpoint):
+                self._target.add_model(event, self._context.checkpoint_files(event))
+
+    def flush(self) -> None:
+        assert self._target is not None
+        self._target.keep_alive()
+
+    def close(self, status: Status | None) -> None:
+        target, self._target = self._target, None
+        if target is not None and status is not None:
+            target.end(status)
+
+    def native(self) -> Any:
+        assert self._target is not None
+        return self._target.native()
+
+    def _is_offline(self) -> bool:
+        from clearml import Task
+
+        follows_sdk = self._offline is None or self._adopted is not None
+        return bool(Task.is_offline() if follows_sdk else self._offline)
+
+    def _task_of_agent(self) -> Any:
+        """Under an agent, only `Task.init` finds the task that is being run."""
+        from clearml import Task
+
+        if Task.running_locally() or not self._adopt:
+            return None
+        Task.set_random_seed(None)
+        return Task.init(auto_connect_frameworks=False, auto_connect_arg_parser=False)

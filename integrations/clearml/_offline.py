@@ -1,0 +1,158 @@
+"""A ClearML offline session, in the files that `Task.import_offline_session` reads.
+
+The SDK's own offline mode is process-wide, allows one task and cannot continue one, so it is left
+alone and the files are written here.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from runcast._store.files import write_json
+from runcast._values.hparams import flatten
+from runcast.backend import Context
+from runcast.events import Checkpoint, Status
+from runcast.integrations._common import as_text, record_of
+from runcast.integrations.clearml._target import (
+    SECTION,
+    Report,
+    Target,
+    TaskOptions,
+    as_one_file,
+    location_uri,
+    long_enough,
+    parameters_of,
+)
+
+_REPORTS_FILE = "metrics.jsonl"
+
+
+class _Session(Target):
+    _folder: Path
+
+    def send(self, reports: list[Report]) -> None:
+        with (self._folder / _REPORTS_FILE).open("ab") as file:
+            file.write(json.dumps(reports).encode() + b"\n")
+            self._context.state["size"] = file.tell()
+
+    def upload(self, file: Path, key: str) -> str:
+        return str(_copy(file, self._folder / "data" / key))
+
+    def _weights(self, checkpoint: Checkpoint, files: Mapping[str, Path] | None) -> dict[str, Any]:
+        """Arguments for `OutputModel.update_weights`, with the bytes kept in the session."""
+        if not files:
+            return {"register_uri": location_uri(checkpoint), "iteration": checkpoint.step}
+        folder = self._folder / "models" / checkpoint.id
+        file, is_package = as_one_file(files, folder, checkpoint.name)
+        return {
+            "weights_filename": str(file if is_package else _copy(file, folder / file.name)),
+            # Models with one file name would share one file on the server.
+            "target_filename": f"{checkpoint.id}-{file.name}",
+            "iteration": checkpoint.step,
+            "is_package": is_package,
+            "async_enable": False,
+        }
+
+
+class OfflineTask(_Session):
+    def __init__(self, context: Context, options: TaskOptions) -> None:
+        super().__init__(context, options)
+        self.id = f"offline-{context.run.uid}"
+        self._folder = context.folder
+        self._folder.mkdir(exist_ok=True)
+        self._models: dict[str, Any] = context.state.setdefault("models", {})
+        self._status_tags: list[str] = []
+        self.place = f"offline, for Task.import_offline_session({str(self._folder)!r})"
+        reports = self._folder / _REPORTS_FILE
+        reports.touch()
+        os.truncate(reports, min(context.state.get("size", 0), reports.stat().st_size))
+
+    def set_parameters(self, hparams: Mapping[str, Any]) -> None:
+        self._save()
+
+    def add_model(self, checkpoint: Checkpoint, files: Mapping[str, Path] | None) -> None:
+        for init in (model["init"] for model in self._models.values()):
+            init["tags"] = [tag for tag in init["tags"] if tag not in checkpoint.aliases]
+        self._models[checkpoint.id] = {
+            "id": f"offline-{checkpoint.id}",
+            "init": _description(checkpoint),
+            "weights": self._weights(checkpoint, files),
+            "output_uri": self._options.output_uri or _configured_store(),
+        }
+        self._save()
+
+    def end(self, status: Status) -> None:
+        # The import always marks the task completed, so any other status goes in a tag.
+        self._status_tags = [] if status == "finished" else [status]
+        self._save()
+
+    def _save(self) -> None:
+        parameters = {item["name"]: item for item in parameters_of(self._context.hparams)}
+        task = {
+            "id": self.id,
+            "name": self.task_name,
+            "project_name": self.project_name,
+            "type": self._options.task_type,
+            "tags": [*self.tags, *self._status_tags],
+            "hyperparams": {SECTION: parameters} if parameters else {},
+            "offline_folder": str(self._folder),
+            "offline_output_models": list(self._models.values()),
+        }
+        write_json(self._folder / "task.json", task)
+
+
+class AdoptedOfflineTask(_Session):
+    """The user's own offline task. It keeps `task.json`, and its reports file takes ours too."""
+
+    def __init__(self, context: Context, options: TaskOptions, task: Any) -> None:
+        super().__init__(context, options)
+        self._task = task
+        self.id = task.id
+        self._folder = Path(task.get_offline_mode_folder())
+        self.place = f"offline, in {self._folder}"
+
+    def set_parameters(self, hparams: Mapping[str, Any]) -> None:
+        self._task.update_parameters({f"{SECTION}/{k}": v for k, v in flatten(hparams).items()})
+
+    def add_model(self, checkpoint: Checkpoint, files: Mapping[str, Path] | None) -> None:
+        from clearml import OutputModel
+
+        # Offline, the SDK's own `published` asks a server that is not there, and crashes.
+        model_class = type("OfflineModel", (OutputModel,), {"published": False})
+        model = model_class(task=self._task, **_description(checkpoint))
+        model.update_weights(auto_delete_file=False, **self._weights(checkpoint, files))
+        self._task.update_parameters({})  # This is what writes the models to `task.json`.
+
+    def native(self) -> Any:
+        return self._task
+
+
+def _description(checkpoint: Checkpoint) -> dict[str, Any]:
+    return {
+        "name": long_enough(checkpoint.name),
+        "tags": checkpoint.aliases,
+        "comment": as_text(record_of(checkpoint)),
+    }
+
+
+def _configured_store() -> str | None:
+    """Where the SDK is set up to put models. With no set-up it would name ClearML's own service."""
+    from clearml.backend_api import Session
+    from clearml.config import config
+
+    is_set_up = Session.get_api_server_host() != Session.default_host
+    default = config.get("development.default_output_uri", None)
+    if isinstance(default, str) and default:
+        return default
+    return str(Session.get_files_server_host()) if is_set_up else None
+
+
+def _copy(source: Path, target: Path) -> Path:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(source, target)
+    return target

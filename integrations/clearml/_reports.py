@@ -1,0 +1,84 @@
+"""Events as the reports that ClearML's API takes, which its offline sessions hold too.
+
+The SDK's `Logger` is not used: it confirms nothing, stores NaN as 0, and queues without a bound.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from runcast import events
+from runcast._values.names import OWN_PREFIX, Names
+from runcast._values.scalars import FLOAT32_MAX
+from runcast.backend import Context
+from runcast.events import Event, Point, Scalars
+from runcast.integrations.clearml._target import Report, Target
+
+
+def title_and_series(name: str) -> tuple[str, str]:
+    title, _, series = name.rpartition("/")
+    return (title, series) if title and series else (name, name)
+
+
+class Reports:
+    def __init__(self, context: Context, target: Target) -> None:
+        self._context = context
+        self._target = target
+        # The server tells points apart by title and series joined with a dash.
+        self._names = Names(
+            context.series,
+            identity=lambda kind, name: (kind is Scalars, "-".join(title_and_series(name))),
+        )
+
+    def of(self, event: Event) -> Iterator[Report]:
+        match event:
+            case Scalars():
+                for key, value in event.values.items():
+                    yield from self._scalar(event, key, value)
+            case events.Text():
+                yield from self._text(event, self._names.of(events.Text, event.key), event.text)
+            case events.Image():
+                name = self._names.of(events.Image, event.key)
+                if file := self._context.media_file(event.file):
+                    yield from self._sample(event, name, file)
+                if event.caption:
+                    yield from self._text(event, f"{OWN_PREFIX}captions/{name}", event.caption)
+
+    def _scalar(self, event: Point, key: str, value: float) -> Iterator[Report]:
+        name = self._names.of(Scalars, key)
+        if not abs(value) <= FLOAT32_MAX:
+            self._context.notice(
+                f"{key!r} is {value} at step {event.step}, which ClearML cannot store. Its curve "
+                f"has a gap at such steps, and '{OWN_PREFIX}not finite' marks them.",
+                topic=key,
+            )
+            name, value = f"{OWN_PREFIX}not finite/{name}", 1
+        yield self._report("training_stats_scalar", event, name, value=value)
+
+    def _text(self, event: Point, name: str, text: str) -> Iterator[Report]:
+        # Unlike a console line, a debug sample has a key and a step, and a replay overwrites it.
+        content = text.encode()
+        with tempfile.TemporaryDirectory() as scratch:
+            file = Path(scratch, f"{hashlib.sha256(content).hexdigest()[:32]}.txt")
+            file.write_bytes(content)
+            yield from self._sample(event, name, file)
+
+    def _sample(self, event: Point, name: str, file: Path) -> Iterator[Report]:
+        key = self._target.key_for("metrics", file.name)
+        if url := self._target.upload(file, key):
+            yield self._report("training_debug_image", event, name, key=key, url=url)
+
+    def _report(self, kind: str, event: Point, name: str, **content: object) -> Report:
+        title, series = title_and_series(name)
+        return {
+            "type": kind,
+            "task": self._target.id,
+            "timestamp": round(event.time * 1000),
+            "iter": event.step,
+            "metric": title,
+            "variant": series,
+            **content,
+        }

@@ -1,0 +1,128 @@
+"""What a ClearML task must take, whether it is on a server or in an offline session."""
+
+from __future__ import annotations
+
+import re
+import zipfile
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from runcast._problems import RuncastError
+from runcast._values.hparams import flatten
+from runcast.backend import Context
+from runcast.events import Checkpoint, Status
+from runcast.integrations._common import as_text
+
+SECTION = "General"
+PACKAGE_TAG = "package"
+
+_TASK_TYPES = (
+    *("training", "testing", "inference", "data_processing", "application", "monitor"),
+    *("controller", "optimizer", "service", "qc", "custom"),
+)
+_SHORTEST_NAME = 3
+
+Report = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class TaskOptions:
+    task_type: str
+    output_uri: str | None
+
+    def __post_init__(self) -> None:
+        if self.task_type not in _TASK_TYPES:
+            raise ValueError(
+                f"clearml: task_type={self.task_type!r} must be one of {', '.join(_TASK_TYPES)}."
+            )
+
+
+class Target(ABC):
+    id: str
+    place: str
+    """Where the user can look at the task."""
+
+    def __init__(self, context: Context, options: TaskOptions) -> None:
+        self._context = context
+        self._options = options
+
+    @abstractmethod
+    def set_parameters(self, hparams: Mapping[str, Any]) -> None: ...
+
+    @abstractmethod
+    def send(self, reports: list[Report]) -> None: ...
+
+    @abstractmethod
+    def upload(self, file: Path, key: str) -> str | None:
+        """Store a debug sample. Returns its URL, or None if it was refused."""
+
+    @abstractmethod
+    def add_model(self, checkpoint: Checkpoint, files: Mapping[str, Path] | None) -> None: ...
+
+    def keep_alive(self) -> None:  # noqa: B027
+        pass
+
+    def end(self, status: Status) -> None:  # noqa: B027
+        pass
+
+    def native(self) -> Any:
+        raise RuncastError("An offline ClearML session has no Task. Use native() when online.")
+
+    def key_for(self, kind: str, file_name: str) -> str:
+        """A path on the file server. The import of a session looks for `.<task id>/` in it."""
+        run = self._context.run
+        return f"{_slug(run.project)}/{_slug(run.id)}.{self.id}/{kind}/{_slug(file_name)}"
+
+    @property
+    def project_name(self) -> str:
+        return long_enough(self._context.run.project)
+
+    @property
+    def task_name(self) -> str:
+        return long_enough(self._context.run.name or self._context.run.id)
+
+    @property
+    def tags(self) -> list[str]:
+        run = self._context.run
+        return [*run.tags, *([f"group:{run.group}"] if run.group else [])]
+
+
+def long_enough(name: str) -> str:
+    return name.ljust(_SHORTEST_NAME, "_")
+
+
+def parameters_of(hparams: Mapping[str, Any]) -> list[dict[str, str]]:
+    """Values as the SDK spells them, so that an agent casts them back to their types."""
+    return [
+        {
+            "section": SECTION,
+            "name": name.strip() or "_",
+            "value": "" if value is None else as_text(value),
+            "type": "" if value is None else type(value).__name__,
+        }
+        for name, value in flatten(hparams).items()
+    ]
+
+
+def as_one_file(files: Mapping[str, Path], scratch: Path, name: str) -> tuple[Path, bool]:
+    """A model is one file, so several make a package. Also says whether they did."""
+    if len(files) == 1:
+        return next(iter(files.values())), False
+    scratch.mkdir(parents=True, exist_ok=True)
+    package = scratch / f"{_slug(name)}.zip"
+    with zipfile.ZipFile(package, "w", strict_timestamps=False) as archive:
+        for member, path in files.items():
+            archive.write(path, member)
+    return package, True
+
+
+def location_uri(checkpoint: Checkpoint) -> str:
+    location = checkpoint.location
+    return location if "://" in location else f"file://{location}"
+
+
+def _slug(text: str) -> str:
+    return re.sub(r"[^\w.=-]|^\.", "_", text[-100:], flags=re.ASCII)

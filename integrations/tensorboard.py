@@ -1,0 +1,110 @@
+"""TensorBoard, written as its own protobuf records, in the classic kinds that torch writes."""
+
+from __future__ import annotations
+
+import struct
+import textwrap
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from runcast import events
+from runcast._values.names import Names
+from runcast.backend import Context
+from runcast.events import Point
+from runcast.integrations._record_file import Hparams, RecordFileBackend
+
+__all__ = ["TensorBoardBackend"]
+
+
+class TensorBoardBackend(RecordFileBackend):
+    """Writes `tensorboard/` in the run's folder. It has no options."""
+
+    name = "tensorboard"
+    requires = (
+        "google_crc32c",
+        "tensorboard.compat.proto.event_pb2",
+        "tensorboard.plugins.hparams.metadata",
+    )
+    file_name = "events.out.tfevents.{:06}.runcast"
+
+    def open(self, context: Context) -> str:
+        import google_crc32c
+        from tensorboard.compat.proto.event_pb2 import Event
+
+        self._event_type, self._crc32c = Event, google_crc32c.value
+        return super().open(context)
+
+    def _names_for(self, context: Context) -> Names:
+        from tensorboard.plugins.hparams import metadata
+
+        tags = (
+            metadata.EXPERIMENT_TAG,
+            metadata.SESSION_START_INFO_TAG,
+            metadata.SESSION_END_INFO_TAG,
+        )
+        return Names(context.series, reserved=tags)
+
+    def _frame(self, message: bytes) -> bytes:
+        length = struct.pack("<Q", len(message))
+        return length + self._checksum(length) + message + self._checksum(message)
+
+    def _checksum(self, data: bytes) -> bytes:
+        crc = self._crc32c(data)
+        return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
+
+    def _verbatim(self, text: str) -> str:
+        return textwrap.indent(text, "    ")  # Text is shown as Markdown.
+
+    def _preamble(self, time: float) -> bytes:
+        version = self._event(Point(time, 0), file_version="brain.Event:2")
+        # A start tells a running viewer to forget what it read from an older file of this run.
+        start = self._event(Point(time, 0), session_log={"status": "START"})
+        return self._frame(version) + self._frame(start)
+
+    def _hparams(self, time: float, hparams: Hparams, metrics: list[str]) -> bytes:
+        from tensorboard.plugins.hparams import metadata, plugin_data_pb2
+
+        if not hparams:
+            return self._event(Point(time, 0))
+        # With no experiment record, the viewer offers each of the run's scalars as a metric.
+        data = plugin_data_pb2.HParamsPluginData()
+        info = data.session_start_info
+        info.group_name, info.start_time_secs = self._context.run.id, time
+        for name, value in hparams.items():
+            kind = {bool: "bool_value", str: "string_value"}.get(type(value), "number_value")
+            setattr(info.hparams[name], kind, value)
+        return self._summary(
+            Point(time, 0),
+            tag=metadata.SESSION_START_INFO_TAG,
+            metadata=metadata.create_summary_metadata(data),
+            tensor=metadata.NULL_TENSOR,
+        )
+
+    def _scalars(self, event: Point, values: Mapping[str, float]) -> Iterator[bytes]:
+        summary = [{"tag": name, "simple_value": value} for name, value in values.items()]
+        yield self._event(event, summary={"value": summary})
+
+    def _text(self, event: Point, name: str, text: str) -> bytes:
+        tensor = {
+            "dtype": "DT_STRING",
+            "tensor_shape": {"dim": [{"size": 1}]},
+            "string_val": [text.encode()],
+        }
+        metadata = {"plugin_data": {"plugin_name": "text"}}
+        return self._summary(event, tag=name, metadata=metadata, tensor=tensor)
+
+    def _image(self, event: events.Image, name: str, png: bytes) -> bytes:
+        image = {
+            "width": event.width,
+            "height": event.height,
+            "colorspace": event.channels,
+            "encoded_image_string": png,
+        }
+        return self._summary(event, tag=name, image=image)
+
+    def _summary(self, event: Point, **value: Any) -> bytes:
+        return self._event(event, summary={"value": [value]})
+
+    def _event(self, event: Point, **content: Any) -> bytes:
+        message = self._event_type(wall_time=event.time, step=event.step, **content)
+        return bytes(message.SerializeToString())

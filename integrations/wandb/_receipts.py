@@ -1,0 +1,100 @@
+"""Finds out how much of a run W&B has really stored.
+
+The SDK has no flush, and `finish` returns normally with rows missing. So each row carries its
+position in the journal, and the last one is read back: from the server, or from the offline file.
+A replay skips what is there, which makes a retry repeat nothing that had arrived.
+"""
+
+from __future__ import annotations
+
+import re
+import time
+from pathlib import Path
+from typing import Any
+
+from runcast.backend import Context
+from runcast.events import Event
+
+RECEIPT_KEY = "_runcast"
+
+_CHECK_SECONDS = 30.0
+_LAST_CHECK_PAUSES = (0.0, 0.5, 1.0, 2.0, 4.0)
+_TAIL_BYTES = 4 << 20
+
+
+class Receipts:
+    def __init__(self, context: Context, run: Any) -> None:
+        self._uid = context.run.uid
+        self._settings = run.settings
+        self._is_offline = run.offline
+        self._path = f"{run.entity}/{run.project}/{run.id}"
+        self._api: Any = None
+        self._sent = 0
+        self._is_all_stored = False
+        self._next_check = time.monotonic() + _CHECK_SECONDS
+        self.confirmed = self._read(is_whole=False) if run.offline or run.resumed else 0
+
+    def stamp(self, row: dict[str, Any], event: Event) -> dict[str, Any]:
+        self._sent = event.position
+        return {**row, RECEIPT_KEY: f"{self._uid}@{event.position};"}
+
+    def stored(self) -> int | None:
+        if self._is_all_stored:
+            return None
+        if self.confirmed < self._sent and time.monotonic() > self._next_check:
+            self._check(is_whole=False)
+        return self.confirmed
+
+    def leave_to_owner(self) -> None:
+        """The user's own `finish`, or the SDK's at exit, sends the rest of a run of theirs."""
+        self._is_all_stored = True
+
+    def collect_last(self) -> None:
+        """After `finish`. A server takes a moment to show what it was sent."""
+        for pause in _LAST_CHECK_PAUSES:
+            if self.confirmed < self._sent:
+                time.sleep(pause)
+                self._check(is_whole=True)
+        self._is_all_stored = self.confirmed >= self._sent
+
+    def _check(self, is_whole: bool) -> None:
+        try:
+            self.confirmed = max(self.confirmed, self._read(is_whole))
+        except ConnectionError:
+            pass  # The SDK rides out an outage by itself, and the next check will tell.
+        finally:
+            self._next_check = time.monotonic() + _CHECK_SECONDS
+
+    def _read(self, is_whole: bool) -> int:
+        return self._read_files(is_whole) if self._is_offline else self._read_server()
+
+    def _read_server(self) -> int:
+        import wandb
+
+        try:
+            self._api = self._api or wandb.Api(
+                {"base_url": self._settings.base_url}, timeout=10, api_key=self._settings.api_key
+            )
+            self._api.flush()
+            run = self._api.run(self._path)
+            summary = run.summary_metrics
+            positions = self._positions(str(summary.get(RECEIPT_KEY)))
+            # The summary travels apart from the history, and can be ahead of it.
+            return positions[0] if positions and run.lastHistoryStep >= summary["_step"] else 0
+        except (wandb.Error, ValueError) as error:
+            raise ConnectionError(f"cannot read the run back: {error}") from error
+
+    def _read_files(self, is_whole: bool) -> int:
+        """The SDK has no reader for these files, but a receipt stands in them as plain text."""
+        found = [0]
+        current = Path(self._settings.sync_file)
+        for path in current.parent.parent.glob(f"offline-run-*/{current.name}"):
+            with path.open("rb") as file:
+                file.seek(max(0, path.stat().st_size - _TAIL_BYTES))
+                positions = sorted(set(self._positions(file.read().decode("latin-1"))))
+            # The last record of a file that is still open, or was killed, may be torn.
+            found += positions if is_whole else positions[:-1]
+        return max(found)
+
+    def _positions(self, text: str) -> list[int]:
+        return [int(number) for number in re.findall(rf"{self._uid}@(\d+);", text)]

@@ -1,0 +1,109 @@
+"""Starts a W&B run that merges with no other, never prompts and captures no credentials."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+from runcast._settings import DEFAULT_PROJECT
+from runcast._values.secrets import has_secret_argument
+from runcast.backend import Context, UnavailableError
+
+_SET_UP = "Run `wandb login`, set WANDB_API_KEY, or set the option offline=True"
+_LONGEST_PROJECT = 128
+_LONGEST_TAG = 64
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    entity: str | None
+    offline: bool | None
+    job_type: str | None
+    notes: str | None
+    settings: dict[str, Any]
+
+
+def destination_of(options: RunOptions, adopted: Any) -> str:
+    settings = adopted.settings if adopted is not None else _settings(options)
+    if settings.mode == "disabled":
+        raise UnavailableError("W&B is switched off. Unset WANDB_MODE or run `wandb enabled`")
+    return "offline" if _is_offline(settings) else str(settings.base_url)
+
+
+def start_run(context: Context, options: RunOptions, adopted: Any) -> Any:
+    import wandb
+
+    settings = adopted.settings if adopted is not None else _settings(options)
+    if not _is_offline(settings) and not _has_credentials(settings):
+        raise UnavailableError(f"there are no credentials. {_SET_UP}")
+    info = context.run
+    project = info.project if info.project != DEFAULT_PROJECT else settings.project or info.project
+    identity = context.state.get("run") or {
+        "entity": options.entity,
+        "project": re.sub(r"[/\\#?%:,]", "-", project)[:_LONGEST_PROJECT],
+        "id": info.id,
+    }
+    labels: dict[str, Any] = {
+        "name": info.name or settings.run_name or info.id,
+        "tags": [tag[:_LONGEST_TAG] for tag in info.tags if tag] or None,
+        "group": info.group,
+        "job_type": options.job_type,
+        "notes": options.notes,
+    }
+    if adopted is not None:
+        identity = {"entity": adopted.entity, "project": adopted.project, "id": adopted.id}
+    is_users_own = identity["id"] != info.id
+    ours = {
+        "silent": True,
+        "init_timeout": 30,
+        # The SDK records the command line as it is.
+        "x_disable_meta": settings.x_disable_meta or has_secret_argument(sys.argv),
+        "x_transaction_log_flush_interval": 2,
+    }
+    try:
+        return wandb.init(
+            **{name: value or None for name, value in identity.items()},
+            **({} if is_users_own else labels),
+            dir=os.environ.get("WANDB_DIR") or context.run_dir,
+            mode="offline" if _is_offline(settings) else "online",
+            resume=None if _is_offline(settings) else "allow",
+            reinit="create_new",
+            settings=wandb.Settings(**{**ours, **options.settings}),
+        )
+    except wandb.errors.AuthenticationError as error:
+        raise UnavailableError(f"the credentials were refused ({error}). {_SET_UP}") from None
+    except wandb.errors.CommError as error:
+        if re.search(r"\b40[13]\b", str(error)):
+            raise UnavailableError(f"the credentials were refused ({error}). {_SET_UP}") from None
+        raise ConnectionError(str(error)) from error
+
+
+def _settings(options: RunOptions) -> Any:
+    """The SDK's settings, from its files and variables, with our options on top."""
+    import wandb
+
+    settings = wandb.setup().settings.model_copy()
+    try:
+        settings.update_from_dict(options.settings)
+    except (ValueError, wandb.errors.UsageError) as error:
+        raise UnavailableError(f"the option settings= is wrong: {error}") from None
+    if options.offline is not None:
+        settings.mode = "offline" if options.offline else "online"
+    return settings
+
+
+def _is_offline(settings: Any) -> bool:
+    return settings.mode in ("offline", "dryrun")
+
+
+def _has_credentials(settings: Any) -> bool:
+    # `wandb.login(prompt=False)` is the public way to ask, but it rewrites the user's settings.
+    from wandb.sdk.lib import wbauth
+
+    return bool(
+        settings.api_key
+        or wbauth.authenticate_session(host=settings.base_url, source="runcast", prompt=False)
+    )
