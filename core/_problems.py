@@ -74,7 +74,8 @@ def describe(error: BaseException) -> str:
 
 def _warn(message: str) -> None:
     try:
-        warnings.warn(message, RuncastWarning, stacklevel=1)
+        # No line of code is to blame, least of all in a background thread.
+        warnings.warn_explicit(message, RuncastWarning, "runcast", 0)
     except RuncastWarning:
         # `-W error` would cut short a delivery or the other values of a call.
         say(message)

@@ -65,7 +65,7 @@ class Courier:
         threading.Thread(target=self._work, name=f"runcast-{backend.name}", daemon=True).start()
 
     def ask_to_flush(self) -> Callable[[], bool]:
-        """Ask for all that is in the journal now. Returns a test of whether it has gone out."""
+        """Ask for all that is in the journal now. Returns a test of whether that was tried."""
         self._flushes_asked = ticket = self._flushes_asked + 1
         self._wake.set()
         return lambda: self._flushes_done >= ticket
@@ -88,12 +88,15 @@ class Courier:
         try:
             while True:
                 was_ending, sent_before = self._stop is not None, self.sent
+                ticket = self._flushes_asked
                 try:
                     self._attempt(lock)
                     return
                 except Exception as error:
                     if not self._should_retry(error, was_ending):
                         return
+                self._flushes_done = max(self._flushes_done, ticket)
+                self._notify()
                 longest = _LONGEST_BACKOFF_AT_END if was_ending else _LONGEST_BACKOFF
                 backoff = _FIRST_BACKOFF if self.sent > sent_before else min(2 * backoff, longest)
                 self._sleep(backoff)

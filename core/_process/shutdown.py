@@ -85,6 +85,11 @@ class Shutdown:
         # At a prompt or in a notebook, an exception ends nothing.
         is_fatal = error is not self._earlier_error and not hasattr(sys, "ps1")
         self._on_exit(error if is_fatal else None)
+        if is_fatal and type(error) is KeyboardInterrupt:
+            # Python ends by SIGINT, which stops a shell's loop, only if the last source text that
+            # it ran was interrupted. An import in a courier runs such text, and would undo that.
+            with contextlib.suppress(KeyboardInterrupt):
+                exec("raise KeyboardInterrupt")
 
     def _owns_sigterm(self) -> bool:
         return signal.getsignal(signal.SIGTERM) == self._handle_sigterm

@@ -17,8 +17,8 @@ from runcast.integrations.wandb._start import RunOptions, destination_of, start_
 
 STATUS_KEY = "runcast/status"
 
-# W&B shows 255, its own code for Ctrl-C, as "killed".
-_EXIT_CODES = {"failed": 1, "interrupted": 255}
+# W&B shows 255, its own code for Ctrl-C, as "killed". A run that is let go of has not finished.
+_EXIT_CODES = {"finished": 0, "pruned": 0, "failed": 1, "interrupted": 255, None: 255}
 
 
 class WandbBackend(Backend):
@@ -99,7 +99,7 @@ class WandbBackend(Backend):
             return
         if status is not None:
             run.summary[STATUS_KEY] = status
-        run.finish(exit_code=_EXIT_CODES.get(status or "", 0))
+        run.finish(exit_code=_EXIT_CODES[status])
         self._receipts.collect_last()
 
     def native(self) -> Any:

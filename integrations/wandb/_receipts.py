@@ -1,8 +1,8 @@
 """Finds out how much of a run W&B has really stored.
 
 The SDK has no flush, and `finish` returns normally with rows missing. So each row carries its
-position in the journal, and the last one is read back: from the server, or from the offline file.
-A replay skips what is there, which makes a retry repeat nothing that had arrived.
+position in the journal and its number, and the last such receipt is read back: from the server, or
+from the offline file. A replay skips what is there, so a retry repeats nothing that had arrived.
 """
 
 from __future__ import annotations
@@ -25,18 +25,21 @@ _TAIL_BYTES = 4 << 20
 class Receipts:
     def __init__(self, context: Context, run: Any) -> None:
         self._uid = context.run.uid
+        self._pattern = rf"{self._uid}@(\d+);(\d+)"
         self._settings = run.settings
         self._is_offline = run.offline
         self._path = f"{run.entity}/{run.project}/{run.id}"
         self._api: Any = None
         self._sent = 0
+        self._next_row = 0
         self._is_all_stored = False
         self._next_check = time.monotonic() + _CHECK_SECONDS
         self.confirmed = self._read(is_whole=False) if run.offline or run.resumed else 0
 
     def stamp(self, row: dict[str, Any], event: Event) -> dict[str, Any]:
-        self._sent = event.position
-        return {**row, RECEIPT_KEY: f"{self._uid}@{event.position};"}
+        receipt = f"{self._uid}@{event.position};{self._next_row}"
+        self._sent, self._next_row = event.position, self._next_row + 1
+        return {**row, RECEIPT_KEY: receipt}
 
     def stored(self) -> int | None:
         if self._is_all_stored:
@@ -77,10 +80,11 @@ class Receipts:
             )
             self._api.flush()
             run = self._api.run(self._path)
-            summary = run.summary_metrics
-            positions = self._positions(str(summary.get(RECEIPT_KEY)))
+            receipt = re.fullmatch(self._pattern, str(run.summary_metrics.get(RECEIPT_KEY)))
+            last_row = run.lastHistoryStep
+            self._next_row = max(self._next_row, last_row + 1)
             # The summary travels apart from the history, and can be ahead of it.
-            return positions[0] if positions and run.lastHistoryStep >= summary["_step"] else 0
+            return int(receipt[1]) if receipt and last_row >= int(receipt[2]) else 0
         except (wandb.Error, ValueError) as error:
             raise ConnectionError(f"cannot read the run back: {error}") from error
 
@@ -91,10 +95,8 @@ class Receipts:
         for path in current.parent.parent.glob(f"offline-run-*/{current.name}"):
             with path.open("rb") as file:
                 file.seek(max(0, path.stat().st_size - _TAIL_BYTES))
-                positions = sorted(set(self._positions(file.read().decode("latin-1"))))
+                receipts = re.findall(self._pattern, file.read().decode("latin-1"))
+            positions = sorted({int(position) for position, _ in receipts})
             # The last record of a file that is still open, or was killed, may be torn.
             found += positions if is_whole else positions[:-1]
         return max(found)
-
-    def _positions(self, text: str) -> list[int]:
-        return [int(number) for number in re.findall(rf"{self._uid}@(\d+);", text)]

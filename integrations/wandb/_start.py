@@ -105,5 +105,7 @@ def _has_credentials(settings: Any) -> bool:
 
     return bool(
         settings.api_key
-        or wbauth.authenticate_session(host=settings.base_url, source="runcast", prompt=False)
+        or wbauth.authenticate_session(
+            host=settings.base_url, source="runcast", prompt=False, update_session=False
+        )
     )

@@ -1,0 +1,62 @@
+import gc
+import os
+import shutil
+import tempfile
+import uuid
+
+import pytest
+from hypothesis import settings
+
+from support import trackers
+from support.clearml_server import ClearMLServer
+from support.wandb_server import WandbServer
+
+settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("quick")
+
+_INHERITED = ("CLEARML_", "TRAINS_", "WANDB_", "RUNCAST_", "SLURM_", "OMPI_", "PMI", "PADDLE_")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--live", action="store_true", help="use the servers that the environment names"
+    )
+
+
+def pytest_configure(config):
+    """The SDKs read their variables once, so these are set before any test imports one."""
+    wandb_server = WandbServer()
+    if not config.getoption("live"):
+        for name in [name for name in os.environ if name.startswith(_INHERITED)]:
+            del os.environ[name]
+        home = tempfile.mkdtemp(prefix="runcast-home-")
+        config.add_cleanup(lambda: shutil.rmtree(home, ignore_errors=True))
+        os.environ.update(ClearMLServer().environ, **wandb_server.environ, HOME=home)
+    os.environ.update(
+        WANDB_ERROR_REPORTING="false",
+        WANDB_X_STATS_COREWEAVE_METADATA_BASE_URL=wandb_server.url,
+        NO_PROXY="127.0.0.1,localhost",
+        OMP_NUM_THREADS="1",
+        MPLBACKEND="agg",
+    )
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    yield
+    gc.collect(1)  # A run that a test left open ends with that test.
+
+
+@pytest.fixture
+def project():
+    """A project that no other test uses."""
+    return f"runcast-test-{uuid.uuid4().hex[:8]}"
+
+
+@pytest.fixture(params=trackers.ALL, ids=str)
+def tracker(request):
+    """Each backend in each of its modes."""
+    if request.config.getoption("live") and not request.param.is_set_up():
+        pytest.skip(f"the environment names no server for {request.param}")
+    return request.param

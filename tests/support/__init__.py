@@ -1,0 +1,1 @@
+"""What the tests share: stand-in servers, the vendors' readers and small training jobs."""

@@ -1,0 +1,74 @@
+"""Runs code as a user would: in a process of its own."""
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+TESTS = Path(__file__).parents[1]
+
+
+@contextlib.contextmanager
+def started(*arguments, **environ):
+    """A Python process that is killed, with its children, when the block ends."""
+    # With this variable a child would lean on the W&B service of the tests' own process.
+    inherited = {name: value for name, value in os.environ.items() if name != "WANDB_SERVICE"}
+    process = subprocess.Popen(
+        [sys.executable, *map(str, arguments)],
+        env={**inherited, "PYTHONPATH": str(TESTS), **{k: str(v) for k, v in environ.items()}},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    )
+    try:
+        yield process
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.communicate()
+
+
+def finished(process, code=0):
+    stdout, stderr = process.communicate(timeout=240)
+    assert code is None or process.returncode == code, f"{process.returncode}\n{stdout}\n{stderr}"
+    return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+
+
+def python(*arguments, code=0, **environ):
+    with started(*arguments, **environ) as process:
+        return finished(process, code)
+
+
+def script(source, name="script.py"):
+    path = Path(name).absolute()
+    path.write_text(textwrap.dedent(source))
+    return path
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def wait_until(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never came true"
+        time.sleep(0.05)
+    return result
+
+
+def only_run(project="default", root="runs"):
+    """The project's one folder, read back."""
+    import runcast
+
+    [folder] = Path(root, project).iterdir()
+    return runcast.read(folder)

@@ -1,0 +1,74 @@
+import json
+import re
+import time
+from pathlib import Path
+
+from support.trackers.seen import Model, Seen, pixels_of
+
+
+def find_runs(project_dir):
+    from clearml import Task
+
+    if Task.get_project_id(project_dir.name) is None:
+        return []
+    return [read(task) for task in Task.get_tasks(project_name=project_dir.name)]
+
+
+def import_runs(project_dir):
+    from clearml import Task
+
+    sessions = sorted(project_dir.glob("*/clearml"))
+    return [read(Task.get_task(Task.import_offline_session(str(path)))) for path in sessions]
+
+
+def read(task):
+    seen = Seen(name=task.name, tags=task.get_tags(), status=task.status, native=task)
+    _wait_for_index(task)
+    parameters = task.get_parameters(cast=True)
+    seen.hparams = {name.removeprefix("General/"): value for name, value in parameters.items()}
+    for title, curves in task.get_all_reported_scalars().items():
+        for series, curve in curves.items():
+            seen.scalars[_key(title, series)] = sorted(zip(curve["x"], curve["y"], strict=True))
+    for event in _events(task, "training_debug_image"):
+        path = _download(event["url"])
+        into, value_of = _KINDS[path.suffix]
+        key = _key(event["metric"], event["variant"])
+        getattr(seen, into)[key].append((event["iter"], value_of(path.read_bytes())))
+    seen.models = [_read_model(model) for model in task.get_models()["output"]]
+    return seen
+
+
+def _wait_for_index(task):
+    """A real server makes events searchable a second after it has stored them."""
+    if "/files" not in task.session.get_files_server_host():
+        time.sleep(2)
+
+
+def _events(task, kind):
+    events = task._get_all_events(max_events=10_000, event_type=kind)
+    return sorted(events, key=lambda event: event["iter"])
+
+
+def _key(title, series):
+    return title if title == series else f"{title}/{series}"
+
+
+def _download(url):
+    from clearml import StorageManager
+
+    return Path(StorageManager.get_local_copy(url, extract_archive=False, force_download=True))
+
+
+def _read_model(model):
+    record = json.loads(re.search(r"\{.*\}", model.comment)[0])
+    files = {}
+    if model.url.startswith("http"):
+        path = Path(model.get_local_copy(raise_on_error=True))
+        found = filter(Path.is_file, path.rglob("*"))
+        files = {file.relative_to(path).as_posix(): file.read_bytes() for file in found}
+        files = files or {record["files"][0]["name"]: path.read_bytes()}
+    metadata = {"step": record["step"], "location": record["location"], **record["metadata"]}
+    return Model(model.tags, metadata, files)
+
+
+_KINDS = {".txt": ("texts", bytes.decode), ".png": ("images", pixels_of)}

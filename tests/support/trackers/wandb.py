@@ -1,0 +1,114 @@
+import html
+import json
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from support.trackers.seen import Model, Seen, pixels_of
+
+STEP = "trainer/global_step"
+
+
+def find_runs(project_dir):
+    import wandb
+
+    api = wandb.Api()
+    runs = api.runs(f"{api.default_entity}/{project_dir.name}", lazy=False)
+    return [_read_online(run) for run in runs]
+
+
+def find_offline_runs(project_dir):
+    """A run that was resumed has several segments, which `wandb sync` joins by their id."""
+    by_id = {}
+    for file in sorted(project_dir.glob("*/wandb/offline-run-*/*.wandb")):
+        by_id.setdefault(file.name, []).append(file.parent)
+    return [read_offline(segments) for segments in by_id.values()]
+
+
+def _read_online(run):
+    def fetch(path):
+        with tempfile.TemporaryDirectory() as root, run.file(path).download(root) as file:
+            return Path(file.name).read_bytes()
+
+    seen = Seen(name=run.name, tags=run.tags, status=run.state, native=run)
+    seen.hparams = _flat(run.config)
+    for row in run.history(samples=100_000, pandas=False):
+        _add_row(seen, row, fetch)
+    for artifact in run.logged_artifacts():
+        if artifact.type == "model":
+            with tempfile.TemporaryDirectory() as root:
+                files = {
+                    name: Path(artifact.get_entry(name).download(root)).read_bytes()
+                    for name in artifact.manifest.entries
+                }
+            seen.models.append(Model(artifact.aliases, artifact.metadata, files))
+    return seen
+
+
+def read_offline(segments):
+    seen = Seen(native=[])
+    for segment in segments:
+        command = [sys.executable, "-m", "wandb", "leet", "inspect", "--json", str(segment)]
+        lines = subprocess.run(command, capture_output=True, check=True).stdout.splitlines()
+        for record in map(json.loads, lines):
+            seen.native.append(record)
+            _add_record(seen, record["type"], record[record["type"]], segment / "files")
+    return seen
+
+
+def _add_record(seen, kind, content, files):
+    if kind == "run":
+        seen.name, seen.tags = content.get("display_name"), content.get("tags", [])
+    elif kind == "config":
+        seen.hparams.update(_flat(content.get("update", {})))
+    elif kind == "history":
+        _add_row(seen, _nest_media(content["item"]), lambda path: (files / path).read_bytes())
+    elif kind == "exit":
+        seen.status = {0: "finished", 255: "killed"}.get(content["exit_code"], "failed")
+    elif kind == "artifact" and content["type"] == "model":
+        for model in seen.models:
+            model.aliases = [alias for alias in model.aliases if alias not in content["aliases"]]
+        entries = content["manifest"]["contents"]
+        contents = {entry["path"]: Path(entry["local_path"]).read_bytes() for entry in entries}
+        seen.models.append(Model(content["aliases"], json.loads(content["metadata"]), contents))
+
+
+def _nest_media(item):
+    """The inspector spells the fields of a media item as `key.field`."""
+    keys = [name.removesuffix("._type") for name in item if name.endswith("._type")]
+    row = {name: v for name, v in item.items() if not name.startswith((*(f"{k}." for k in keys),))}
+    for key in sorted(keys, key=len)[:1]:
+        row[key] = {name.removeprefix(f"{key}."): value for name, value in item.items()}
+    return row
+
+
+def _add_row(seen, row, fetch):
+    for key, value in row.items():
+        if key in (STEP, "_step", "_runtime", "_timestamp", "_runcast"):
+            continue
+        if not isinstance(value, dict):
+            seen.scalars[key].append((row.get(STEP), float(value)))
+        else:
+            into, value_of = _KINDS[value["_type"]]
+            getattr(seen, into)[key].append((row.get(STEP), value_of(value, fetch)))
+
+
+def _text_of(item, fetch):
+    page = fetch(item["path"]).decode()
+    return html.unescape(re.sub(r"<[^>]*>", "", page))
+
+
+def _flat(config, prefix=""):
+    flat = {}
+    for key, value in config.items():
+        is_nested = isinstance(value, dict) and value
+        flat.update(_flat(value, f"{prefix}{key}/") if is_nested else {prefix + key: value})
+    return flat
+
+
+_KINDS = {
+    "html-file": ("texts", _text_of),
+    "image-file": ("images", lambda item, fetch: pixels_of(fetch(item["path"]))),
+}
