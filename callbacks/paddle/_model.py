@@ -57,6 +57,8 @@ def _describe_optimizer(optimizer: Any) -> dict[str, Any] | None:
         settings.update(scheduler=rate, learning_rate=optimizer._learning_rate.base_lr)
     if (regularizer := getattr(optimizer, "regularization", None)) is not None:
         settings["weight_decay"] = getattr(regularizer, "_coeff", regularizer)
+    elif coefficient := getattr(optimizer, "_regularization_coeff", None):
+        settings["weight_decay"] = coefficient  # `Momentum` applies it itself.
     return settings
 
 

@@ -54,7 +54,11 @@ def test_each_single_logger_keeps_fit_validate_and_test_in_one_run(kind, tracker
     logger.run.finish()
 
     seen = tracker.read(project)
-    assert (seen.steps("mark"), seen.steps("score"), seen.steps("test/score")) == ([0, 1, 2, 3], [4], [4])
+    assert (seen.steps("mark"), seen.steps("score"), seen.steps("test/score")) == (
+        [0, 1, 2, 3],
+        [4],
+        [4],
+    )
     assert list(logger.run.dir.glob("checkpoints/*.ckpt"))
 
 
@@ -91,7 +95,12 @@ def test_the_other_package_name_works_too():
 
     logger = RunLogger([], log_model=True)
     assert isinstance(logger, pytorch_lightning.loggers.Logger)
-    options = {"max_epochs": 1, "log_every_n_steps": 1, "callbacks": [ours.ResumeRun()], **lit.QUIET}
+    options = {
+        "max_epochs": 1,
+        "log_every_n_steps": 1,
+        "callbacks": [ours.ResumeRun()],
+        **lit.QUIET,
+    }
     pytorch_lightning.Trainer(logger=logger, **options).fit(Model(), lit.loader())
     assert (len(only_run().metrics["x"]), len(only_run().checkpoints)) == (4, 1)
 
@@ -151,7 +160,9 @@ def fit_with_checkpoints(logger, *callbacks):
 
 
 def test_log_model_uploads_the_best_and_the_last(project):
-    callback = fit_with_checkpoints(RunLogger(["wandb", "clearml"], project=project, log_model=True))
+    callback = fit_with_checkpoints(
+        RunLogger(["wandb", "clearml"], project=project, log_model=True)
+    )
 
     best, last = Path(callback.best_model_path), Path(callback.last_model_path)
     for tracker in (trackers.WANDB, trackers.CLEARML):

@@ -15,14 +15,21 @@ JOB = TESTS / "support" / "lit.py"
 
 def fit(epochs, *callbacks, ckpt_path=None, resume=True, mark=1, **options):
     logger = RunLogger([], **options)
-    trainer = lit.trainer(logger, max_epochs=epochs, callbacks=[ResumeRun(resume=resume), *callbacks])
+    trainer = lit.trainer(
+        logger, max_epochs=epochs, callbacks=[ResumeRun(resume=resume), *callbacks]
+    )
     trainer.fit(lit.Model(mark=mark), lit.loader(), lit.loader(), ckpt_path=ckpt_path)
     logger.run.finish()
     return logger.run
 
 
 def test_a_killed_job_resumes_into_one_clean_curve(project):
-    job = (JOB, "--resumable", "--batches=110", '--trainer={"max_epochs": 3, "limit_train_batches": 100}')
+    job = (
+        JOB,
+        "--resumable",
+        "--batches=110",
+        '--trainer={"max_epochs": 3, "limit_train_batches": 100}',
+    )
     python(*job, "--signal=SIGKILL", "--at=212", code=-signal.SIGKILL, RUNCAST_PROJECT=project)
     assert only_run(project).last_step == 211
     [checkpoint] = Path("runs").rglob("*step=200.ckpt")
@@ -40,7 +47,15 @@ def test_all_ranks_resume_into_the_checkpoints_run(strategy):
     run = fit(2, ModelCheckpoint(save_top_k=-1))
     trainer = json.dumps({"strategy": strategy, "devices": 2})
     [checkpoint] = run.dir.rglob("*step=4.ckpt")
-    python(JOB, "--backends=tensorboard", "--resumable", "--batches=8", "--mark=2", f"--ckpt={checkpoint}", f"--trainer={trainer}")
+    python(
+        JOB,
+        "--backends=tensorboard",
+        "--resumable",
+        "--batches=8",
+        "--mark=2",
+        f"--ckpt={checkpoint}",
+        f"--trainer={trainer}",
+    )
 
     assert only_run().metrics["mark"] == [(step, 1 + step // 4) for step in range(8)]
     for rank in range(2):
@@ -89,6 +104,8 @@ def test_a_slurm_jobs_id_alone_continues_nothing(monkeypatch):
 @pytest.mark.parametrize(("name", "code"), [("SIGTERM", None), ("SIGINT", 1)])
 def test_a_signal_goes_through_lightnings_handler_and_interrupts_the_run(name, code):
     result = python(JOB, "--backends=tensorboard", f"--signal={name}", "--at=2", code=code)
-    assert ("Received SIGTERM" if name == "SIGTERM" else "Detected KeyboardInterrupt") in result.stderr
+    assert (
+        "Received SIGTERM" if name == "SIGTERM" else "Detected KeyboardInterrupt"
+    ) in result.stderr
     assert only_run().status == "interrupted"
     assert only_run().last_step < 4

@@ -135,7 +135,9 @@ def test_with_records_a_failure():
     assert only_run().status == "failed"
 
 
-@pytest.mark.parametrize(("error", "status"), [("KeyError", "failed"), ("KeyboardInterrupt", "interrupted")])
+@pytest.mark.parametrize(
+    ("error", "status"), [("KeyError", "failed"), ("KeyboardInterrupt", "interrupted")]
+)
 def test_an_uncaught_exception_is_recorded(error, status):
     source = f"""
         from runcast.callbacks.paddle import RunCallback

@@ -1,0 +1,14 @@
+PYTHON ?= python3
+TOX := .venv/bin/tox
+
+.PHONY: test demo
+
+test: $(TOX)
+	$(TOX) run
+
+demo: $(TOX)
+	$(TOX) run -q -e demo
+
+$(TOX):
+	$(PYTHON) -m venv .venv
+	.venv/bin/pip install --quiet "tox>=4.22"
