@@ -2,22 +2,308 @@
 
 from __future__ import annotations
 
+import json
+import os
+import sys
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from types import TracebackType
 from typing import Any
 
-from runcast import Run
+from runcast import Run, _fronts
+from runcast._delivery.registry import Backends, default_backends
+from runcast._media.classification import DEFAULT_THRESHOLDS
+from runcast._media.histograms import DEFAULT_BINS, MAX_BINS
+from runcast._media.images import CHANNEL_COUNTS
+from runcast.callbacks._mxboard import also_mxboard
 
 __all__ = ["SummaryWriter"]
 
 
 class SummaryWriter:
-    def __init__(self, *, run: Run) -> None:
-        self.run = run
+    """Takes the calls of torch's, tensorboardX's and mxboard's writers, and logs them to a run.
 
-    def add_scalar(self, tag: str, scalar_value: Any, global_step: int | None = None) -> None:
-        self.run.log_metrics({tag: scalar_value}, global_step)
+    Args:
+        log_dir: The folder below which the run lies. `logdir` is another name for it.
+        comment: The run's name, if it has no other.
+        purge_step: With an `id` that exists, drop what was logged from this step on.
+        backends: As for `Run`, but TensorBoard comes first of the defaults.
+        run: An existing run to report to. `close` leaves it open.
+        options: The other arguments of `Run`. Those that tune the stock writers' files are unused.
 
-    def add_text(self, tag: str, text_string: str, global_step: int | None = None) -> None:
-        self.run.log_text(tag, text_string, global_step)
+    Example::
 
-    def add_image(self, tag: str, img_tensor: Any, global_step: int | None = None) -> None:
-        self.run.log_image(tag, img_tensor, global_step)
+        with SummaryWriter("runs", backends=["tensorboard", "clearml"]) as writer:
+            writer.add_scalar("train/loss", loss, step)
+    """
+
+    def __init__(
+        self,
+        log_dir: str | os.PathLike[str] | None = None,
+        comment: str = "",
+        purge_step: int | None = None,
+        max_queue: int = 10,
+        flush_secs: float = 120,
+        filename_suffix: str | None = "",
+        *,
+        logdir: str | os.PathLike[str] | None = None,
+        verbose: bool = False,
+        backends: Backends = None,
+        run: Run | None = None,
+        **options: Any,
+    ) -> None:
+        if run is None and backends is None:
+            backends = default_backends("tensorboard")
+        # mxboard's second argument is the length of its queue.
+        name = comment if isinstance(comment, str) and comment else None
+        self.run = _fronts.run_for(
+            backends, run, **{"dir": log_dir or logdir, "name": name, **options}
+        )
+        self._owns_run = run is None
+        self._step: int | None = None
+        self._mode = ""
+        self._step_set_at = 0.0
+        if purge_step is not None:
+            self.run.rewind(purge_step - 1)
+
+    @property
+    def log_dir(self) -> str:
+        return str(self.run.dir)
+
+    logdir = log_dir
+
+    def get_logdir(self) -> str:
+        return self.log_dir
+
+    def set_step(self, step: int, mode: str = "train") -> None:
+        """Give later calls a default step, and their tags the ending `/<mode>`.
+
+        It also logs `steps_per_sec`, from the time since the call before.
+        """
+        before, self._step_set_at = self._step_set_at, time.perf_counter()
+        self._step, self._mode = step, mode
+        if step and before:
+            self.add_scalar("steps_per_sec", 1 / max(self._step_set_at - before, 1e-9))
+
+    @also_mxboard(value="scalar_value")
+    def add_scalar(
+        self,
+        tag: str,
+        scalar_value: Any,
+        global_step: int | None = None,
+        walltime: float | None = None,
+        *_looks: Any,
+        **_named_looks: Any,
+    ) -> None:
+        """A `(name, value)` pair or a mapping gives the keys `tag/name`."""
+        if isinstance(scalar_value, (tuple, list)) and len(scalar_value) == 2:
+            scalar_value = {scalar_value[0]: scalar_value[1]}
+        with _fronts.at_time(walltime):
+            self.run.log_metrics({self._key(tag): scalar_value}, self._at(global_step))
+
+    def add_scalars(
+        self,
+        main_tag: str,
+        tag_scalar_dict: Mapping[str, Any],
+        global_step: int | None = None,
+        walltime: float | None = None,
+    ) -> None:
+        self.add_scalar(main_tag, tag_scalar_dict, global_step, walltime)
+
+    def add_hparams(
+        self,
+        hparam_dict: Mapping[str, Any],
+        metric_dict: Mapping[str, Any] | None = None,
+        hparam_domain_discrete: Any = None,
+        run_name: str | None = None,
+        global_step: int | None = None,
+        *,
+        name: str | None = None,
+    ) -> None:
+        """They go to this run, beside its other metrics, not to a run of their own."""
+        self.run.log_hparams(hparam_dict)
+        self.run.log_metrics(metric_dict or {}, self._at(global_step))
+
+    def add_histogram(
+        self,
+        tag: str,
+        values: Any,
+        global_step: int | None = None,
+        bins: Any = "tensorflow",
+        walltime: float | None = None,
+        max_bins: int | None = None,
+    ) -> None:
+        """The name of a binning rule gives 64 even bins."""
+        if isinstance(bins, (str, int)):
+            bins = min(
+                DEFAULT_BINS if isinstance(bins, str) else bins, max_bins or MAX_BINS, MAX_BINS
+            )
+        with _fronts.at_time(walltime):
+            self.run.log_histogram(tag, values, self._at(global_step), bins=bins)
+
+    @also_mxboard(image="img_tensor")
+    def add_image(
+        self,
+        tag: str,
+        img_tensor: Any,
+        global_step: int | None = None,
+        walltime: float | None = None,
+        dataformats: str | None = None,
+    ) -> None:
+        """Without `dataformats`, the channels come before the height if they can."""
+        layout = dataformats or _channels_first(img_tensor, "NCHW")
+        with _fronts.at_time(walltime):
+            self.run.log_image(self._key(tag), img_tensor, self._at(global_step), layout=layout)
+
+    add_images = add_image
+
+    def add_figure(
+        self,
+        tag: str,
+        figure: Any,
+        global_step: int | None = None,
+        close: bool = True,
+        walltime: float | None = None,
+    ) -> None:
+        with _fronts.at_time(walltime):
+            self.run.log_figure(self._key(tag), figure, self._at(global_step))
+        if close and (pyplot := sys.modules.get("matplotlib.pyplot")):
+            for item in figure if isinstance(figure, (list, tuple)) else [figure]:
+                if isinstance(item, pyplot.Figure):
+                    pyplot.close(item)
+
+    def add_video(
+        self,
+        tag: str,
+        vid_tensor: Any,
+        global_step: int | None = None,
+        fps: float | None = None,
+        walltime: float | None = None,
+        dataformats: str | None = None,
+    ) -> None:
+        layout = dataformats or _channels_first(vid_tensor, "NTCHW", fewest_axes=4)
+        with _fronts.at_time(walltime):
+            self.run.log_video(
+                self._key(tag), vid_tensor, self._at(global_step), fps=fps, layout=layout
+            )
+
+    @also_mxboard("tag", "snd_tensor", "sample_rate", "global_step", audio="snd_tensor")
+    def add_audio(
+        self,
+        tag: str,
+        snd_tensor: Any,
+        global_step: int | None = None,
+        sample_rate: int = 44100,
+        walltime: float | None = None,
+    ) -> None:
+        with _fronts.at_time(walltime):
+            self.run.log_audio(
+                self._key(tag), snd_tensor, self._at(global_step), sample_rate=sample_rate
+            )
+
+    @also_mxboard(text="text_string")
+    def add_text(
+        self,
+        tag: str,
+        text_string: str,
+        global_step: int | None = None,
+        walltime: float | None = None,
+    ) -> None:
+        with _fronts.at_time(walltime):
+            self.run.log_text(self._key(tag), text_string, self._at(global_step))
+
+    @also_mxboard(
+        *("tag", "mat", "metadata", "label_img", "global_step"),
+        embedding="mat",
+        labels="metadata",
+        images="label_img",
+    )
+    def add_embedding(
+        self,
+        mat: Any,
+        metadata: Any = None,
+        label_img: Any = None,
+        global_step: int | None = None,
+        tag: str = "default",
+        metadata_header: list[str] | None = None,
+    ) -> None:
+        described = {"labels": metadata, "label_names": metadata_header, "thumbnails": label_img}
+        self.run.log_embedding(tag, mat, self._at(global_step), **described)
+
+    @also_mxboard("tag", "labels", "predictions", "num_thresholds", "global_step", "weights")
+    def add_pr_curve(
+        self,
+        tag: str,
+        labels: Any,
+        predictions: Any,
+        global_step: int | None = None,
+        num_thresholds: int = DEFAULT_THRESHOLDS,
+        weights: Any = None,
+        walltime: float | None = None,
+    ) -> None:
+        key, step = self._key(tag), self._at(global_step)
+        with _fronts.at_time(walltime):
+            self.run.log_pr_curve(
+                key, labels, predictions, step, weights=weights, thresholds=num_thresholds
+            )
+
+    @also_mxboard(net="model")
+    def add_graph(
+        self,
+        model: Any,
+        input_to_model: Any = None,
+        verbose: bool = False,
+        use_strict_trace: bool = True,
+    ) -> None:
+        self.run.log_graph("graph", model, self._step, inputs=input_to_model)
+
+    def export_scalars(self, path: str | os.PathLike[str]) -> None:
+        """Write `{"<log_dir>/<tag>": [[time, step, value], ...]}` as JSON."""
+        if not self.run.is_primary:
+            return
+        series: dict[str, list[list[float]]] = {}
+        for event in _fronts.scalars_of(self.run):
+            for key, value in event.values.items():
+                series.setdefault(f"{self.log_dir}/{key}", []).append(
+                    [event.time, event.step, value]
+                )
+        Path(path).write_text(json.dumps(series))
+
+    export_scalars_to_json = export_scalars
+
+    def flush(self) -> None:
+        """Put what was logged on disk. Loops call this often, so it waits for no tracker."""
+        _fronts.save(self.run)
+
+    def close(self) -> None:
+        self.__exit__(None, None, None)
+
+    def reopen(self) -> None:
+        """Nothing is needed: logging after `close` continues the run."""
+
+    def __enter__(self) -> SummaryWriter:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if self._owns_run:
+            self.run.__exit__(kind, error, traceback)
+        else:
+            self.flush()
+
+    def _key(self, tag: str) -> str:
+        return f"{tag}/{self._mode}" if self._mode else tag
+
+    def _at(self, step: int | None) -> int | None:
+        return self._step if step is None else step
+
+
+def _channels_first(value: Any, axes: str, fewest_axes: int = 3) -> str | None:
+    shape: Any = getattr(value, "shape", ())
+    fits = fewest_axes <= len(shape) <= len(axes) and shape[-3] in CHANNEL_COUNTS
+    return axes[-len(shape) :] if fits else None

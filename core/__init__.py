@@ -9,9 +9,19 @@ Example::
         run.log_metrics({"train/loss": 0.42}, step=1)
 """
 
+from runcast._download import download_checkpoint
 from runcast._problems import RuncastError, RuncastWarning, RunInUseError
 from runcast._run import Run
 from runcast._store.reader import RunData, read
 from runcast.backend import Backend
 
-__all__ = ["Backend", "Run", "RunData", "RunInUseError", "RuncastError", "RuncastWarning", "read"]
+__all__ = [
+    "Backend",
+    "Run",
+    "RunData",
+    "RunInUseError",
+    "RuncastError",
+    "RuncastWarning",
+    "download_checkpoint",
+    "read",
+]

@@ -6,7 +6,7 @@ import contextlib
 import sys
 import warnings
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import Literal
 
 OnError = Literal["warn", "raise"]
@@ -46,6 +46,17 @@ class Problems:
             self._postponed.append(RuncastError(message))
         else:
             _warn(message)
+
+    @contextlib.contextmanager
+    def guarding(self, what: str) -> Iterator[None]:
+        """Report whatever goes wrong while `what` is logged."""
+        try:
+            yield
+        except RuncastError:
+            raise
+        except Exception as error:  # A user's object can raise anything.
+            self.report(f"Cannot log {what}: {str(error).rstrip('.')}.", topic=what)
+        self.raise_postponed()
 
     def raise_postponed(self) -> None:
         if self._postponed:

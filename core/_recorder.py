@@ -10,6 +10,7 @@ import secrets
 import threading
 import time
 from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 
 from runcast import _lifetime
 from runcast._delivery.dispatch import Dispatch
@@ -23,9 +24,17 @@ from runcast._store.folder import RunFolder
 from runcast._store.journal import encode
 from runcast._store.overview import Overview
 from runcast._store.scribe import Backlog
+from runcast._values.scalars import to_step
 from runcast.events import Event, Hparams, Rewind, Status
 
 _REOPEN_SECONDS = 5.0
+
+given_time: ContextVar[float | None] = ContextVar("given_time", default=None)
+"""Set while a front logs something that happened at another time."""
+
+
+def now() -> float:
+    return given_time.get() or time.time()
 
 
 class Recorder:
@@ -72,6 +81,14 @@ class Recorder:
     def overview(self) -> Overview:
         with self.lock:
             return self._overview.catch_up(self.folder.journal)
+
+    def checked(self, step: object) -> int | None:
+        try:
+            return None if step is None else to_step(step)
+        except (ValueError, TypeError, OverflowError) as error:
+            message = f"Cannot use the step: {error}. The value is logged as if it had none."
+            self.problems.report(message, topic="step")
+            return None
 
     def place(self, step: int | None, keys: Iterable[object]) -> int:
         """Put a point on the step axis. Hold the lock from here until it is recorded."""

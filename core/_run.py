@@ -2,27 +2,24 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import time
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from types import TracebackType
 from typing import Any, get_args
 
 from runcast import _lifetime, events
-from runcast._checkpoints import StrPath, record_checkpoint
 from runcast._delivery.registry import Backends
+from runcast._media_calls import MediaCalls
 from runcast._problems import OnError, RuncastError
 from runcast._process import frameworks
 from runcast._process.rank import Void
 from runcast._process.shutdown import status_after
-from runcast._recorder import Recorder
+from runcast._recorder import Recorder, now
 from runcast._settings import Delivery, Settings, check_choice, new_id, settle
-from runcast._store.folder import RunFolder
-from runcast._store.media import store_media
-from runcast._values import images
+from runcast._uploads import StrPath, check_keep, fields_of_upload
 from runcast._values.hparams import to_hparams
 from runcast._values.scalars import to_float, to_scalars, to_step, weighted_mean
 from runcast.events import Status
@@ -30,7 +27,7 @@ from runcast.events import Status
 _originals: weakref.WeakValueDictionary[str, Run] = weakref.WeakValueDictionary()
 
 
-class Run:
+class Run(MediaCalls):
     """One training run, shown in every tracker that it is given.
 
     Building it checks the arguments and touches nothing. It opens at first use, on rank zero only.
@@ -133,9 +130,9 @@ class Run:
             if not recorder.is_primary:
                 return
         if values:
-            at = step if type(step) is int and abs(step) < 1 << 62 else self._checked(step)
+            at = step if type(step) is int and abs(step) < 1 << 62 else recorder.checked(step)
             with recorder.lock:
-                recorder.record(events.Scalars(time.time(), recorder.place(at, values), values))
+                recorder.record(events.Scalars(now(), recorder.place(at, values), values))
         for key, reason in rejected.items():
             recorder.problems.report(f"Cannot log {key!r}: {reason}.", topic=("value", key))
         recorder.problems.raise_postponed()
@@ -143,51 +140,9 @@ class Run:
     def log_hparams(self, params: object) -> None:
         """Merge a config into the hyperparameters. Credentials in it are redacted."""
         if self.is_primary:
-            with self._reporting("the hyperparameters"):
+            with self._recorder.problems.guarding("the hyperparameters"):
                 values = to_hparams(params, self._recorder.problems.notice)
-                self._recorder.record(events.Hparams(time.time(), values))
-
-    def log_text(self, key: str, value: object, step: int | None = None) -> None:
-        if self.is_primary:
-            with self._reporting(f"the text {key!r}"), self._recorder.lock:
-                text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
-                at = self._recorder.place(self._checked(step), [(events.Text, str(key))])
-                self._recorder.record(events.Text(time.time(), at, str(key), text))
-
-    def log_image(
-        self,
-        key: str,
-        value: Any,
-        step: int | None = None,
-        *,
-        caption: str | None = None,
-        layout: images.Layout | None = None,
-        value_range: tuple[float, float] | None = None,
-    ) -> None:
-        """Log an array, a tensor, a PIL image or a file. A batch or a list becomes a grid.
-
-        Floats span 0 to 1 and integers 0 to 255, unless `value_range` says otherwise.
-        """
-        if not self.is_primary:
-            return
-        recorder, what, key = self._recorder, f"the image {key!r}", str(key)
-        problems, now, caption = recorder.problems, time.time(), caption and str(caption)
-
-        def on_clip(low: float, high: float) -> None:
-            message = f"Values of {what} outside {low} to {high} are clipped. Give value_range=."
-            problems.notice(message)
-
-        def encode(folder: RunFolder) -> events.Image:
-            pixels = images.to_pixels(batch, value_range, on_clip)
-            height, width, channels = pixels.shape
-            file = store_media(folder, images.to_png(pixels), ".png")
-            return events.Image(now, at, key, file, width, height, channels, caption)
-
-        with self._reporting(what), recorder.lock:
-            images.check_range(value_range)
-            batch = images.snapshot(value, layout)
-            at = recorder.place(self._checked(step), [(events.Image, key)])
-            recorder.submit(what, batch.nbytes, encode)
+                self._recorder.record(events.Hparams(now(), values))
 
     def log_checkpoint(
         self,
@@ -197,20 +152,40 @@ class Run:
         metadata: Mapping[str, Any] | None = None,
         *,
         reference: bool = False,
+        keep: int | None = None,
     ) -> None:
         """Log a file, a folder or companion files, as they are now. It waits for one local copy.
 
-        With `reference`, or for a URL, only the location is recorded.
+        It takes the alias "latest" and `aliases` from earlier checkpoints. With `reference`, or for
+        a URL, only the location is recorded. With `keep`, a tracker that has stored it then deletes
+        all but that many of this run's newest checkpoints, sparing those with an alias.
         """
-        if self.is_primary:
-            with self._reporting(f"the checkpoint {path_or_paths}"):
-                at = self._checked(step)
-                record_checkpoint(self._recorder, path_or_paths, at, aliases, metadata, reference)
+        recorder = self._recorder
+        if recorder.is_primary:
+            with recorder.problems.guarding(f"the checkpoint {path_or_paths}"):
+                at, keep = recorder.checked(step), check_keep(keep)
+                fields = fields_of_upload(recorder, path_or_paths, at, aliases, metadata, reference)
+                recorder.record(events.Checkpoint(**fields, keep=keep))
+
+    def log_artifact(
+        self,
+        name: str,
+        path: StrPath | Iterable[StrPath],
+        *,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Log any other file or folder under a name, as it is now. It waits for one local copy."""
+        recorder = self._recorder
+        if recorder.is_primary:
+            with recorder.problems.guarding(f"the artifact {name!r}"):
+                fields = fields_of_upload(recorder, path, None, (), metadata, reference=False)
+                fields["name"] = str(name)
+                recorder.record(events.Artifact(**fields))
 
     def rewind(self, step: int) -> None:
         """Say that training resumes from `step`, so that what was logged beyond it is dropped."""
         if self.is_primary:
-            with self._reporting("the rewind"):
+            with self._recorder.problems.guarding("the rewind"):
                 self._recorder.rewind(to_step(step))
 
     def native(self, backend: str) -> Any:
@@ -275,25 +250,6 @@ class Run:
         self._original: Run | None = None
         _originals[recorder.family] = self
         weakref.finalize(self, recorder.abandon).atexit = False
-
-    def _checked(self, step: object) -> int | None:
-        try:
-            return None if step is None else to_step(step)
-        except (ValueError, TypeError, OverflowError) as error:
-            message = f"Cannot use the step: {error}. The value is logged as if it had none."
-            self._recorder.problems.report(message, topic="step")
-            return None
-
-    @contextlib.contextmanager
-    def _reporting(self, what: str) -> Iterator[None]:
-        problems = self._recorder.problems
-        try:
-            yield
-        except RuncastError:
-            raise
-        except Exception as error:  # A user's object can raise anything.
-            problems.report(f"Cannot log {what}: {error}.", topic=what)
-        problems.raise_postponed()
 
 
 def _copy(settings: Settings, id: str, family: str, pid: int) -> Run:

@@ -20,7 +20,8 @@ Example::
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, ClassVar
 
 from runcast._delivery.context import Context
@@ -42,7 +43,9 @@ class Backend(ABC):
     requires: ClassVar[tuple[str, ...]] = ()
     """Modules that must be installed. They are imported, in the background, before `open`."""
     uploads_checkpoints: ClassVar[bool] = False
-    """Whether checkpoints must be copied aside until this backend has stored them."""
+    """Whether checkpoints and artifacts must be copied aside until this backend has stored them."""
+    process_options: ClassVar[tuple[str, ...]] = ()
+    """Options, such as `offline`, that do not carry over when another process delivers the run."""
 
     def attach(self) -> None:  # noqa: B027
         """Look, on the user's thread and without blocking, for a tracker run that they opened."""
@@ -74,6 +77,13 @@ class Backend(ABC):
 
         It is also called after an `open` that failed.
         """
+
+    def download(self, run: RunInfo, state: Mapping[str, Any], alias: str, folder: Path) -> None:
+        """Put the files of a run's checkpoint in `folder`. It is called without `open`.
+
+        `state` is the run's `Context.state`, or empty if the run's folder is not at hand.
+        """
+        raise LookupError("it keeps no checkpoints")
 
     def native(self) -> Any:
         """The SDK's own object for the open run."""

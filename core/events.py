@@ -11,22 +11,39 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypedDict
 
 __all__ = [
+    "Artifact",
+    "Audio",
     "Bookmark",
+    "Cell",
     "Checkpoint",
-    "CheckpointFile",
+    "ConfusionMatrix",
+    "Curve",
+    "Embedding",
     "End",
     "Event",
+    "Graph",
+    "GraphNode",
+    "Histogram",
     "Hparams",
     "Image",
     "Media",
+    "MediaFile",
+    "PRCurve",
+    "Plot",
     "Point",
+    "ROCCurve",
     "Rewind",
     "Scalars",
     "Start",
     "Status",
+    "Table",
     "Text",
+    "Upload",
+    "UploadFile",
+    "Video",
 ]
 
+Cell = bool | int | float | str | None
 Status = Literal["finished", "failed", "interrupted", "pruned"]
 
 
@@ -80,18 +97,136 @@ class Text(Media):
 
 
 @dataclass(frozen=True, slots=True)
-class Image(Media):
+class MediaFile(Media):
     file: str
-    """A PNG file, relative to the run's folder."""
+    """Relative to the run's folder."""
+
+
+@dataclass(frozen=True, slots=True)
+class Image(MediaFile):
+    """A PNG file, or a GIF where it stands in for a video."""
+
     width: int
     height: int
     channels: int
     caption: str | None
 
 
-class CheckpointFile(TypedDict):
+@dataclass(frozen=True, slots=True)
+class Video(MediaFile):
+    """An MP4, GIF or WebM file."""
+
+    caption: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Audio(MediaFile):
+    """A WAV, MP3, FLAC or Ogg file."""
+
+    caption: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Plot(MediaFile):
+    """A plotly figure, as JSON."""
+
+    caption: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Embedding(MediaFile):
+    """A file of little-endian float32, with one vector for each row of `labels`."""
+
+    label_names: list[str]
+    labels: list[list[str]]
+    thumbnails: str | None = None
+    """A PNG file with as many rows of thumbnails as columns."""
+    thumbnail_size: list[int] | None = None
+    """The width and height of one."""
+
+
+@dataclass(frozen=True, slots=True)
+class Table(Media):
+    columns: list[str]
+    rows: list[list[Cell]]
+
+
+@dataclass(frozen=True, slots=True)
+class Histogram(Media):
+    counts: list[int]
+    edges: list[float]
+    """One more than `counts`."""
+    total: float
+    total_of_squares: float
+
+
+@dataclass(frozen=True, slots=True)
+class Curve(Media):
+    """How many samples score at or above each threshold. The first threshold takes them all."""
+
+    thresholds: list[float]
+    true_positives: list[float]
+    false_positives: list[float]
+    area: float
+    """The average precision of a PR curve, or the area under an ROC curve."""
+
+    @property
+    def true_negatives(self) -> list[float]:
+        return [self.false_positives[0] - count for count in self.false_positives]
+
+    @property
+    def false_negatives(self) -> list[float]:
+        return [self.true_positives[0] - count for count in self.true_positives]
+
+    @property
+    def precision(self) -> list[float]:
+        pairs = zip(self.true_positives, self.false_positives, strict=True)
+        return [true and true / (true + false) for true, false in pairs]
+
+    @property
+    def recall(self) -> list[float]:
+        return [count and count / self.true_positives[0] for count in self.true_positives]
+
+    @property
+    def false_positive_rate(self) -> list[float]:
+        return [count and count / self.false_positives[0] for count in self.false_positives]
+
+
+@dataclass(frozen=True, slots=True)
+class PRCurve(Curve):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class ROCCurve(Curve):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class ConfusionMatrix(Media):
+    classes: list[str]
+    counts: list[list[int]]
+    """A row for each true class, and a column for each predicted one."""
+
+
+class GraphNode(TypedDict):
     name: str
-    """Its path inside the checkpoint, with forward slashes."""
+    operation: str
+    inputs: list[str]
+    """The names of earlier nodes."""
+    shape: list[int]
+    """That of its first result, if it is known."""
+    parameters: int
+
+
+@dataclass(frozen=True, slots=True)
+class Graph(Media):
+    nodes: list[GraphNode]
+
+
+class UploadFile(TypedDict):
+    name: str
+    """Its path inside the upload, with forward slashes."""
     source: str
     """Where it was when it was logged."""
     size: int
@@ -99,17 +234,30 @@ class CheckpointFile(TypedDict):
 
 
 @dataclass(frozen=True, slots=True)
-class Checkpoint(Event):
+class Upload(Event):
+    """Files of the user's, as they were when they were logged."""
+
     step: int
     id: str
     name: str
     location: str
     """The path or URL that the user gave."""
-    files: list[CheckpointFile]
+    files: list[UploadFile]
     aliases: list[str]
     metadata: Mapping[str, Any]
     upload: bool
     """False if only the location is to be recorded."""
+
+
+@dataclass(frozen=True, slots=True)
+class Checkpoint(Upload):
+    keep: int | None = None
+    """Once it is stored, older ones beyond this many go, unless they hold an alias."""
+
+
+@dataclass(frozen=True, slots=True)
+class Artifact(Upload):
+    pass
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from runcast._values.hparams import flatten
-from runcast.events import Checkpoint
+from runcast.events import Upload
 
 
 def table_of(hparams: Mapping[str, Any]) -> dict[str, bool | int | float | str]:
@@ -23,16 +23,17 @@ def as_text(value: object) -> str:
     return json.dumps(value, ensure_ascii=False) if isinstance(value, (list, dict)) else str(value)
 
 
-def record_of(checkpoint: Checkpoint) -> dict[str, Any]:
-    """All that is known of a checkpoint, for where its bytes do not go."""
+def record_of(upload: Upload) -> dict[str, Any]:
+    """All that is known of a checkpoint or an artifact, for where its bytes do not go."""
     return {
-        "location": checkpoint.location,
-        "step": checkpoint.step,
-        "aliases": checkpoint.aliases,
-        "metadata": checkpoint.metadata,
+        "name": upload.name,
+        "location": upload.location,
+        "step": upload.step,
+        "aliases": upload.aliases,
+        "metadata": upload.metadata,
         "files": [
             {"name": file["name"], "size": file["size"], "sha256": file["sha256"]}
-            for file in checkpoint.files
+            for file in upload.files
         ],
     }
 

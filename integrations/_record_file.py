@@ -11,6 +11,7 @@ rebuilt from the journal, under a later name, which is what makes a running view
 from __future__ import annotations
 
 import array
+import dataclasses
 import json
 import os
 import re
@@ -27,7 +28,7 @@ from runcast import events
 from runcast._store.files import replacing
 from runcast._values.names import OWN_PREFIX, Names
 from runcast.backend import Backend, Context
-from runcast.events import Event, Point, Scalars, Status
+from runcast.events import Event, Media, Point, Scalars, Status
 from runcast.integrations._common import record_of, table_of
 
 _SMALLEST_SLOT = 8 << 10
@@ -41,6 +42,8 @@ Hparams = Mapping[str, bool | int | float | str]
 class RecordFileBackend(Backend):
     file_name: ClassVar[str]
     """A pattern for `str.format`, in which a higher number sorts later."""
+    kinds: ClassVar[tuple[type[Media], ...]]
+    """What the viewer shows beside text and images."""
 
     @abstractmethod
     def _names_for(self, context: Context) -> Names: ...
@@ -59,14 +62,13 @@ class RecordFileBackend(Backend):
     def _scalars(self, event: Point, values: Mapping[str, float]) -> Iterable[bytes]: ...
 
     @abstractmethod
-    def _text(self, event: Point, name: str, text: str) -> bytes: ...
-
-    @abstractmethod
-    def _image(self, event: events.Image, name: str, png: bytes) -> bytes: ...
+    def _media(self, event: Media) -> Iterator[bytes]:
+        """The messages for text, an image or one of `kinds`. Its key is its name here."""
 
     def open(self, context: Context) -> str:
         self._context, self._state = context, context.state
         self._names = self._names_for(context)
+        self._forms = context.forms(*self.kinds)
         self._position = context.position
         self._slot = b""
         context.folder.mkdir(exist_ok=True)
@@ -157,18 +159,20 @@ class RecordFileBackend(Backend):
             case Scalars():
                 values = {self._name(event, key): value for key, value in event.values.items()}
                 yield from self._scalars(event, values)
-            case events.Text():
-                yield self._text(event, self._name(event, event.key), event.text)
-            case events.Image():
-                name = self._name(event, event.key)
-                if file := self._context.media_file(event.file):
-                    yield self._image(event, name, file.read_bytes())
-                if event.caption:
-                    yield self._text(event, f"{OWN_PREFIX}captions/{name}", event.caption)
-            case events.Checkpoint():
+            case Media():
+                named = dataclasses.replace(event, key=self._name(event, event.key))
+                for form in self._forms.of(named):
+                    yield from self._media(form)
+            case events.Upload():
                 record = json.dumps(record_of(event), indent=2, ensure_ascii=False)
-                point = Point(event.time, event.step)
-                yield self._text(point, f"{OWN_PREFIX}checkpoints", self._verbatim(record))
+                key = f"{OWN_PREFIX}{type(event).__name__.lower()}s"
+                yield from self._media(
+                    events.Text(event.time, event.step, key, self._verbatim(record))
+                )
+
+    def _content(self, file: str) -> bytes:
+        path = self._context.media_file(file)
+        return path.read_bytes() if path else b""
 
     def _verbatim(self, text: str) -> str:
         return text

@@ -12,9 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from runcast import events
-from runcast._values.names import Names
+from runcast._media.audio import content_type
+from runcast._media.embeddings import load_vectors
+from runcast._store.files import write_json
+from runcast._values.names import OWN_PREFIX, Names
 from runcast.backend import Context
-from runcast.events import Point
+from runcast.events import Media, Point
 from runcast.integrations._record_file import Hparams, RecordFileBackend
 
 __all__ = ["VisualDLBackend"]
@@ -29,6 +32,14 @@ class VisualDLBackend(RecordFileBackend):
     name = "visualdl"
     requires = ("visualdl.proto.record_pb2",)
     file_name = "vdlrecords.{:06}.log"
+    kinds = (
+        events.Audio,
+        events.Histogram,
+        events.PRCurve,
+        events.ROCCurve,
+        events.Embedding,
+        events.Graph,
+    )
 
     def open(self, context: Context) -> str:
         from visualdl.proto.record_pb2 import Record
@@ -68,11 +79,51 @@ class VisualDLBackend(RecordFileBackend):
         # The reader takes only the first value of a record.
         return (self._record(event, name, value=value) for name, value in values.items())
 
-    def _text(self, event: Point, name: str, text: str) -> bytes:
-        return self._record(event, name, text={"encoded_text_string": text})
+    def _media(self, event: Media) -> Iterator[bytes]:
+        tag = event.key
+        match event:
+            case events.Text():
+                yield self._record(event, tag, text={"encoded_text_string": event.text})
+            case events.Image():
+                yield self._record(
+                    event, tag, image={"encoded_image_string": self._content(event.file)}
+                )
+            case events.Audio():
+                sound = {
+                    "encoded_audio_string": self._content(event.file),
+                    "content_type": content_type(event),
+                }
+                yield self._record(event, tag, audio=sound)
+            case events.Histogram():
+                yield self._record(
+                    event, tag, histogram={"hist": event.counts, "bin_edges": event.edges}
+                )
+            case events.PRCurve():
+                curve = {**_counts(event), "precision": event.precision, "recall": event.recall}
+                yield self._record(event, tag, pr_curve=curve)
+            case events.ROCCurve():
+                curve = {**_counts(event), "tpr": event.recall, "fpr": event.false_positive_rate}
+                yield self._record(event, tag, roc_curve=curve)
+            case events.Embedding():
+                yield self._embedding(event)
+                for sheet in self._forms.thumbnails_of(event):
+                    yield from self._media(sheet)
+            case events.Graph():
+                # The viewer takes the last-sorting file, and reads a file only once.
+                write_json(
+                    self._context.folder / f"vdlgraph.{event.position:015}.log", _graph(event)
+                )
 
-    def _image(self, event: events.Image, name: str, png: bytes) -> bytes:
-        return self._record(event, name, image={"encoded_image_string": png})
+    def _embedding(self, event: events.Embedding) -> bytes:
+        vectors = load_vectors(event, self._content(event.file))
+        pairs = zip(event.labels, vectors.tolist(), strict=True)
+        content = {
+            "embeddings": [{"label": labels, "vectors": vector} for labels, vector in pairs],
+            "label_meta": event.label_names if len(event.label_names) > 1 else [],
+        }
+        # The viewer shows only a tag's first embedding, so each step has a tag of its own.
+        tag = f"{OWN_PREFIX}embeddings/{event.key}/{event.step}"
+        return self._record(event, tag, embeddings=content)
 
     def _metadata(self, time: float) -> bytes:
         return self._record(Point(time, 0), _METADATA_TAG, meta_data={})
@@ -87,3 +138,53 @@ def _typed(value: bool | int | float | str) -> dict[str, Any]:
     if isinstance(value, (bool, str)):
         return {"string_value": str(value)}
     return {"int_value" if isinstance(value, int) else "float_value": value}
+
+
+def _counts(curve: events.Curve) -> dict[str, list[int]]:
+    counts = {
+        "TP": curve.true_positives,
+        "FP": curve.false_positives,
+        "TN": curve.true_negatives,
+        "FN": curve.false_negatives,
+    }
+    return {name: list(map(round, values)) for name, values in counts.items()}
+
+
+def _graph(event: events.Graph) -> dict[str, Any]:
+    """In the form of VisualDL's own exporter, which cannot read the models of Paddle 3."""
+    nodes = [
+        {
+            "name": f"/{node['name']}",
+            "show_name": node["name"],
+            "type": {"Input": "feed", "Output": "fetch"}.get(node["operation"], node["operation"]),
+            "attrs": {"parameters": node["parameters"]},
+            "attr_types": {"parameters": "LONG"},
+            "input_vars": {"X": node["inputs"]},
+            "output_vars": {"Out": [node["name"]]},
+            "is_leaf_node": True,
+            "children_node": [],
+            "parent_node": "/",
+        }
+        for node in event.nodes
+    ]
+    root = {
+        **nodes[0],
+        "name": "/",
+        "type": "",
+        "is_leaf_node": False,
+        "input_vars": {},
+        "output_vars": {},
+    }
+    root["children_node"] = [node["name"] for node in nodes]
+    values = [
+        {
+            "name": node["name"],
+            "shape": node["shape"],
+            "dtype": "",
+            "persistable": False,
+            "from_node": f"/{node['name']}",
+            "to_nodes": [],
+        }
+        for node in event.nodes
+    ]
+    return {"version": "1.0.0", "nodes": [root, *nodes], "vars": values, "edges": []}

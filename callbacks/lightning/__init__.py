@@ -6,11 +6,14 @@ from runcast.callbacks.lightning._trackers import (
     ClearMLLogger,
     TensorBoardLogger,
     VisualDLLogger,
-    WandbLogger,
 )
+from runcast.callbacks.lightning._wandb import WandbLogger
+from runcast.callbacks.lightning._watching import LogHistograms, LogSamples
 
 __all__ = [
     "ClearMLLogger",
+    "LogHistograms",
+    "LogSamples",
     "ResumeRun",
     "RunLogger",
     "TensorBoardLogger",

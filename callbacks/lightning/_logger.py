@@ -11,11 +11,11 @@ import torch
 
 from runcast import Run, _fronts
 from runcast._delivery.registry import Backends
-from runcast._fronts import LogModel
+from runcast._fronts.log_model import LogModel, ModelLog
 from runcast._process.rank import Void
 from runcast._process.shutdown import status_after
 from runcast.callbacks.lightning._bases import Logger, take_log_dir_from
-from runcast.callbacks.lightning._uploads import CheckpointUploads
+from runcast.callbacks.lightning._uploads import SaveFinder
 from runcast.callbacks.writer import SummaryWriter
 
 undecided_resumes: weakref.WeakSet[object] = weakref.WeakSet()
@@ -30,6 +30,8 @@ class RunLogger(Logger):
         run: An existing run to report to, in place of `backends` and `options`.
         log_model: True uploads the best and the last checkpoint when the fit ends. "all" uploads
             each one as it is saved, and "reference" records only where each one is.
+        keep: Have the trackers keep only this many checkpoints, and those that hold an alias.
+        log_graph: Log the module's graph, from its `example_input_array`.
         prefix: Put before each metric's key, with a dash.
         options: The other arguments of `Run`, such as `project`, `name` and `id`.
 
@@ -45,6 +47,8 @@ class RunLogger(Logger):
         *,
         run: Run | None = None,
         log_model: LogModel = False,
+        keep: int | None = None,
+        log_graph: bool = False,
         prefix: str = "",
         **options: Any,
     ) -> None:
@@ -52,7 +56,10 @@ class RunLogger(Logger):
         self.run = _fronts.run_for(backends, run, **options)
         self._owns_run = run is None
         self._prefix = prefix
-        self._uploads = CheckpointUploads(self.run, _fronts.check_log_model(log_model))
+        self._logs_graph = log_graph
+        self._graph: tuple[Any, Any] | None = None
+        self._model_log = ModelLog(self.run, log_model, keep)
+        self._saves = SaveFinder(self._model_log)
         self._writer = SummaryWriter(run=self.run)
 
     @property
@@ -93,6 +100,9 @@ class RunLogger(Logger):
         if self._prefix:
             metrics = {self._prefixed(key): value for key, value in metrics.items()}
         self.run.log_metrics(metrics, step)
+        if self._graph is not None:
+            (model, inputs), self._graph = self._graph, None
+            self.run.log_graph("graph", model, step, inputs=inputs)
 
     def log_hyperparams(
         self,
@@ -107,14 +117,28 @@ class RunLogger(Logger):
         if metrics:
             self.log_metrics(metrics, step)
 
+    def log_graph(self, model: Any, input_array: Any = None) -> None:
+        """Lightning calls this before every stage. It logs once, and only if that was asked for."""
+        if not (self._logs_graph or input_array is not None) or not self.run.is_primary:
+            return
+        self._logs_graph = False
+        inputs = getattr(model, "example_input_array", None) if input_array is None else input_array
+        if inputs is not None and hasattr(model, "transfer_batch_to_device"):
+            inputs = model.transfer_batch_to_device(inputs, model.device, 0)
+        if undecided_resumes:
+            self._graph = (model, inputs)  # Logging would open the run, whose id may yet change.
+        else:
+            self.run.log_graph("graph", model, inputs=inputs)
+
     def after_save_checkpoint(self, checkpoint_callback: Any) -> None:
-        self._uploads.note_save(checkpoint_callback)
+        if self._model_log.is_on and self.run.is_primary:
+            self._saves.look_at(checkpoint_callback)
 
     def finalize(self, status: str) -> None:
         """Lightning calls this after each of fit, validate and test, so success ends nothing."""
         if not self.run.is_primary:
             return
-        self._uploads.upload_best_and_last()
+        self._model_log.release()
         _fronts.save(self.run)
         if status == "failed":
             error = sys.exc_info()[1]

@@ -92,8 +92,8 @@ class ResumeRun(Callback):
 
 
 def _id_to_use(run: Run, saved: dict[str, str], is_fit: bool) -> str:
-    is_settled = _fronts.has_explicit_id(run) or (_fronts.has_begun(run) and not is_fit)
-    return run.id if is_settled or saved["project"] != _fronts.project_of(run) else saved["id"]
+    is_settled = _fronts.has_begun(run) and not is_fit
+    return saved["id"] if _fronts.may_continue(run, saved["project"]) and not is_settled else run.id
 
 
 def _move_checkpoint_folders(trainer: Any, before: Path, after: Path) -> None:

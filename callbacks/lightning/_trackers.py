@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
-from runcast import Run
+from runcast import Run, _fronts
 from runcast._process.rank import Void
 from runcast.callbacks.lightning._logger import RunLogger
 
@@ -22,6 +23,10 @@ class Native:
 
     def __setattr__(self, name: str, value: Any) -> None:
         setattr(self._run.native(self._backend), name, value)
+
+
+def native_or_void(run: Run, backend: str) -> Any:
+    return Native(run, backend) if run.is_primary and _fronts.has_backend(run, backend) else Void()
 
 
 class ClearMLLogger(RunLogger):
@@ -51,7 +56,7 @@ class ClearMLLogger(RunLogger):
 
     @property
     def experiment(self) -> Any:
-        return Native(self.run, "clearml") if self.run.is_primary else Void()
+        return native_or_void(self.run, "clearml")
 
 
 class VisualDLLogger(RunLogger):
@@ -67,30 +72,37 @@ class VisualDLLogger(RunLogger):
 
 
 class TensorBoardLogger(RunLogger):
-    """Reports to TensorBoard. It takes the arguments of `RunLogger`.
+    """Reports to TensorBoard, in place of Lightning's logger of this name.
+
+    As there, the run's folder is `save_dir/name/version`. With `project=`, `name` is the run's name
+    instead. `options` takes the other arguments of `RunLogger`.
 
     Example::
 
-        Trainer(logger=TensorBoardLogger(project="digits"))  # tensorboard --logdir runs
-    """
-
-    def __init__(self, **options: Any) -> None:
-        super().__init__("tensorboard", **options)
-
-
-class WandbLogger(RunLogger):
-    """Reports to W&B. `experiment` is the `wandb.Run`.
-
-    Example::
-
-        Trainer(logger=WandbLogger(project="digits", entity="lab"))
+        Trainer(logger=TensorBoardLogger("runs", "digits"))  # tensorboard --logdir runs
     """
 
     def __init__(
-        self, *, offline: bool | None = None, entity: str | None = None, **options: Any
+        self,
+        save_dir: str | os.PathLike[str] | None = None,
+        name: str | None = None,
+        version: int | str | None = None,
+        log_graph: bool = False,
+        default_hp_metric: bool = False,
+        prefix: str = "",
+        sub_dir: str | os.PathLike[str] | None = None,
+        *,
+        max_queue: int | None = None,
+        flush_secs: float | None = None,
+        filename_suffix: str | None = None,
+        comment: str | None = None,
+        **options: Any,
     ) -> None:
-        super().__init__({"wandb": {"offline": offline, "entity": entity}}, **options)
-
-    @property
-    def experiment(self) -> Any:
-        return Native(self.run, "wandb") if self.run.is_primary else Void()
+        id = f"version_{version}" if isinstance(version, int) else version or None
+        place: dict[str, Any] = {"dir": save_dir, "id": f"{id}.{sub_dir}" if id and sub_dir else id}
+        if options.get("project"):
+            place["name"] = name
+        else:
+            place["project"] = name or (None if save_dir is None else "lightning_logs")
+        options = {**place, **{key: value for key, value in options.items() if value is not None}}
+        super().__init__("tensorboard", log_graph=log_graph, prefix=prefix, **options)

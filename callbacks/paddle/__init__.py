@@ -6,15 +6,20 @@ if _util.find_spec("paddle") is None:
     raise ModuleNotFoundError("Paddle is not installed. Run: pip install 'runcast[paddle]'")
 
 from runcast.callbacks.paddle._callback import RunCallback
+from runcast.callbacks.paddle._checkpoint import ModelCheckpoint
 from runcast.callbacks.paddle._trackers import (
     ClearMLCallback,
     TensorBoardCallback,
     VisualDLCallback,
     WandbCallback,
 )
+from runcast.callbacks.paddle._watching import LogHistograms, LogSamples
 
 __all__ = [
     "ClearMLCallback",
+    "LogHistograms",
+    "LogSamples",
+    "ModelCheckpoint",
     "RunCallback",
     "TensorBoardCallback",
     "VisualDLCallback",

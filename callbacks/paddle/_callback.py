@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import os
+import weakref
 from collections.abc import Mapping
 from types import TracebackType
 from typing import Any, TypeVar
@@ -11,18 +13,29 @@ from paddle.callbacks import Callback
 
 from runcast import Run, _fronts
 from runcast._delivery.registry import Backends
-from runcast._fronts import LogModel
+from runcast._fronts.log_model import LogModel, ModelLog, Save
 from runcast._process import frameworks
 from runcast._process.shutdown import status_after
 from runcast.callbacks.paddle import _model
 from runcast.callbacks.paddle._meters import Epoch, Throughput
-from runcast.callbacks.paddle._saves import SaveWatch, files_of
+from runcast.callbacks.paddle._saves import SaveWatch
+from runcast.callbacks.paddle._store import Record, files_of
 
 _Self = TypeVar("_Self", bound="RunCallback")
 Logs = Any
 
 # What `EarlyStopping` and the default `ModelCheckpoint` call the best and the last model.
 _ALIASES = {"best_model": ["best"], "final": ["final"]}
+
+_turns = itertools.count()
+_alive: weakref.WeakSet[RunCallback] = weakref.WeakSet()
+resumed_from: weakref.WeakKeyDictionary[Any, Record] = weakref.WeakKeyDictionary()
+"""The save that `ModelCheckpoint.resume` loaded into each model, until its next fit."""
+
+
+def callbacks_of_fit(params: object) -> list[RunCallback]:
+    """A callback is not told of the others, but all of one fit are given the same `params`."""
+    return sorted((c for c in _alive if c.params is params), key=lambda c: c._joined_at)
 
 
 class RunCallback(Callback):
@@ -34,8 +47,9 @@ class RunCallback(Callback):
         backends: As for `Run`.
         run: An existing run to report to, in place of `backends` and `options`.
         log_freq: Log every this many training batches.
-        log_model: True uploads `best_model` and `final` from `fit(save_dir=)`. "all" uploads each
+        log_model: True uploads the best and the last save when the fit ends. "all" uploads each
             save, and "reference" records only where each one is.
+        keep: Have the trackers keep only this many checkpoints, and those that hold an alias.
         sync_dist: Average over the ranks. Every rank must then have the callback.
         options: The other arguments of `Run`, such as `project`, `name` and `id`.
 
@@ -52,6 +66,7 @@ class RunCallback(Callback):
         run: Run | None = None,
         log_freq: int = 1,
         log_model: LogModel = False,
+        keep: int | None = None,
         sync_dist: bool = False,
         **options: Any,
     ) -> None:
@@ -61,10 +76,12 @@ class RunCallback(Callback):
         self.run = _fronts.run_for(backends, run, **options)
         self._owns_run = run is None
         self._log_freq = log_freq
-        self._log_model = _fronts.check_log_model(log_model)
+        self._model_log = ModelLog(self.run, log_model, keep)
         self._sync_dist = sync_dist
         self._step = 0
         self._epoch = -1
+        self._origin = (self._step, self._epoch)
+        """Where the current fit began."""
         self._is_fitting = False
         self._has_completed_a_fit = False
         self._saves = SaveWatch(self._on_save)
@@ -79,11 +96,17 @@ class RunCallback(Callback):
         traceback: TracebackType | None,
     ) -> None:
         self._saves.stop()
+        self._model_log.release()
         self._is_fitting = False
         if self._owns_run:
             self.run.__exit__(kind, error, traceback)
         elif error is not None:
             _fronts.expect_outcome(self.run, status_after(error))
+
+    def set_params(self, params: Any) -> None:
+        super().set_params(params)
+        self._joined_at = next(_turns)
+        _alive.add(self)
 
     def on_train_begin(self, logs: Logs = None) -> None:
         self._declared = list(self.params.get("metrics") or ())
@@ -96,9 +119,11 @@ class RunCallback(Callback):
         if self._sync_dist:
             # The ranks must log at the same batches, and only rank zero knows of a resume.
             self._step, self._epoch = frameworks.gather((self._step, self._epoch))[0]
+        self._origin = (self._step, self._epoch)
         self._is_fitting, self._has_completed_a_fit = True, False
 
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
+        resumed_from.pop(self.model, None)
         self._epoch += 1
         self._training = Epoch(self._declared)
         self._throughput = Throughput()
@@ -165,6 +190,13 @@ class RunCallback(Callback):
 
     def _find_place(self) -> None:
         """Go on from the run's last step, or from the save that the model was loaded from."""
+        if (record := resumed_from.get(self.model)) is not None:
+            self._step, self._epoch = record.step, record.epoch
+            if record.run_id and _fronts.may_continue(self.run, record.project):
+                _fronts.switch_to(self.run, record.run_id)
+            if self.run.id == record.run_id:
+                self.run.rewind(record.step)
+            return
         if self.run.last_step is None:
             return
         if not self._has_completed_a_fit and (saves := _fronts.bookmarks(self.run)):
@@ -177,13 +209,12 @@ class RunCallback(Callback):
             self._epoch = -1 if epoch is None else int(epoch)
 
     def _on_save(self, model: Any, prefix: str) -> None:
-        _fronts.set_bookmark(self.run, _model.fingerprint(model), self._step)
         aliases = _ALIASES.get(os.path.basename(prefix), [])
-        if self._log_model and (aliases or self._log_model is not True):
-            self.run.log_checkpoint(
-                files_of(prefix),
-                self._step,
-                aliases,
-                {"epoch": self._epoch},
-                reference=self._log_model == "reference",
-            )
+        self._note_save(Save(files_of(prefix), self._step, {"epoch": self._epoch}), aliases)
+        if "final" in aliases:
+            self._model_log.release()
+
+    def _note_save(self, save: Save, aliases: list[str]) -> None:
+        if self.run.is_primary and save.files:
+            _fronts.set_bookmark(self.run, _model.fingerprint(self.model), save.step or 0)
+            self._model_log.note(save, aliases)

@@ -11,12 +11,6 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-_SUFFIXES = (".pdparams", ".pdopt", ".pdscaler")
-
-
-def files_of(prefix: str) -> list[str]:
-    return [prefix + suffix for suffix in _SUFFIXES if os.path.exists(prefix + suffix)]
-
 
 class SaveWatch:
     """Watches one model at a time, for as long as the owner of `on_save` lives."""

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from runcast._fronts.log_model import LogModel
+from runcast._fronts.wandb_arguments import run_from_wandb_arguments
 from runcast.callbacks.paddle._callback import RunCallback
 
 
@@ -66,7 +68,10 @@ class TensorBoardCallback(RunCallback):
 
 
 class WandbCallback(RunCallback):
-    """Reports to W&B.
+    """Reports to W&B, in place of Paddle's callback of this name.
+
+    `options` takes the usual arguments of `wandb.init`, and the other arguments of `Run`. The
+    `wandb.Run` is `callback.run.native("wandb")`.
 
     Example::
 
@@ -74,6 +79,30 @@ class WandbCallback(RunCallback):
     """
 
     def __init__(
-        self, *, offline: bool | None = None, entity: str | None = None, **options: Any
+        self,
+        project: str | None = None,
+        entity: str | None = None,
+        name: str | None = None,
+        dir: str | None = None,
+        mode: str | None = None,
+        job_type: str | None = None,
+        *,
+        log_freq: int = 1,
+        log_model: LogModel = False,
+        keep: int | None = None,
+        sync_dist: bool = False,
+        **options: Any,
     ) -> None:
-        super().__init__({"wandb": {"offline": offline, "entity": entity}}, **options)
+        run = run_from_wandb_arguments(
+            project=project,
+            entity=entity,
+            name=name,
+            dir=dir,
+            mode=mode,
+            job_type=job_type,
+            **options,
+        )
+        super().__init__(
+            run=run, log_freq=log_freq, log_model=log_model, keep=keep, sync_dist=sync_dist
+        )
+        self._owns_run = True

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping
+import functools
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from runcast._delivery.cursor import Cursor
+from runcast._media.draft import Desk
+from runcast._media.forms import Forms
 from runcast._problems import Problems
 from runcast._store import staging
 from runcast._store.folder import RunFolder
+from runcast._store.media import store_media
 from runcast._store.overview import Overview
 from runcast._values.secrets import redact_text
-from runcast.events import Checkpoint, Event, Point
+from runcast.events import Checkpoint, Event, Image, Media, Point, Text, Upload
 
 
 class Context:
@@ -66,15 +70,40 @@ class Context:
         self.notice(f"{path} is gone, so it is left out, as are any others.", topic="media")
         return None
 
-    def checkpoint_files(self, checkpoint: Checkpoint) -> dict[str, Path] | None:
-        """Files with the checkpoint's bytes, by name. None if only its location can be recorded."""
-        files = staging.locate(self._folder, checkpoint) if checkpoint.upload else None
-        if checkpoint.upload and files is None:
+    def forms(self, *kinds: type[Media], captioned: Collection[type[Media]] = ()) -> Forms:
+        """Turns any media event into the nearest of `kinds`, text and images, with `.of(event)`."""
+        store = functools.partial(store_media, self._folder)
+        desk = Desk(store, lambda message: self.notice(f"{message}."))
+        return Forms({Text, Image, *kinds}, captioned, self.media_file, desk)
+
+    def upload_files(self, upload: Upload, *, keep: bool = False) -> dict[str, Path] | None:
+        """Files with an upload's bytes, by name. None if only its location can be recorded.
+
+        With `keep` they outlast the delivery, as an offline store needs.
+        """
+        files = staging.locate(self._folder, upload) if upload.upload else None
+        if upload.upload and files is None:
             self.notice(
-                f"{checkpoint.location} has changed or gone since it was logged, so only its "
+                f"{upload.location} has changed or gone since it was logged, so only its "
                 "location is recorded."
             )
+        if files and keep:
+            return staging.keep(self._folder, files, self.kept_folder(upload))
         return files
+
+    def kept_folder(self, upload: Upload) -> Path:
+        return self.folder / staging.KEPT / Path(upload.id).name
+
+    def is_unchanging(self, file: Path) -> bool:
+        """Whether one of `upload_files` is a private copy, rather than the user's own file."""
+        return staging.is_copy(self._folder, file)
+
+    def surplus(self, stored: Checkpoint) -> list[Checkpoint]:
+        """The earlier checkpoints that `keep=` lets go, now that this one is stored."""
+        so_far = [c for c in self._overview.checkpoints if c.position <= stored.position]
+        holders = {alias: checkpoint.id for checkpoint in so_far for alias in checkpoint.aliases}
+        older = so_far[: -stored.keep] if stored.keep else []
+        return [checkpoint for checkpoint in older if checkpoint.id not in holders.values()]
 
     def refused(self, what: str, reason: str) -> None:
         """Report, once for each `what`, that the tracker will never take something."""

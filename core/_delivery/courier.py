@@ -203,9 +203,9 @@ class Courier:
             ),
             default=0,
         )
-        for checkpoint in self._overview.checkpoints:
-            if checkpoint.id in waiting and checkpoint.position <= everywhere:
-                staging.discard(self._folder, checkpoint.id)
+        for upload in self._overview.uploads:
+            if upload.id in waiting and upload.position <= everywhere:
+                staging.discard(self._folder, upload.id)
 
     def _is_complete(self, cursor: Cursor) -> bool:
         unsent = next(read_events(self._folder.journal, cursor.position, self._stop), None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 import functools
 import importlib.util
@@ -41,7 +42,7 @@ class BackendSpec:
 
 def resolve(backends: Backends) -> tuple[BackendSpec, ...]:
     if backends is None:
-        backends = os.environ.get("RUNCAST_BACKENDS") or _fallback()
+        backends = default_backends()
     if isinstance(backends, str):
         backends = backends.replace(",", " ").split()
     elif isinstance(backends, Backend):
@@ -54,6 +55,21 @@ def resolve(backends: Backends) -> tuple[BackendSpec, ...]:
     if repeated := {name for name in names if names.count(name) > 1}:
         raise ValueError(f"{', '.join(sorted(repeated))} is given twice. Name each backend once.")
     return tuple(specs)
+
+
+def recorded(backends: Mapping[str, Mapping[str, Any]]) -> tuple[BackendSpec, ...]:
+    """The backends that a journal names, as far as they are installed here."""
+    specs = []
+    for name, options in backends.items():
+        with contextlib.suppress(ValueError, ModuleNotFoundError):
+            specs.append(recorded_spec(name, options))
+    return tuple(specs)
+
+
+def recorded_spec(name: str, options: Mapping[str, Any]) -> BackendSpec:
+    """A backend with its recorded options, less those that only made sense in that process."""
+    of_process = backend_class(name).process_options
+    return _spec(name, {key: value for key, value in options.items() if key not in of_process})
 
 
 def backend_class(name: str) -> type[Backend]:
@@ -99,8 +115,10 @@ def _check_installed(kind: type[Backend]) -> None:
         )
 
 
-def _fallback() -> str:
-    for name in _FALLBACKS:
+def default_backends(*preferred: str) -> str:
+    if chosen := os.environ.get("RUNCAST_BACKENDS"):
+        return chosen
+    for name in (*preferred, *_FALLBACKS):
         if not _missing_modules(backend_class(name)):
             return name
     raise ModuleNotFoundError(

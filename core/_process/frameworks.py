@@ -27,6 +27,7 @@ def to_numpy(value: Any) -> NDArray[Any]:
     """The values of a tensor or array-like, on the host. It may share memory with `value`."""
     if _is_tensor(value, "torch"):
         value = value.detach().cpu()
+        value = value.to_dense() if value.is_sparse else value
         if value.is_floating_point() and value.element_size() < 4:
             value = value.float()  # NumPy has no bfloat16 or float8.
         return np.asarray(value.numpy(force=True))

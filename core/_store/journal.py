@@ -40,6 +40,17 @@ _KINDS: dict[str, type[Event]] = {
     "checkpoint": events.Checkpoint,
     "rewind": events.Rewind,
     "bookmark": events.Bookmark,
+    "video": events.Video,
+    "audio": events.Audio,
+    "plot": events.Plot,
+    "embedding": events.Embedding,
+    "table": events.Table,
+    "histogram": events.Histogram,
+    "pr_curve": events.PRCurve,
+    "roc_curve": events.ROCCurve,
+    "confusion_matrix": events.ConfusionMatrix,
+    "graph": events.Graph,
+    "artifact": events.Artifact,
 }
 _FIELDS = {
     kind: [field.name for field in dataclasses.fields(kind) if not field.kw_only]

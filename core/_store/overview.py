@@ -57,8 +57,12 @@ class Overview:
         self.steps = StepAxis()
         self.latest: dict[str, float] = {}
         self.bookmarks: dict[str, events.Bookmark] = {}
-        self.checkpoints: list[events.Checkpoint] = []
+        self.uploads: list[events.Upload] = []
         self._rewinds: list[events.Rewind] = []
+
+    @property
+    def checkpoints(self) -> list[events.Checkpoint]:
+        return [upload for upload in self.uploads if isinstance(upload, events.Checkpoint)]
 
     def catch_up(self, journal: Path, stop: int | None = None) -> Overview:
         for event in read_events(journal, self.position, stop):
@@ -85,8 +89,8 @@ class Overview:
                 self.status = event.status
             case events.Hparams():
                 self.hparams = merge(self.hparams, event.values)
-            case events.Checkpoint():
-                self.checkpoints.append(event)
+            case events.Upload():
+                self.uploads.append(event)
             case events.Bookmark():
                 self.bookmarks[event.fingerprint] = event
             case events.Rewind():

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from runcast._store.folder import RunFolder
 from runcast._store.overview import Overview
-from runcast.events import Checkpoint, Image, Scalars, Status, Text
+from runcast.events import Artifact, Checkpoint, Image, Media, Scalars, Status, Text
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +30,10 @@ class RunData:
     metrics: dict[str, list[tuple[int, float]]]
     texts: dict[str, list[tuple[int, str]]]
     images: dict[str, list[tuple[int, Path]]]
+    media: dict[str, list[Media]]
+    """Every media event, text and images included, by its key."""
     checkpoints: list[Checkpoint]
+    artifacts: list[Artifact]
 
 
 def read(run_dir: str | os.PathLike[str]) -> RunData:
@@ -47,7 +50,10 @@ def read(run_dir: str | os.PathLike[str]) -> RunData:
     metrics = defaultdict(list)
     texts = defaultdict(list)
     images = defaultdict(list)
+    media = defaultdict(list)
     for event in overview.surviving(folder.journal, overview.position):
+        if isinstance(event, Media):
+            media[event.key].append(event)
         match event:
             case Scalars():
                 for key, value in event.values.items():
@@ -69,5 +75,7 @@ def read(run_dir: str | os.PathLike[str]) -> RunData:
         metrics=dict(metrics),
         texts=dict(texts),
         images=dict(images),
+        media=dict(media),
         checkpoints=overview.checkpoints,
+        artifacts=[upload for upload in overview.uploads if isinstance(upload, Artifact)],
     )

@@ -5,16 +5,20 @@ The user's files are only ever read. Copies stay under a cap, and never take the
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import os
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from runcast._store.files import replacing
 from runcast._store.folder import RunFolder
-from runcast.events import Checkpoint, CheckpointFile
+from runcast.events import Upload, UploadFile
 
 LIMIT_VARIABLE = "RUNCAST_STAGING_BYTES"
+KEPT = "kept-uploads"
+"""The folder, inside a backend's own, where its offline store keeps uploads."""
 
 _DEFAULT_LIMIT = 20 << 30
 _CHUNK_BYTES = 1 << 20
@@ -43,13 +47,11 @@ def list_files(paths: Sequence[Path]) -> dict[str, Path]:
     return found
 
 
-def describe_files(files: Mapping[str, Path]) -> list[CheckpointFile]:
+def describe_files(files: Mapping[str, Path]) -> list[UploadFile]:
     return [_describe(name, path, path) for name, path in files.items()]
 
 
-def stage(
-    folder: RunFolder, id: str, files: Mapping[str, Path], limit: int
-) -> list[CheckpointFile]:
+def stage(folder: RunFolder, id: str, files: Mapping[str, Path], limit: int) -> list[UploadFile]:
     """Copy the files aside. Raises OSError, and leaves nothing, if there is no room for them."""
     size = sum(path.stat().st_size for path in files.values())
     waiting = sum(path.stat().st_size for path in _files_under(folder.staged))
@@ -73,16 +75,41 @@ def discard(folder: RunFolder, id: str) -> None:
     shutil.rmtree(folder.staged / Path(id).name, ignore_errors=True)
 
 
-def locate(folder: RunFolder, checkpoint: Checkpoint) -> dict[str, Path] | None:
-    """The staged copies, else the originals if they have not changed, else None."""
-    copies = {f["name"]: folder.staged / checkpoint.id / f["name"] for f in checkpoint.files}
-    if all(path.is_file() for path in copies.values()):
-        return copies
-    originals = {file["name"]: Path(file["source"]) for file in checkpoint.files}
+def locate(folder: RunFolder, upload: Upload) -> dict[str, Path] | None:
+    """Copies in the run's folder, else the originals if they have not changed, else None."""
+    names = [file["name"] for file in upload.files]
+    if any(Path(name).anchor or ".." in Path(name).parts for name in (*names, upload.id)):
+        return None  # No journal of ours has such a name.
+    for place in (folder.staged / upload.id, *folder.path.glob(f"*/{KEPT}/{upload.id}")):
+        if all((place / name).is_file() for name in names):
+            return {name: place / name for name in names}
+    originals = {file["name"]: Path(file["source"]) for file in upload.files}
     try:
-        return originals if describe_files(originals) == checkpoint.files else None
+        return originals if describe_files(originals) == upload.files else None
     except OSError:
         return None
+
+
+def keep(folder: RunFolder, files: Mapping[str, Path], place: Path) -> dict[str, Path]:
+    """Lasting copies in `place`. A copy of ours is linked, which takes no more room."""
+    for name, path in files.items():
+        target = place / name
+        if target.exists():
+            continue
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if is_copy(folder, path):
+            with contextlib.suppress(OSError):
+                target.hardlink_to(path)
+                continue
+        with path.open("rb") as source, replacing(target) as copy:
+            shutil.copyfileobj(source, copy)
+    return {name: place / name for name in files}
+
+
+def is_copy(folder: RunFolder, path: Path) -> bool:
+    """Whether a located file is ours, and so will never change."""
+    parts = path.relative_to(folder.path).parts if path.is_relative_to(folder.path) else ()
+    return parts[:1] == (folder.staged.name,) or parts[1:2] == (KEPT,)
 
 
 def _files_under(path: Path) -> Iterator[Path]:
@@ -92,13 +119,13 @@ def _files_under(path: Path) -> Iterator[Path]:
         yield from filter(Path.is_file, (Path(parent, name) for name in sorted(names)))
 
 
-def _copy(name: str, source: Path, target: Path) -> CheckpointFile:
+def _copy(name: str, source: Path, target: Path) -> UploadFile:
     target.parent.mkdir(parents=True, exist_ok=True)
     shutil.copyfile(source, target)
     return _describe(name, source, target)
 
 
-def _describe(name: str, source: Path, content: Path) -> CheckpointFile:
+def _describe(name: str, source: Path, content: Path) -> UploadFile:
     digest = hashlib.sha256()
     with content.open("rb") as file:
         while chunk := file.read(_CHUNK_BYTES):

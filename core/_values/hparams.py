@@ -50,13 +50,13 @@ def flatten(hparams: Mapping[str, Any]) -> dict[str, Any]:
     for key, value in hparams.items():
         if isinstance(value, Mapping) and value:
             for inner, leaf in flatten(value).items():
-                flat[_unused(f"{key}/{inner}", flat)] = leaf
+                flat[unused(f"{key}/{inner}", flat)] = leaf
         else:
-            flat[_unused(key, flat)] = value
+            flat[unused(key, flat)] = value
     return flat
 
 
-def _unused(key: str, taken: Mapping[str, Any]) -> str:
+def unused(key: str, taken: Mapping[str, Any]) -> str:
     candidate, count = key, 1
     while candidate in taken:
         count += 1
@@ -87,7 +87,7 @@ class _Walker:
                 return sorted(self._list(list(value), parents), key=str)
             if isinstance(value, Sequence) and not isinstance(value, (str, bytes, range)):
                 return self._list(value, parents)
-            leaf = _leaf(value)
+            leaf = to_leaf(value)
             return self._text(leaf) if isinstance(leaf, str) else leaf
         except Exception:  # A user's object can raise anything.
             return f"[unreadable {type(value).__name__}]"
@@ -95,9 +95,9 @@ class _Walker:
     def _record(self, fields: Mapping[Any, Any], parents: tuple[int, ...]) -> dict[str, Any]:
         record: dict[str, Any] = {}
         for name in self._within_budget(list(fields)):
-            key = self._text(str(_leaf(name)))
+            key = self._text(str(to_leaf(name)))
             value = self._item(fields, name, parents)
-            record[_unused(key, record)] = REDACTED if is_secret(key, value) else value
+            record[unused(key, record)] = REDACTED if is_secret(key, value) else value
         return record
 
     def _list(self, items: Sequence[Any], parents: tuple[int, ...]) -> list[Any]:
@@ -160,7 +160,7 @@ def _public(attributes: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _leaf(value: Any) -> Leaf:
+def to_leaf(value: Any) -> Leaf:
     if isinstance(value, enum.Enum):
         return value.name
     if type(value).__module__ == "numpy" and hasattr(value, "item"):
@@ -176,8 +176,8 @@ def _leaf(value: Any) -> Leaf:
     if isinstance(value, (bytes, os.PathLike)):
         return os.fsdecode(value)
     if isinstance(value, functools.partial):
-        keywords = "".join(f", {name}={_leaf(item)}" for name, item in value.keywords.items())
-        return f"partial({_leaf(value.func)}{keywords})"
+        keywords = "".join(f", {name}={to_leaf(item)}" for name, item in value.keywords.items())
+        return f"partial({to_leaf(value.func)}{keywords})"
     if inspect.isclass(value) or inspect.isroutine(value):
         return f"{value.__module__}.{value.__qualname__}"
     # An address would differ between runs that are otherwise alike.

@@ -6,11 +6,12 @@ first in the journal keeps the name, so every replay arrives at the same names.
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Iterator
 
 from runcast._store.overview import Series
-from runcast.events import Point, Scalars
+from runcast.events import Media, Point, Scalars
 
 MAX_LENGTH = 200
 OWN_PREFIX = "runcast/"
@@ -42,6 +43,9 @@ class Names:
             self._taken.add(self._identity(kind, name))
             self._names[kind, key] = name
         return name
+
+    def renamed(self, event: Media) -> Media:
+        return dataclasses.replace(event, key=self.of(type(event), event.key))
 
     def _candidates(self, kind: type[Point], key: str) -> Iterator[str]:
         if key.startswith(OWN_PREFIX):

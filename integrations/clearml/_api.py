@@ -67,6 +67,23 @@ class Api:
             raise ConnectionError(f"the upload to {url} failed")
         return str(stored)
 
+    def download(self, url: str, file: Path) -> None:
+        _storage(url).download_to_file(url, str(file), overwrite_existing=True, direct_access=False)
+        if not file.is_file():
+            raise ConnectionError(f"the download of {url} failed")
+
+    def delete(self, url: str) -> None:
+        _storage(url).delete(url)
+
+
+def _storage(url: str) -> Any:
+    # `StorageManager` cannot delete, and downloads only through a cache that doubles the file.
+    from clearml.storage.helper import StorageHelper
+
+    if (helper := StorageHelper.get(url)) is None:
+        raise RefusedError(f"the SDK has no driver or credentials for {url}")
+    return helper
+
 
 def _data(response: Any) -> dict[str, Any]:
     if response.status_code == 200:

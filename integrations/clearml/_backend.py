@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from runcast import events
-from runcast.backend import Backend, Context
+from runcast.backend import Backend, Context, RunInfo
 from runcast.events import Event, Status
 from runcast.integrations._common import check_flag
+from runcast.integrations.clearml._api import Api
+from runcast.integrations.clearml._models import Models
 from runcast.integrations.clearml._offline import AdoptedOfflineTask, OfflineTask
-from runcast.integrations.clearml._online import OnlineTask
+from runcast.integrations.clearml._online import OnlineTask, task_of
 from runcast.integrations.clearml._reports import Reports
 from runcast.integrations.clearml._target import Target, TaskOptions
 
@@ -30,6 +33,7 @@ class ClearMLBackend(Backend):
     name = "clearml"
     requires = ("clearml",)
     uploads_checkpoints = True
+    process_options = ("offline", "adopt")
 
     def __init__(
         self,
@@ -78,7 +82,9 @@ class ClearMLBackend(Backend):
             self._target.send(reports)
         for event in batch:
             if isinstance(event, events.Checkpoint):
-                self._target.add_model(event, self._context.checkpoint_files(event))
+                self._target.add_model(event)
+            elif isinstance(event, events.Artifact):
+                self._target.add_artifact(event)
 
     def flush(self) -> None:
         assert self._target is not None
@@ -88,6 +94,14 @@ class ClearMLBackend(Backend):
         target, self._target = self._target, None
         if target is not None and status is not None:
             target.end(status)
+
+    def download(self, run: RunInfo, state: Mapping[str, Any], alias: str, folder: Path) -> None:
+        if self._is_offline():
+            raise LookupError("it is in offline mode")
+        api = Api()
+        if (task := state.get("task") or task_of(api, run)) is None:
+            raise LookupError("it has no task for that project and id")
+        Models(api, task).download(alias, folder)
 
     def native(self) -> Any:
         assert self._target is not None

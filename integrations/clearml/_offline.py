@@ -16,13 +16,14 @@ from typing import Any
 from runcast._store.files import write_json
 from runcast._values.hparams import flatten
 from runcast.backend import Context
-from runcast.events import Checkpoint, Status
+from runcast.events import Artifact, Checkpoint, Status, Upload
 from runcast.integrations._common import as_text, record_of
 from runcast.integrations.clearml._target import (
     SECTION,
     Report,
     Target,
     TaskOptions,
+    artifact_entry,
     as_one_file,
     location_uri,
     long_enough,
@@ -43,14 +44,21 @@ class _Session(Target):
     def upload(self, file: Path, key: str) -> str:
         return str(_copy(file, self._folder / "data" / key))
 
-    def _weights(self, checkpoint: Checkpoint, files: Mapping[str, Path] | None) -> dict[str, Any]:
-        """Arguments for `OutputModel.update_weights`, with the bytes kept in the session."""
-        if not files:
+    def _keep(self, upload: Upload) -> tuple[Path | None, bool]:
+        """One lasting file with the upload's bytes, and whether it is a package of several."""
+        files = self._context.upload_files(upload, keep=True)
+        return as_one_file(files, self._packages(upload), upload.name) if files else (None, False)
+
+    def _packages(self, upload: Upload) -> Path:
+        return self._folder / "packages" / Path(upload.id).name
+
+    def _weights(self, checkpoint: Checkpoint) -> dict[str, Any]:
+        """Arguments for `OutputModel.update_weights`."""
+        file, is_package = self._keep(checkpoint)
+        if file is None:
             return {"register_uri": location_uri(checkpoint), "iteration": checkpoint.step}
-        folder = self._folder / "models" / checkpoint.id
-        file, is_package = as_one_file(files, folder, checkpoint.name)
         return {
-            "weights_filename": str(file if is_package else _copy(file, folder / file.name)),
+            "weights_filename": str(file),
             # Models with one file name would share one file on the server.
             "target_filename": f"{checkpoint.id}-{file.name}",
             "iteration": checkpoint.step,
@@ -66,6 +74,7 @@ class OfflineTask(_Session):
         self._folder = context.folder
         self._folder.mkdir(exist_ok=True)
         self._models: dict[str, Any] = context.state.setdefault("models", {})
+        self._artifacts: dict[str, Any] = context.state.setdefault("artifacts", {})
         self._status_tags: list[str] = []
         self.place = f"offline, for Task.import_offline_session({str(self._folder)!r})"
         reports = self._folder / _REPORTS_FILE
@@ -75,15 +84,29 @@ class OfflineTask(_Session):
     def set_parameters(self, hparams: Mapping[str, Any]) -> None:
         self._save()
 
-    def add_model(self, checkpoint: Checkpoint, files: Mapping[str, Path] | None) -> None:
+    def add_model(self, checkpoint: Checkpoint) -> None:
         for init in (model["init"] for model in self._models.values()):
             init["tags"] = [tag for tag in init["tags"] if tag not in checkpoint.aliases]
         self._models[checkpoint.id] = {
             "id": f"offline-{checkpoint.id}",
             "init": _description(checkpoint),
-            "weights": self._weights(checkpoint, files),
+            "weights": self._weights(checkpoint),
             "output_uri": self._options.output_uri or _configured_store(),
         }
+        surplus = self._context.surplus(checkpoint)
+        for old in surplus:
+            self._models.pop(old.id, None)
+        self._save()
+        for old in surplus:
+            shutil.rmtree(self._context.kept_folder(old), ignore_errors=True)
+            shutil.rmtree(self._packages(old), ignore_errors=True)
+
+    def add_artifact(self, artifact: Artifact) -> None:
+        file, is_package = self._keep(artifact)
+        uri = location_uri(artifact)
+        if file is not None:
+            uri = self.upload(file, self.key_for(f"artifacts/{artifact.id}", file.name))
+        self._artifacts[artifact.name] = artifact_entry(artifact, uri, is_package)
         self._save()
 
     def end(self, status: Status) -> None:
@@ -100,6 +123,7 @@ class OfflineTask(_Session):
             "type": self._options.task_type,
             "tags": [*self.tags, *self._status_tags],
             "hyperparams": {SECTION: parameters} if parameters else {},
+            "execution": {"artifacts": list(self._artifacts.values())},
             "offline_folder": str(self._folder),
             "offline_output_models": list(self._models.values()),
         }
@@ -119,14 +143,22 @@ class AdoptedOfflineTask(_Session):
     def set_parameters(self, hparams: Mapping[str, Any]) -> None:
         self._task.update_parameters({f"{SECTION}/{k}": v for k, v in flatten(hparams).items()})
 
-    def add_model(self, checkpoint: Checkpoint, files: Mapping[str, Path] | None) -> None:
+    def add_model(self, checkpoint: Checkpoint) -> None:
         from clearml import OutputModel
 
         # Offline, the SDK's own `published` asks a server that is not there, and crashes.
         model_class = type("OfflineModel", (OutputModel,), {"published": False})
         model = model_class(task=self._task, **_description(checkpoint))
-        model.update_weights(auto_delete_file=False, **self._weights(checkpoint, files))
+        model.update_weights(auto_delete_file=False, **self._weights(checkpoint))
         self._task.update_parameters({})  # This is what writes the models to `task.json`.
+        if checkpoint.keep:
+            self._context.notice("keep= cannot delete checkpoints from an adopted offline task.")
+
+    def add_artifact(self, artifact: Artifact) -> None:
+        file = self._keep(artifact)[0] or location_uri(artifact)
+        self._task.upload_artifact(
+            artifact.name, file, dict(artifact.metadata), wait_on_upload=True
+        )
 
     def native(self) -> Any:
         return self._task

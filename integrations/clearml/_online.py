@@ -9,23 +9,32 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from runcast.backend import Context, UnavailableError
-from runcast.events import Checkpoint, Status
-from runcast.integrations._common import as_text, record_of
+from runcast.backend import Context, RunInfo, UnavailableError
+from runcast.events import Artifact, Checkpoint, Status, Upload
 from runcast.integrations.clearml._api import Api, RefusedError
+from runcast.integrations.clearml._models import Models
 from runcast.integrations.clearml._target import (
-    PACKAGE_TAG,
     Report,
     Target,
     TaskOptions,
+    artifact_entry,
     as_one_file,
     location_uri,
-    long_enough,
     parameters_of,
 )
 
 _ID_FIELD = "runcast_id"
 _ENDINGS = {"finished": "tasks.completed", "failed": "tasks.failed"}
+
+
+def task_of(api: Api, run: RunInfo) -> str | None:
+    query = {"fields": [f"runtime.{_ID_FIELD}"], "pattern": f"^{re.escape(_mark(run))}$"}
+    tasks = api.call("tasks.get_all", _all_=query, only_fields=["id"])["tasks"]
+    return str(tasks[0]["id"]) if tasks else None
+
+
+def _mark(run: RunInfo) -> str:
+    return f"{run.project}/{run.id}"
 
 
 class OnlineTask(Target):
@@ -55,19 +64,17 @@ class OnlineTask(Target):
             return self._api.upload(file, f"{self._api.files_server}/{key}")
         return None
 
-    def add_model(self, checkpoint: Checkpoint, files: Mapping[str, Path] | None) -> None:
+    def add_model(self, checkpoint: Checkpoint) -> None:
+        models = Models(self._api, self.id)
         with self._unless_refused("a checkpoint"):
-            models = self._models()
-            # A replay finds the model that it made before.
-            model = next((m["id"] for m in models if checkpoint.id in m.get("comment", "")), None)
-            model = model or self._create_model(checkpoint, files)
-            name = f"{checkpoint.name}-{checkpoint.id[:6]}"
-            self._call("tasks.add_or_update_model", name=name, model=model, type="output")
-            # An alias names one model, as it does in W&B.
-            for other in models:
-                tags = [tag for tag in other.get("tags", []) if tag not in checkpoint.aliases]
-                if other["id"] != model and tags != other.get("tags", []):
-                    self._api.call("models.edit", model=other["id"], tags=tags)
+            models.add(checkpoint, self._task.project, lambda: self._store(checkpoint, "models"))
+            with self._unless_refused("the deletion of an old checkpoint"):
+                models.remove(self._context.surplus(checkpoint))
+
+    def add_artifact(self, artifact: Artifact) -> None:
+        with self._unless_refused("an artifact"):
+            entry = artifact_entry(artifact, *self._store(artifact, "artifacts"))
+            self._call("tasks.add_or_update_artifacts", artifacts=[entry], force=True)
 
     def keep_alive(self) -> None:
         # The server aborts a task that it has not heard from in two hours.
@@ -93,9 +100,8 @@ class OnlineTask(Target):
                     "task, delete delivery/clearml in the run's folder"
                 )
             return Task.get_task(task_id=known)
-        query = {"fields": [f"runtime.{_ID_FIELD}"], "pattern": f"^{re.escape(self._mark)}$"}
-        tasks = self._api.call("tasks.get_all", _all_=query, only_fields=["id"])["tasks"]
-        return Task.get_task(task_id=tasks[0]["id"]) if tasks else None
+        found = task_of(self._api, self._context.run)
+        return Task.get_task(task_id=found) if found else None
 
     def _create(self) -> Any:
         from clearml import Task
@@ -112,48 +118,22 @@ class OnlineTask(Target):
             self._call("tasks.started", force=True)
             self._call(
                 "tasks.edit",
-                runtime={**(data.runtime or {}), _ID_FIELD: self._mark},
+                runtime={**(data.runtime or {}), _ID_FIELD: _mark(self._context.run)},
                 tags=list(dict.fromkeys([*(data.tags or []), *self.tags])),
                 force=True,
             )
         except RefusedError as error:
             raise UnavailableError(f"task {self.id} cannot be continued ({error})") from None
 
-    @property
-    def _mark(self) -> str:
-        return f"{self._context.run.project}/{self._context.run.id}"
-
-    def _models(self) -> list[dict[str, Any]]:
-        fields = ["id", "tags", "comment"]
-        models = self._api.call("models.get_all", task=[self.id], only_fields=fields)["models"]
-        return [model for model in models if model.get("comment", "").startswith("runcast ")]
-
-    def _create_model(self, checkpoint: Checkpoint, files: Mapping[str, Path] | None) -> str:
-        # `OutputModel` registers a model before its upload, and hides a failure of that upload.
-        uri, is_package = location_uri(checkpoint), False
-        if files:
-            store = self._options.output_uri or self._task.output_uri or self._api.files_server
-            with tempfile.TemporaryDirectory(dir=self._context.run_dir) as scratch:
-                file, is_package = as_one_file(files, Path(scratch), checkpoint.name)
-                key = self.key_for(f"models/{checkpoint.id}", file.name)
-                uri = self._api.upload(file, f"{store.rstrip('/')}/{key}")
-        metadata = {"step": checkpoint.step, **checkpoint.metadata}
-        created = self._call(
-            "models.create",
-            name=long_enough(checkpoint.name),
-            uri=uri,
-            project=self._task.project,
-            comment=f"runcast {checkpoint.id}\n{as_text(record_of(checkpoint))}",
-            tags=checkpoint.aliases,
-            system_tags=[PACKAGE_TAG] if is_package else [],
-            labels={},
-            ready=False,
-            metadata={
-                key: {"key": key, "type": type(value).__name__, "value": as_text(value)}
-                for key, value in metadata.items()
-            },
-        )
-        return str(created["id"])
+    def _store(self, upload: Upload, kind: str) -> tuple[str, bool]:
+        """Returns where the upload is, and whether it is a package of several files."""
+        if not (files := self._context.upload_files(upload)):
+            return location_uri(upload), False
+        store = self._options.output_uri or self._task.output_uri or self._api.files_server
+        with tempfile.TemporaryDirectory(dir=self._context.run_dir) as scratch:
+            file, is_package = as_one_file(files, Path(scratch), upload.name)
+            key = self.key_for(f"{kind}/{upload.id}", file.name)
+            return self._api.upload(file, f"{store.rstrip('/')}/{key}"), is_package
 
     def _call(self, endpoint: str, **data: object) -> dict[str, Any]:
         return self._api.call(endpoint, task=self.id, **data)

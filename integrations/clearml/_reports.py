@@ -14,7 +14,7 @@ from runcast import events
 from runcast._values.names import OWN_PREFIX, Names
 from runcast._values.scalars import FLOAT32_MAX
 from runcast.backend import Context
-from runcast.events import Event, Point, Scalars
+from runcast.events import Event, Media, Point, Scalars
 from runcast.integrations.clearml._target import Report, Target
 
 
@@ -27,6 +27,7 @@ class Reports:
     def __init__(self, context: Context, target: Target) -> None:
         self._context = context
         self._target = target
+        self._forms = context.forms(events.Video, events.Audio, events.Plot)
         # The server tells points apart by title and series joined with a dash.
         self._names = Names(
             context.series,
@@ -38,14 +39,18 @@ class Reports:
             case Scalars():
                 for key, value in event.values.items():
                     yield from self._scalar(event, key, value)
-            case events.Text():
-                yield from self._text(event, self._names.of(events.Text, event.key), event.text)
-            case events.Image():
-                name = self._names.of(events.Image, event.key)
-                if file := self._context.media_file(event.file):
-                    yield from self._sample(event, name, file)
-                if event.caption:
-                    yield from self._text(event, f"{OWN_PREFIX}captions/{name}", event.caption)
+            case Media():
+                for form in self._forms.of(self._names.renamed(event)):
+                    yield from self._media(form)
+
+    def _media(self, event: Media) -> Iterator[Report]:
+        if isinstance(event, events.Text):
+            yield from self._text(event, event.key, event.text)
+        elif isinstance(event, events.MediaFile) and (file := self._context.media_file(event.file)):
+            if isinstance(event, events.Plot):
+                yield self._report("plot", event, event.key, plot_str=file.read_text("utf-8"))
+            else:
+                yield from self._sample(event, event.key, file)
 
     def _scalar(self, event: Point, key: str, value: float) -> Iterator[Report]:
         name = self._names.of(Scalars, key)

@@ -13,8 +13,8 @@ from typing import Any
 from runcast._problems import RuncastError
 from runcast._values.hparams import flatten
 from runcast.backend import Context
-from runcast.events import Checkpoint, Status
-from runcast.integrations._common import as_text
+from runcast.events import Artifact, Checkpoint, Status, Upload
+from runcast.integrations._common import as_text, record_of
 
 SECTION = "General"
 PACKAGE_TAG = "package"
@@ -60,7 +60,10 @@ class Target(ABC):
         """Store a debug sample. Returns its URL, or None if it was refused."""
 
     @abstractmethod
-    def add_model(self, checkpoint: Checkpoint, files: Mapping[str, Path] | None) -> None: ...
+    def add_model(self, checkpoint: Checkpoint) -> None: ...
+
+    @abstractmethod
+    def add_artifact(self, artifact: Artifact) -> None: ...
 
     def keep_alive(self) -> None:  # noqa: B027
         pass
@@ -119,8 +122,20 @@ def as_one_file(files: Mapping[str, Path], scratch: Path, name: str) -> tuple[Pa
     return package, True
 
 
-def location_uri(checkpoint: Checkpoint) -> str:
-    location = checkpoint.location
+def artifact_entry(artifact: Artifact, uri: str, is_package: bool) -> dict[str, Any]:
+    return {
+        "key": artifact.name,
+        "type": "archive" if is_package else "custom",
+        "mode": "output",
+        "uri": uri,
+        "content_size": sum(file["size"] for file in artifact.files),
+        "timestamp": round(artifact.time),
+        "type_data": {"preview": as_text(record_of(artifact))},
+    }
+
+
+def location_uri(upload: Upload) -> str:
+    location = upload.location
     return location if "://" in location else f"file://{location}"
 
 

@@ -14,6 +14,7 @@ from typing import Any
 
 from runcast.backend import Context
 from runcast.events import Event
+from runcast.integrations.wandb._start import api_for
 
 RECEIPT_KEY = "_runcast"
 
@@ -75,9 +76,7 @@ class Receipts:
         import wandb
 
         try:
-            self._api = self._api or wandb.Api(
-                {"base_url": self._settings.base_url}, timeout=10, api_key=self._settings.api_key
-            )
+            self._api = self._api or api_for(self._settings)
             self._api.flush()
             run = self._api.run(self._path)
             receipt = re.fullmatch(self._pattern, str(run.summary_metrics.get(RECEIPT_KEY)))

@@ -10,7 +10,7 @@ from typing import Any
 
 from runcast._settings import DEFAULT_PROJECT
 from runcast._values.secrets import has_secret_argument
-from runcast.backend import Context, UnavailableError
+from runcast.backend import Context, RunInfo, UnavailableError
 
 _SET_UP = "Run `wandb login`, set WANDB_API_KEY, or set the option offline=True"
 _LONGEST_PROJECT = 128
@@ -33,19 +33,37 @@ def destination_of(options: RunOptions, adopted: Any) -> str:
     return "offline" if _is_offline(settings) else str(settings.base_url)
 
 
-def start_run(context: Context, options: RunOptions, adopted: Any) -> Any:
-    import wandb
-
-    settings = adopted.settings if adopted is not None else _settings(options)
-    if not _is_offline(settings) and not _has_credentials(settings):
-        raise UnavailableError(f"there are no credentials. {_SET_UP}")
-    info = context.run
+def identity_of(info: RunInfo, options: RunOptions, settings: Any) -> dict[str, Any]:
     project = info.project if info.project != DEFAULT_PROJECT else settings.project or info.project
-    identity = context.state.get("run") or {
+    return {
         "entity": options.entity,
         "project": re.sub(r"[/\\#?%:,]", "-", project)[:_LONGEST_PROJECT],
         "id": info.id,
     }
+
+
+def online_settings(options: RunOptions) -> Any:
+    settings = _settings(options)
+    if _is_offline(settings):
+        raise UnavailableError("it is in offline mode")
+    _check_credentials(settings)
+    return settings
+
+
+def api_for(settings: Any) -> Any:
+    import wandb
+
+    return wandb.Api({"base_url": settings.base_url}, timeout=10, api_key=settings.api_key)
+
+
+def start_run(context: Context, options: RunOptions, adopted: Any) -> Any:
+    import wandb
+
+    settings = adopted.settings if adopted is not None else _settings(options)
+    if not _is_offline(settings):
+        _check_credentials(settings)
+    info = context.run
+    identity = context.state.get("run") or identity_of(info, options, settings)
     labels: dict[str, Any] = {
         "name": info.name or settings.run_name or info.id,
         "tags": [tag[:_LONGEST_TAG] for tag in info.tags if tag] or None,
@@ -99,13 +117,11 @@ def _is_offline(settings: Any) -> bool:
     return settings.mode in ("offline", "dryrun")
 
 
-def _has_credentials(settings: Any) -> bool:
+def _check_credentials(settings: Any) -> None:
     # `wandb.login(prompt=False)` is the public way to ask, but it rewrites the user's settings.
     from wandb.sdk.lib import wbauth
 
-    return bool(
-        settings.api_key
-        or wbauth.authenticate_session(
-            host=settings.base_url, source="runcast", prompt=False, update_session=False
-        )
-    )
+    if not settings.api_key and not wbauth.authenticate_session(
+        host=settings.base_url, source="runcast", prompt=False, update_session=False
+    ):
+        raise UnavailableError(f"there are no credentials. {_SET_UP}")

@@ -98,7 +98,8 @@ def test_what_is_not_finite_never_shows_as_zero(tracker, project):
 
 
 KEYS = [
-    *("损失/é", "top%5", "top/5", "top\N{FULLWIDTH PERCENT SIGN}5", "../up", "/root", "a-b/c", "a/b-c"),
+    *("损失/é", "top%5", "top/5", "top\N{FULLWIDTH PERCENT SIGN}5"),
+    *("../up", "/root", "a-b/c", "a/b-c"),
     *("x", "x/x", "_step", "trainer/global_step", "hparam", "a*b", "a.b", "", " ", "k" * 300),
     *("k" * 301, "runcast/checkpoints", 'q"<>|?\\'),
 ]  # fmt: skip

@@ -95,7 +95,8 @@ def test_a_child_logs_to_its_parents_run_and_leaves_it_open(method):
         if __name__ == "__main__":
             run = runcast.Run("tensorboard")
             for step in range(2):
-                child = multiprocessing.get_context({method!r}).Process(target=work, args=(run, step))
+                context = multiprocessing.get_context({method!r})
+                child = context.Process(target=work, args=(run, step))
                 child.start()
                 child.join()
                 assert runcast.read(run.dir).status == "running"

@@ -4,6 +4,7 @@ import pickle
 import random
 import re
 import threading
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -150,7 +151,8 @@ def test_a_cell_that_is_run_again_takes_over_its_id():
 
 
 def test_a_problem_warns_once():
-    with Run([]) as run, pytest.warns(RuncastWarning) as caught:
+    with Run([]) as run, warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", RuncastWarning)
         for _ in range(3):
             run.log_metrics({"x": [1, 2], "y": 1}, step=0.5)
     assert [str(warning.message)[:19] for warning in caught] == [

@@ -217,6 +217,9 @@ class WandbServer(Loopback):
         self.artifacts[v["artifactID"]].update(state="DELETED", aliases=[])
         return {"result": {"artifact": {"id": v["artifactID"]}}}
 
+    def _on_UseArtifact(self, v):
+        return {"useArtifact": {"artifact": {"id": v["artifactID"]}}}
+
     def _on_ArtifactByID(self, v):
         return {"artifact": self._artifact(self.artifacts[v["id"]])}
 

@@ -34,6 +34,11 @@ def read(task):
         into, value_of = _KINDS[path.suffix]
         key = _key(event["metric"], event["variant"])
         getattr(seen, into)[key].append((event["iter"], value_of(path.read_bytes())))
+    for event in _events(task, "plot"):
+        key = _key(event["metric"], event["variant"])
+        seen.plots[key].append((event["iter"], json.loads(event["plot_str"])))
+    for name, artifact in task.artifacts.items():
+        seen.artifacts[name] = _files_at(Path(artifact.get_local_copy(raise_on_error=True)))
     seen.models = [_read_model(model) for model in task.get_models()["output"]]
     return seen
 
@@ -59,16 +64,25 @@ def _download(url):
     return Path(StorageManager.get_local_copy(url, extract_archive=False, force_download=True))
 
 
+def _files_at(folder):
+    found = filter(Path.is_file, folder.rglob("*"))
+    return {file.relative_to(folder).as_posix(): file.read_bytes() for file in found}
+
+
 def _read_model(model):
     record = json.loads(re.search(r"\{.*\}", model.comment)[0])
     files = {}
     if model.url.startswith("http"):
         path = Path(model.get_local_copy(raise_on_error=True))
-        found = filter(Path.is_file, path.rglob("*"))
-        files = {file.relative_to(path).as_posix(): file.read_bytes() for file in found}
-        files = files or {record["files"][0]["name"]: path.read_bytes()}
+        files = _files_at(path) or {record["files"][0]["name"]: path.read_bytes()}
     metadata = {"step": record["step"], "location": record["location"], **record["metadata"]}
     return Model(model.tags, metadata, files)
 
 
-_KINDS = {".txt": ("texts", bytes.decode), ".png": ("images", pixels_of)}
+_KINDS = {
+    ".txt": ("texts", bytes.decode),
+    ".png": ("images", pixels_of),
+    ".wav": ("audio", bytes),
+    ".mp4": ("videos", bytes),
+    ".gif": ("videos", bytes),
+}

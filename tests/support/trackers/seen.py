@@ -3,20 +3,34 @@
 import io
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import PIL.Image
 
-
-def series():
-    return field(default_factory=lambda: defaultdict(list))
+Series = partial(defaultdict, list)
 
 
 @dataclass
 class Seen:
-    scalars: dict = series()
-    texts: dict = series()
-    images: dict = series()
+    scalars: dict = field(default_factory=Series)
+    texts: dict = field(default_factory=Series)
+    images: dict = field(default_factory=Series)
+    videos: dict = field(default_factory=Series)
+    """The bytes of each, GIF included."""
+    audio: dict = field(default_factory=Series)
+    histograms: dict = field(default_factory=Series)
+    """Counts and edges."""
+    plots: dict = field(default_factory=Series)
+    tables: dict = field(default_factory=Series)
+    """The header, and then the rows."""
+    curves: dict = field(default_factory=Series)
+    """The values along x and along y."""
+    embeddings: dict = field(default_factory=Series)
+    """Labels and vectors."""
+    graph: dict = field(default_factory=dict)
+    """The inputs of each node."""
+    artifacts: dict = field(default_factory=dict)
     hparams: dict = field(default_factory=dict)
     """Flat, with keys joined by slashes."""
     hparam_metrics: list = field(default_factory=list)
@@ -28,6 +42,12 @@ class Seen:
 
     def steps(self, key):
         return [step for step, _ in self.scalars[key]]
+
+    def add_picture(self, key, step, content):
+        if content.startswith(b"GIF"):
+            self.videos[key].append((step, content))
+        else:
+            self.images[key].append((step, pixels_of(content)))
 
     def model(self, alias):
         [model] = [model for model in self.models if alias in model.aliases]

@@ -1,4 +1,4 @@
-from support.trackers.seen import Seen, pixels_of
+from support.trackers.seen import Seen
 
 
 def find_runs(project_dir):
@@ -16,10 +16,31 @@ def _read(folder):
             key, records = tag.replace("%", "/"), reader.get_data(kind, tag)
             if kind == "hyper_parameters":
                 _read_hparams(records[0].hparam, seen)
+            elif kind == "image":
+                for record in records:
+                    seen.add_picture(key, record.id, record.image.encoded_image_string)
             elif kind in _KINDS:
                 into, value_of = _KINDS[kind]
                 getattr(seen, into)[key] = [(record.id, value_of(record)) for record in records]
+    if list(folder.glob("vdlgraph*")):
+        seen.graph = _read_graph(folder)
     return seen
+
+
+def _read_graph(folder):
+    from visualdl.reader.graph_reader import GraphReader
+
+    reader = GraphReader(str(folder))
+    [run] = reader.runs()
+    return {
+        node["show_name"]: [value["name"] for value in node["inputs"][0]["arguments"]]
+        for node in reader.get_graph(run)["nodes"]
+    }
+
+
+def _embedding_of(record):
+    items = record.embeddings.embeddings
+    return [list(item.label) for item in items], [list(item.vectors) for item in items]
 
 
 def _read_hparams(hparam, seen):
@@ -32,5 +53,9 @@ def _read_hparams(hparam, seen):
 _KINDS = {
     "scalar": ("scalars", lambda record: record.value),
     "text": ("texts", lambda record: record.text.encoded_text_string),
-    "image": ("images", lambda record: pixels_of(record.image.encoded_image_string)),
+    "audio": ("audio", lambda record: record.audio.encoded_audio_string),
+    "histogram": ("histograms", lambda r: (list(r.histogram.hist), list(r.histogram.bin_edges))),
+    "pr_curve": ("curves", lambda r: (list(r.pr_curve.recall), list(r.pr_curve.precision))),
+    "roc_curve": ("curves", lambda r: (list(r.roc_curve.fpr), list(r.roc_curve.tpr))),
+    "embeddings": ("embeddings", _embedding_of),
 }

@@ -37,13 +37,18 @@ def _read_online(run):
     for row in run.history(samples=100_000, pandas=False):
         _add_row(seen, row, fetch)
     for artifact in run.logged_artifacts():
-        if artifact.type == "model":
+        if artifact.type in ("model", "files"):
             with tempfile.TemporaryDirectory() as root:
                 files = {
                     name: Path(artifact.get_entry(name).download(root)).read_bytes()
                     for name in artifact.manifest.entries
                 }
-            seen.models.append(Model(artifact.aliases, artifact.metadata, files))
+            _add_upload(
+                seen,
+                artifact.type,
+                artifact.name,
+                Model(artifact.aliases, artifact.metadata, files),
+            )
     return seen
 
 
@@ -67,20 +72,29 @@ def _add_record(seen, kind, content, files):
         _add_row(seen, _nest_media(content["item"]), lambda path: (files / path).read_bytes())
     elif kind == "exit":
         seen.status = {0: "finished", 255: "killed"}.get(content["exit_code"], "failed")
-    elif kind == "artifact" and content["type"] == "model":
-        for model in seen.models:
+    elif kind == "artifact" and content["type"] in ("model", "files"):
+        for model in seen.models if content["type"] == "model" else ():
             model.aliases = [alias for alias in model.aliases if alias not in content["aliases"]]
         entries = content["manifest"]["contents"]
         contents = {entry["path"]: Path(entry["local_path"]).read_bytes() for entry in entries}
-        seen.models.append(Model(content["aliases"], json.loads(content["metadata"]), contents))
+        upload = Model(content["aliases"], json.loads(content["metadata"]), contents)
+        _add_upload(seen, content["type"], content["name"], upload)
+
+
+def _add_upload(seen, kind, name, upload):
+    if kind == "model":
+        seen.models.append(upload)
+    else:
+        seen.artifacts[name.partition(":")[0]] = upload.files
 
 
 def _nest_media(item):
     """The inspector spells the fields of a media item as `key.field`."""
     keys = [name.removesuffix("._type") for name in item if name.endswith("._type")]
-    row = {name: v for name, v in item.items() if not name.startswith((*(f"{k}." for k in keys),))}
-    for key in sorted(keys, key=len)[:1]:
-        row[key] = {name.removeprefix(f"{key}."): value for name, value in item.items()}
+    row = dict(item)
+    for key in keys:
+        fields = [name for name in item if name.startswith(f"{key}.")]
+        row[key] = {name.removeprefix(f"{key}."): row.pop(name) for name in fields}
     return row
 
 
@@ -93,11 +107,18 @@ def _add_row(seen, row, fetch):
         else:
             into, value_of = _KINDS[value["_type"]]
             getattr(seen, into)[key].append((row.get(STEP), value_of(value, fetch)))
+            if "caption" in value:
+                seen.texts[f"runcast/captions/{key}"].append((row.get(STEP), value["caption"]))
 
 
 def _text_of(item, fetch):
     page = fetch(item["path"]).decode()
     return html.unescape(re.sub(r"<[^>]*>", "", page))
+
+
+def _table_of(item, fetch):
+    table = json.loads(fetch(item["path"]))
+    return [table["columns"], *table["data"]]
 
 
 def _flat(config, prefix=""):
@@ -109,6 +130,11 @@ def _flat(config, prefix=""):
 
 
 _KINDS = {
+    "video-file": ("videos", lambda item, fetch: fetch(item["path"])),
+    "audio-file": ("audio", lambda item, fetch: fetch(item["path"])),
+    "plotly-file": ("plots", lambda item, fetch: json.loads(fetch(item["path"]))),
+    "table-file": ("tables", _table_of),
+    "histogram": ("histograms", lambda item, fetch: (item["values"], item["bins"])),
     "html-file": ("texts", _text_of),
     "image-file": ("images", lambda item, fetch: pixels_of(fetch(item["path"]))),
 }

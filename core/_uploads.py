@@ -1,62 +1,65 @@
-"""Turns a checkpoint on disk into an event, with a copy of its bytes where a tracker needs one."""
+"""Turns files on disk into an event, with a copy of their bytes where a tracker needs one."""
 
 from __future__ import annotations
 
 import os
 import secrets
-import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from runcast._recorder import Recorder
+from runcast._recorder import Recorder, now
 from runcast._store import staging
 from runcast._values.hparams import to_hparams
 from runcast._values.secrets import redact_text
-from runcast.events import Checkpoint, CheckpointFile
+from runcast.events import UploadFile
 
 StrPath = str | os.PathLike[str]
 
 
-def record_checkpoint(
+def check_keep(keep: int | None) -> int | None:
+    if keep is not None and (not isinstance(keep, int) or keep < 1):
+        raise ValueError(f"keep={keep!r} must be a number of checkpoints, 1 or more")
+    return keep
+
+
+def fields_of_upload(
     recorder: Recorder,
     path_or_paths: StrPath | Iterable[StrPath],
     step: int | None,
     aliases: Iterable[str],
     metadata: Mapping[str, Any] | None,
     reference: bool,
-) -> None:
+) -> dict[str, Any]:
     given = [path_or_paths] if isinstance(path_or_paths, (str, os.PathLike)) else path_or_paths
     locations = [os.fspath(path) for path in given]
     if not locations:
         raise ValueError("no path was given")
     is_remote = "://" in locations[0]
     paths = [Path(os.path.abspath(os.path.expanduser(location))) for location in locations]
+    names = [aliases] if isinstance(aliases, str) else list(map(str, aliases))
     id = secrets.token_hex(8)
-    files: list[CheckpointFile] = []
+    files: list[UploadFile] = []
     upload = not (reference or is_remote)
     if upload:
         files, upload = _secure(recorder, id, staging.list_files(paths))
     location = redact_text(locations[0]) if is_remote else str(paths[0])
-    names = [aliases] if isinstance(aliases, str) else map(str, aliases)
-    recorder.record(
-        Checkpoint(
-            time=time.time(),
-            step=(recorder.last_step or 0) if step is None else step,
-            id=id,
-            name=Path(location).name if paths[0].is_dir() else Path(location).stem,
-            location=location,
-            files=files,
-            aliases=list(dict.fromkeys(["latest", *names])),
-            metadata=to_hparams(metadata, recorder.problems.notice),
-            upload=upload,
-        )
-    )
+    return {
+        "time": now(),
+        "step": (recorder.last_step or 0) if step is None else step,
+        "id": id,
+        "name": Path(location).name if paths[0].is_dir() else Path(location).stem,
+        "location": location,
+        "files": files,
+        "aliases": list(dict.fromkeys(["latest", *names])),
+        "metadata": to_hparams(metadata, recorder.problems.notice),
+        "upload": upload,
+    }
 
 
 def _secure(
     recorder: Recorder, id: str, files: Mapping[str, Path]
-) -> tuple[list[CheckpointFile], bool]:
+) -> tuple[list[UploadFile], bool]:
     """Describe the files, copying them if need be. Also says whether they can be uploaded."""
     settings = recorder.settings
     if not any(spec.build().uploads_checkpoints for spec in settings.backends):
@@ -66,6 +69,6 @@ def _secure(
         return staging.stage(recorder.folder, id, files, settings.staging_limit), True
     except OSError as error:
         recorder.problems.report(
-            f"Only the location of a checkpoint is recorded, because {error}.", topic="staging"
+            f"Only the location of an upload is recorded, because {error}.", topic="staging"
         )
         return staging.describe_files(files), False

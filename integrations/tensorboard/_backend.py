@@ -1,4 +1,4 @@
-"""TensorBoard, written as its own protobuf records, in the classic kinds that torch writes."""
+"""Frames a run's events as the records of one TensorBoard event file."""
 
 from __future__ import annotations
 
@@ -8,12 +8,12 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from runcast import events
+from runcast._media.forms import MAX_TEXT_ROWS
 from runcast._values.names import Names
 from runcast.backend import Context
-from runcast.events import Point
+from runcast.events import Media, Point
 from runcast.integrations._record_file import Hparams, RecordFileBackend
-
-__all__ = ["TensorBoardBackend"]
+from runcast.integrations.tensorboard import _projector, _summaries
 
 
 class TensorBoardBackend(RecordFileBackend):
@@ -24,8 +24,17 @@ class TensorBoardBackend(RecordFileBackend):
         "google_crc32c",
         "tensorboard.compat.proto.event_pb2",
         "tensorboard.plugins.hparams.metadata",
+        "tensorboard.plugins.pr_curve.metadata",
     )
     file_name = "events.out.tfevents.{:06}.runcast"
+    kinds = (
+        events.Audio,
+        events.Table,
+        events.Histogram,
+        events.PRCurve,
+        events.Embedding,
+        events.Graph,
+    )
 
     def open(self, context: Context) -> str:
         import google_crc32c
@@ -84,23 +93,34 @@ class TensorBoardBackend(RecordFileBackend):
         summary = [{"tag": name, "simple_value": value} for name, value in values.items()]
         yield self._event(event, summary={"value": summary})
 
-    def _text(self, event: Point, name: str, text: str) -> bytes:
-        tensor = {
-            "dtype": "DT_STRING",
-            "tensor_shape": {"dim": [{"size": 1}]},
-            "string_val": [text.encode()],
-        }
-        metadata = {"plugin_data": {"plugin_name": "text"}}
-        return self._summary(event, tag=name, metadata=metadata, tensor=tensor)
+    def _media(self, event: Media) -> Iterator[bytes]:
+        match event:
+            case events.Embedding():
+                _projector.add(self._context.folder, event, self._content)
+            case events.Graph():
+                yield self._event(event, graph_def=_summaries.graph(event))
+            case _:
+                yield self._summary(event, tag=event.key, **self._fields(event))
 
-    def _image(self, event: events.Image, name: str, png: bytes) -> bytes:
-        image = {
-            "width": event.width,
-            "height": event.height,
-            "colorspace": event.channels,
-            "encoded_image_string": png,
-        }
-        return self._summary(event, tag=name, image=image)
+    def _fields(self, event: Media) -> _summaries.Fields:
+        match event:
+            case events.Image():
+                return _summaries.image(event, self._content(event.file))
+            case events.Audio():
+                return _summaries.audio(event, self._content(event.file))
+            case events.Histogram():
+                return _summaries.histogram(event)
+            case events.PRCurve():
+                return _summaries.pr_curve(event)
+            case events.Table():
+                rows = self._forms.first_rows(event, event.rows, MAX_TEXT_ROWS)
+                return _summaries.table(event.columns, rows)
+        assert isinstance(event, events.Text)
+        return _summaries.text(event.text)
+
+    def _rebuild(self, by_step: bool = False) -> None:
+        _projector.forget_all(self._context.folder)
+        super()._rebuild(by_step)
 
     def _summary(self, event: Point, **value: Any) -> bytes:
         return self._event(event, summary={"value": [value]})

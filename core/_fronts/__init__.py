@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
+import sys
 import time
 from collections import deque
-from typing import Any, Literal
+from collections.abc import Iterator
+from typing import Any
 
 from runcast._delivery.registry import Backends
+from runcast._problems import Problems
+from runcast._process.imports import import_safely
+from runcast._recorder import given_time
 from runcast._run import Run
-from runcast._settings import check_choice
 from runcast._values.hparams import to_hparams
 from runcast.events import Bookmark, Hparams, Scalars, Status
-
-LogModel = bool | Literal["all", "reference"]
 
 
 def run_for(backends: Backends, run: Run | None, **options: Any) -> Run:
@@ -24,17 +27,13 @@ def run_for(backends: Backends, run: Run | None, **options: Any) -> Run:
     return run
 
 
-def check_log_model(log_model: LogModel) -> LogModel:
-    check_choice("log_model", log_model, (False, True, "all", "reference"))
-    return log_model
-
-
 def project_of(run: Run) -> str:
     return run._recorder.settings.project
 
 
-def has_explicit_id(run: Run) -> bool:
-    return run._recorder.settings.id is not None
+def may_continue(run: Run, project: str | None) -> bool:
+    """Whether a checkpoint of `project` decides the run's id. The user's own choices come first."""
+    return run._recorder.settings.id is None and project == project_of(run)
 
 
 def has_begun(run: Run) -> bool:
@@ -61,8 +60,28 @@ def save(run: Run) -> None:
     run._recorder.save()
 
 
-def notice(run: Run, message: str) -> None:
-    run._recorder.problems.notice(message)
+def warn(message: str) -> None:
+    Problems().notice(message)
+
+
+def has_backend(run: Run, name: str) -> bool:
+    return any(spec.name == name for spec in run._recorder.settings.backends)
+
+
+def loaded(sdk: str) -> Any:
+    """An SDK, for the fronts that stand in for its own logger and take its objects."""
+    import_safely(sdk)
+    return sys.modules[sdk]
+
+
+@contextlib.contextmanager
+def at_time(seconds: float | None) -> Iterator[None]:
+    """What is logged inside has this time, if one is given."""
+    token = given_time.set(float(seconds) if seconds else given_time.get())
+    try:
+        yield
+    finally:
+        given_time.reset(token)
 
 
 def hold_hparams(run: Run, params: object) -> None:
@@ -80,9 +99,13 @@ def bookmarks(run: Run) -> dict[str, int]:
     return {name: mark.step for name, mark in run._recorder.overview().bookmarks.items()}
 
 
-def last_value(run: Run, key: str) -> float | None:
-    """The value last logged under a key, of those that no rewind has superseded."""
+def scalars_of(run: Run) -> Iterator[Scalars]:
+    """Those that no rewind has superseded."""
     overview = run._recorder.overview()
     history = overview.surviving(run._recorder.folder.journal, overview.position)
-    values = (e.values[key] for e in history if isinstance(e, Scalars) and key in e.values)
+    return (event for event in history if isinstance(event, Scalars))
+
+
+def last_value(run: Run, key: str) -> float | None:
+    values = (event.values[key] for event in scalars_of(run) if key in event.values)
     return next(iter(deque(values, maxlen=1)), None)

@@ -1,0 +1,117 @@
+"""Callbacks that look at the model while it trains."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from runcast import Run
+from runcast._fronts.watching import Schedule, log_histograms, log_samples
+from runcast._media.histograms import DEFAULT_BINS
+from runcast.callbacks.lightning._bases import Callback
+from runcast.callbacks.lightning._trainer import logged_step, runs_of
+
+if TYPE_CHECKING:
+    from lightning.pytorch import LightningModule, Trainer
+    from torch.optim import Optimizer
+
+
+class _Watcher(Callback):
+    def __init__(self, run: Run | None) -> None:
+        self._run = run
+        self._runs: list[Run] = []
+        self._step = -1
+        self._is_new_step = False
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self._runs = runs_of(trainer, self._run, needed_by=self)
+        self._step = -1
+
+    def on_train_batch_start(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
+        # While gradients accumulate, several batches share a step.
+        self._is_new_step = logged_step(trainer) != self._step
+        self._step = logged_step(trainer)
+
+
+class LogSamples(_Watcher):
+    """Logs what `fn(module)` draws: on rank zero, in evaluation mode and without gradients.
+
+    `fn` returns images, figures, text or a DataFrame, or a mapping from keys to those. The module's
+    mode and the random state are put back afterwards.
+
+    Args:
+        every_n_epochs: By default 1, unless `every_n_steps` is given.
+        key: The key of a result that is no mapping.
+        run: By default the run of each runcast logger of the trainer.
+
+    Example::
+
+        Trainer(logger=logger, callbacks=[LogSamples(lambda gan: gan.generator(noise))])
+    """
+
+    def __init__(
+        self,
+        fn: Callable[[Any], Any],
+        every_n_epochs: int | None = None,
+        every_n_steps: int | None = None,
+        *,
+        key: str = "samples",
+        run: Run | None = None,
+    ) -> None:
+        super().__init__(run)
+        self._fn, self._key = fn, key
+        self._schedule = Schedule(every_n_epochs, every_n_steps)
+
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, *args: Any, **kwargs: Any
+    ) -> None:
+        if self._is_new_step and self._schedule.is_due_after_steps(self._step + 1):
+            log_samples(self._runs, self._key, self._fn, pl_module, self._step)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        is_due = self._schedule.is_due_after_epochs(trainer.current_epoch + 1)
+        if is_due and self._step >= 0 and not self._schedule.is_due_after_steps(self._step + 1):
+            log_samples(self._runs, self._key, self._fn, pl_module, self._step)
+
+
+class LogHistograms(_Watcher):
+    """Logs histograms and L2 norms of the weights and gradients, just before an optimizer's step.
+
+    The keys are `weights/<name>`, `weights_norm/<name>` and `weights_norm`, and likewise for
+    `gradients`. `run` is by default the run of each runcast logger of the trainer.
+
+    Example::
+
+        Trainer(logger=logger, callbacks=[LogHistograms(every_n_steps=500)])
+    """
+
+    def __init__(
+        self,
+        every_n_steps: int = 100,
+        *,
+        weights: bool = True,
+        gradients: bool = True,
+        bins: int = DEFAULT_BINS,
+        run: Run | None = None,
+    ) -> None:
+        super().__init__(run)
+        self._schedule = Schedule(None, every_n_steps)
+        self._options: dict[str, Any] = {"weights": weights, "gradients": gradients, "bins": bins}
+        self._logged: tuple[int, set[int]] = (-1, set())
+
+    def on_before_optimizer_step(
+        self, trainer: Trainer, pl_module: LightningModule, optimizer: Optimizer
+    ) -> None:
+        if not self._schedule.is_due_after_steps(self._step + 1):
+            return
+        # With several optimizers, only this one's gradients are those of its own loss.
+        done = self._logged[1] if self._logged[0] == self._step else set()
+        due = {id(p) for group in optimizer.param_groups for p in group["params"]} - done
+        self._logged = (self._step, done | due)
+        parameters = [(name, p) for name, p in pl_module.named_parameters() if id(p) in due]
+        total = (
+            f"/optimizer_{trainer.optimizers.index(optimizer)}"
+            if len(trainer.optimizers) > 1
+            else ""
+        )
+        log_histograms(self._runs, parameters, self._step, total=total, **self._options)

@@ -1,0 +1,215 @@
+"""Saves a `paddle.Model` as it trains, keeps the best, and resumes from what it saved."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import os
+import re
+from pathlib import Path
+from typing import Any, Literal
+
+import paddle
+
+from runcast import Run, RuncastError, _fronts
+from runcast._fronts.log_model import Save
+from runcast._settings import check_choice
+from runcast._values.scalars import to_float
+from runcast.callbacks.paddle._callback import Logs, resumed_from
+from runcast.callbacks.paddle._companion import Companion
+from runcast.callbacks.paddle._meters import Epoch
+from runcast.callbacks.paddle._store import CheckpointStore, Record, files_of
+
+_FINAL = "final"
+
+
+class ModelCheckpoint(Companion, paddle.callbacks.ModelCheckpoint):
+    """Takes the place of Paddle's callback of this name. A save is whole or absent.
+
+    Rank zero saves the weights and the optimizer, with the step, the epoch and the run's id. A
+    `RunCallback` with `log_model=` uploads the saves.
+
+    Args:
+        save_freq: Save every this many epochs.
+        save_dir: By default `checkpoints` in the run's folder.
+        monitor: Such as "eval/loss", "eval/acc" or "train/epoch_loss". "acc" means "eval/acc".
+        mode: Whether the best score is the "min" or the "max".
+        save_top_k: How many of the best, or with no `monitor` the newest, to keep. -1 keeps all.
+            By default 1 with a `monitor`, else all.
+        save_last: Also keep the newest, to resume from.
+        run: By default the run of the fit's `RunCallback`.
+
+    Example::
+
+        saves = ModelCheckpoint(save_dir="saves", monitor="eval/acc", mode="max")
+        done = saves.resume(model)  # 0 the first time
+        model.fit(train, valid, epochs=10 - done, callbacks=[RunCallback(), saves])
+    """
+
+    def __init__(
+        self,
+        save_freq: int = 1,
+        save_dir: str | os.PathLike[str] | None = None,
+        *,
+        monitor: str | None = None,
+        mode: Literal["min", "max"] = "min",
+        save_top_k: int | None = None,
+        save_last: bool = True,
+        run: Run | None = None,
+    ) -> None:
+        Companion.__init__(self, run)
+        check_choice("mode", mode, ("min", "max"))
+        top_k = (1 if monitor else -1) if save_top_k is None else save_top_k
+        if save_freq < 1 or top_k < -1:
+            raise ValueError("save_freq must be 1 or more, and save_top_k must be -1 or more.")
+        self.save_freq = save_freq
+        self.save_dir = None if save_dir is None else os.path.abspath(os.path.expanduser(save_dir))
+        self._monitor = monitor if not monitor or "/" in monitor else f"eval/{monitor}"
+        self._sign = 1 if mode == "min" else -1
+        self._top_k = None if top_k == -1 else top_k
+        self._save_last = save_last
+        self._scores: dict[str, Any] | None = None
+        self._has_scored = False
+        self._ours: set[str] = set()
+        """The saves of this training, which alone may be pruned."""
+
+    @property
+    def best_path(self) -> str | None:
+        """The prefix to give `Model.load`. None while no save has a score."""
+        return self._path_of(self._ranked(self._records())[:1] if self._monitor else [])
+
+    @property
+    def last_path(self) -> str | None:
+        return self._path_of(self._records()[-1:])
+
+    def resume(self, model: paddle.Model, path: str | os.PathLike[str] | None = None) -> int:
+        """Load the newest save, or the one with the prefix `path`. Returns the epochs it had done.
+
+        Call it on every rank, after `prepare`. The next fit continues the run that saved it.
+        """
+        if path is None and (path := self.last_path) is None:
+            return 0
+        prefix = Path(re.sub(r"\.(pdparams|pdopt|json)$", "", os.fspath(path)))
+        found = [r for r in CheckpointStore(prefix.parent).records() if r.name == prefix.name]
+        if not found:
+            raise RuncastError(f"{prefix} is no whole save of a ModelCheckpoint. Use Model.load.")
+        record = resumed_from[model] = found[0]
+        model.load(f"{prefix}.pdparams")
+        self._step, self._epoch = record.step, record.epoch
+        self._ours = {r.name for r in self._on_disk() if r.run_id == record.run_id}
+        return record.epoch + 1
+
+    def on_train_begin(self, logs: Logs = None) -> None:
+        super().on_train_begin(logs)
+        self._store()  # Raises now, not after an epoch, if there is nowhere to save.
+        self._scores = None
+
+    def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:  # type: ignore[override]
+        # Only now have the last epoch's evaluation and its scheduler's step taken place.
+        self._save_if_due()
+        super().on_epoch_begin(epoch, logs)
+        self._training = Epoch(self.params["metrics"])
+
+    def on_train_batch_end(self, step: int, logs: Logs = None) -> None:
+        self._training.add(logs)
+
+    def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
+        losses = {f"epoch_{name}": mean for name, mean in self._training.losses().items()}
+        values = {**self._training.latest, **self._training.losses(), **losses}
+        self._scores = {f"train/{name}": value for name, value in values.items()}
+
+    def on_eval_begin(self, logs: Logs = None) -> None:
+        self._evaluation = Epoch(logs["metrics"])
+
+    def on_eval_batch_end(self, step: int, logs: Logs = None) -> None:
+        self._evaluation.add(logs)
+
+    def on_eval_end(self, logs: Logs = None) -> None:
+        if self._scores is not None:
+            values = {**self._evaluation.latest, **self._evaluation.losses()}
+            self._scores.update({f"eval/{name}": value for name, value in values.items()})
+
+    def on_train_end(self, logs: Logs = None) -> None:
+        self._save_if_due(is_end=True)
+        if self._has_begun and paddle.distributed.get_rank() == 0:
+            if self._monitor is None:
+                self._write(self._describe(_FINAL, None))  # As Paddle's own callback does.
+            for partner in self._partners():
+                partner._model_log.release()
+
+    def _save_if_due(self, is_end: bool = False) -> None:
+        scores, self._scores = self._scores, None
+        is_due = self._epoch % self.save_freq == 0 or (is_end and self._save_last)
+        if scores is None or not is_due or paddle.distributed.get_rank() != 0:
+            return
+        prefix = re.sub(r"\W+", "_", self._monitor) + "-" if self._monitor else ""
+        record = self._describe(f"{prefix}{self._epoch}", self._score(scores, is_end))
+        earlier = [r for r in self._records() if r.name != record.name]
+        ranked = self._ranked([*earlier, record])
+        kept = [*ranked[: self._top_k], *([record] if self._save_last else [])]
+        if record in kept:
+            self._write(record)
+            self._ours.add(record.name)
+            self._announce(record, is_best=bool(self._monitor) and ranked[:1] == [record])
+        for old in earlier:
+            if old not in kept and self._top_k is not None:
+                self._store().remove(old.name)
+
+    def _score(self, scores: dict[str, Any], is_end: bool) -> float | None:
+        if self._monitor in scores:
+            self._has_scored = True
+            score = to_float(scores[self._monitor])
+            return score if math.isfinite(score) else None
+        # With `eval_freq`, some epochs have no evaluation.
+        if self._monitor and not self._has_scored and (is_end or "eval/" in "".join(scores)):
+            known = ", ".join(scores)
+            _fronts.warn(f"monitor={self._monitor!r} is none of {known}, so no save is the best.")
+            self._has_scored = True
+        return None
+
+    def _describe(self, name: str, score: float | None) -> Record:
+        record = Record(name, self._step, self._epoch, None, None, self._monitor, score)
+        for run in self._runs()[:1]:
+            return dataclasses.replace(record, project=_fronts.project_of(run), run_id=run.id)
+        return record
+
+    def _write(self, record: Record) -> None:
+        # Past any wrapper on the instance, which would see only the draft.
+        model: Any = self.model
+        self._store().save(record, lambda prefix: type(model).save(model, prefix))
+
+    def _announce(self, record: Record, is_best: bool) -> None:
+        scored = {"monitor": record.monitor, "score": record.score} if record.monitor else {}
+        prefix = self._store().prefix(record.name)
+        save = Save(
+            [*files_of(prefix), f"{prefix}.json"], record.step, {"epoch": record.epoch, **scored}
+        )
+        for partner in self._partners():
+            aliases = partner._model_log.best_aliases(record.monitor) if is_best else []
+            partner._note_save(save, aliases)
+
+    def _ranked(self, records: list[Record]) -> list[Record]:
+        """The best first."""
+        if self._monitor is None:
+            return records[::-1]
+        scored = [record for record in records if record.score is not None]
+        return sorted(scored, key=lambda record: self._sign * (record.score or 0))
+
+    def _records(self) -> list[Record]:
+        """Before a fit or a resume all of the folder's, and then those of this training."""
+        return [r for r in self._on_disk() if r.name in self._ours or not self._has_begun]
+
+    def _on_disk(self) -> list[Record]:
+        return [
+            r for r in self._store().records() if r.monitor == self._monitor and r.name != _FINAL
+        ]
+
+    def _path_of(self, records: list[Record]) -> str | None:
+        return self._store().prefix(records[0].name) if records else None
+
+    def _store(self) -> CheckpointStore:
+        if self.save_dir is not None:
+            return CheckpointStore(Path(self.save_dir))
+        if not (runs := self._runs()):
+            raise ValueError("ModelCheckpoint needs a folder. Give it save_dir= or run=.")
+        return CheckpointStore(runs[0].dir / "checkpoints")

@@ -1,0 +1,114 @@
+"""Callbacks that look at the model while it trains."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from runcast import Run
+from runcast._fronts.watching import Schedule, log_histograms, log_samples
+from runcast._media.histograms import DEFAULT_BINS
+from runcast.callbacks.paddle._callback import Logs
+from runcast.callbacks.paddle._companion import Companion
+
+
+class _Watcher(Companion):
+    def on_train_begin(self, logs: Logs = None) -> None:
+        super().on_train_begin(logs)
+        if not self._runs():
+            raise ValueError(
+                f"{type(self).__name__} needs a run. Give it run=, or give the fit a RunCallback."
+            )
+
+
+class LogSamples(_Watcher):
+    """Logs what `fn(network)` draws: on rank zero, in evaluation mode and without gradients.
+
+    `fn` returns images, figures, text or a DataFrame, or a mapping from keys to those. The
+    network's mode and the random state are put back afterwards.
+
+    Args:
+        every_n_epochs: By default 1, unless `every_n_steps` is given.
+        key: The key of a result that is no mapping.
+        run: By default the run of each `RunCallback` of the fit.
+
+    Example::
+
+        model.fit(train, callbacks=[callback, LogSamples(lambda network: network(noise))])
+    """
+
+    def __init__(
+        self,
+        fn: Callable[[Any], Any],
+        every_n_epochs: int | None = None,
+        every_n_steps: int | None = None,
+        *,
+        key: str = "samples",
+        run: Run | None = None,
+    ) -> None:
+        super().__init__(run)
+        self._fn, self._key = fn, key
+        self._schedule = Schedule(every_n_epochs, every_n_steps)
+
+    def on_train_batch_end(self, step: int, logs: Logs = None) -> None:
+        if self._schedule.is_due_after_steps(self._step):
+            self._draw()
+
+    def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
+        is_due = self._schedule.is_due_after_epochs(self._epoch + 1)
+        if is_due and not self._schedule.is_due_after_steps(self._step):
+            self._draw()
+
+    def _draw(self) -> None:
+        model: Any = self.model
+        log_samples(self._runs(), self._key, self._fn, model.network, self._step)
+
+
+class LogHistograms(_Watcher):
+    """Logs histograms and L2 norms of the weights and gradients, just after the optimizer's step.
+
+    The keys are `weights/<name>`, `weights_norm/<name>` and `weights_norm`, and likewise for
+    `gradients`. `run` is by default the run of each `RunCallback` of the fit.
+
+    Example::
+
+        model.fit(train, callbacks=[callback, LogHistograms(every_n_steps=500)])
+    """
+
+    def __init__(
+        self,
+        every_n_steps: int = 100,
+        *,
+        weights: bool = True,
+        gradients: bool = True,
+        bins: int = DEFAULT_BINS,
+        run: Run | None = None,
+    ) -> None:
+        super().__init__(run)
+        self._schedule = Schedule(None, every_n_steps)
+        self._options: dict[str, Any] = {"weights": weights, "gradients": gradients, "bins": bins}
+        self._is_due = False
+        self._unwrap: Callable[[], None] = lambda: None
+
+    def on_train_batch_begin(self, step: int, logs: Logs = None) -> None:
+        super().on_train_batch_begin(step, logs)
+        # While gradients accumulate, it stays due until the batch that applies them.
+        self._is_due = self._is_due or self._schedule.is_due_after_steps(self._step)
+        if self._is_due:
+            self._wrap_clearing(self.model.network)  # type: ignore[union-attr]
+
+    def on_train_batch_end(self, step: int, logs: Logs = None) -> None:
+        self._unwrap()
+
+    def _wrap_clearing(self, network: Any) -> None:
+        """The gradients are gone before any hook, so look just before they are cleared."""
+        self._unwrap()
+        clear, own = network.clear_gradients, vars(network)
+
+        def log_and_clear(*args: Any, **kwargs: Any) -> None:
+            self._is_due = False
+            log_histograms(self._runs(), network.named_parameters(), self._step, **self._options)
+            clear(*args, **kwargs)
+
+        own["clear_gradients"] = log_and_clear
+        self._unwrap = lambda: own.pop("clear_gradients", None)

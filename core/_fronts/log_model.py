@@ -1,0 +1,56 @@
+"""What `log_model=` and `keep=` do with the checkpoints that a framework saves."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from runcast._run import Run
+from runcast._settings import check_choice
+from runcast._uploads import check_keep
+
+LogModel = bool | Literal["all", "reference"]
+
+
+@dataclass(frozen=True, eq=False)
+class Save:
+    files: list[str]
+    step: int | None
+    metadata: dict[str, Any] = field(default_factory=dict)
+
+
+class ModelLog:
+    def __init__(self, run: Run, log_model: LogModel, keep: int | None) -> None:
+        check_choice("log_model", log_model, (False, True, "all", "reference"))
+        self.is_on = bool(log_model)
+        self._run = run
+        self._log_model = log_model
+        self._keep = check_keep(keep)
+        self._first_monitor: str | None = None
+        self._held: dict[str, Save] = {}
+
+    def best_aliases(self, monitor: str | None) -> list[str]:
+        """Each monitor has an alias of its own. Plain `best` goes to the first one."""
+        self._first_monitor = self._first_monitor or monitor
+        own = [f"best-{monitor}"] if monitor else []
+        return ["best", *own] if monitor == self._first_monitor else own
+
+    def note(self, save: Save, aliases: list[str]) -> None:
+        """Upload a save. With `log_model=True` it waits for `release`, since a better may come."""
+        if self._log_model is True:
+            self._held.update(dict.fromkeys([*aliases, "latest"], save))
+        elif self._log_model:
+            self._upload(save, aliases)
+
+    def release(self) -> None:
+        held, self._held = self._held, {}
+        by_file = {save.files[0]: save for save in held.values()}
+        # Each upload takes the alias `latest`, so the latest goes last.
+        for file in sorted(by_file, key=lambda file: file == held["latest"].files[0]):
+            self._upload(by_file[file], [a for a, save in held.items() if save.files[0] == file])
+
+    def _upload(self, save: Save, aliases: list[str]) -> None:
+        reference = self._log_model == "reference"
+        self._run.log_checkpoint(
+            save.files, save.step, aliases, save.metadata, reference=reference, keep=self._keep
+        )

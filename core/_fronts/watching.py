@@ -1,0 +1,82 @@
+"""What `LogSamples` and `LogHistograms` do, in either framework."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from runcast._media import figures, tables
+from runcast._media.draft import is_gallery
+from runcast._process import frameworks
+from runcast._process.models import Network
+from runcast._run import Run
+
+
+class Schedule:
+    def __init__(self, every_n_epochs: int | None, every_n_steps: int | None) -> None:
+        """With neither, it is due after each epoch."""
+        for name, period in (("epochs", every_n_epochs), ("steps", every_n_steps)):
+            if period is not None and (not isinstance(period, int) or period < 1):
+                raise ValueError(f"every_n_{name}={period!r} must be a whole number, 1 or more.")
+        self._epochs = every_n_epochs or (None if every_n_steps else 1)
+        self._steps = every_n_steps
+
+    def is_due_after_steps(self, count: int) -> bool:
+        return self._steps is not None and count % self._steps == 0
+
+    def is_due_after_epochs(self, count: int) -> bool:
+        return self._epochs is not None and count % self._epochs == 0
+
+
+def log_samples(
+    runs: list[Run], key: str, draw: Callable[[Any], Any], model: Any, step: int
+) -> None:
+    if not (runs := [run for run in runs if run.is_primary]):
+        return
+    with runs[0]._recorder.problems.guarding(f"the samples {key!r}"):
+        with Network.of(model).evaluating(gradients=False):
+            drawn = draw(model)
+        for name, value in drawn.items() if isinstance(drawn, Mapping) else [(key, drawn)]:
+            for run in runs if value is not None else ():
+                _method_for(run, value)(name, value, step)
+
+
+def log_histograms(
+    runs: list[Run],
+    parameters: Iterable[tuple[str, Any]],
+    step: int,
+    *,
+    weights: bool,
+    gradients: bool,
+    bins: int,
+    total: str = "",
+) -> None:
+    """`total` goes after the keys of the norms over all `parameters`."""
+    if not (runs := [run for run in runs if run.is_primary]):
+        return
+    norms: dict[str, float] = {}
+    with runs[0]._recorder.problems.guarding("the histograms"):
+        for name, parameter in parameters:
+            wanted = {"weights": weights and parameter, "gradients": gradients and parameter.grad}
+            for group, tensor in wanted.items():
+                if frameworks.is_array(tensor):
+                    values = frameworks.to_numpy(tensor)
+                    norms[f"{group}_norm/{name}"] = float(np.linalg.norm(values.astype(np.float64)))
+                    for run in runs:
+                        run.log_histogram(f"{group}/{name}", values, step, bins=bins)
+    for group in ("weights_norm", "gradients_norm"):
+        if parts := [norm for key, norm in norms.items() if key.startswith(group)]:
+            norms[group + total] = float(np.linalg.norm(parts))
+    for run in runs:
+        run.log_metrics(norms, step)
+
+
+def _method_for(run: Run, value: Any) -> Callable[[str, Any, int], None]:
+    if isinstance(value, str):
+        return run.log_text
+    if tables.is_data_frame(value):
+        return run.log_table
+    first = value[0] if is_gallery(value) and value else value
+    return run.log_figure if figures.is_figure(first) else run.log_image

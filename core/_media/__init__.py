@@ -1,0 +1,1 @@
+"""Media: copied on the caller's thread, encoded once in the background, and shown in some form."""

@@ -1,0 +1,92 @@
+"""A still picture of a plotly figure's lines, points and bars.
+
+plotly's own export starts a browser, and matplotlib must not draw beside the user's thread.
+"""
+
+from __future__ import annotations
+
+import html
+import math
+from typing import Any
+
+import numpy as np
+import PIL.Image
+import PIL.ImageDraw
+
+from runcast._media.charts import Figure
+from runcast._media.images import Pixels
+
+_SIZE = (640, 440)
+_LEFT, _TOP, _RIGHT, _BOTTOM = 70, 45, 530, 390
+_COLOURS = ("#1f77b4", "#ff7f0e", "#2ca02c", "#d62728", "#9467bd", "#8c564b", "#e377c2", "#17becf")
+_TICKS = 5
+
+Points = list[tuple[float, float]]
+
+
+def sketch(figure: Figure) -> Pixels | None:
+    """None unless every trace is a plain series of numbers."""
+    traces, layout = figure.get("data", []), figure.get("layout", {})
+    series = [_points(trace) for trace in traces]
+    if not series or not all(series):
+        return None
+    xs, ys = zip(*(point for points in series for point in points), strict=True)
+    if any(trace.get("type") == "bar" for trace in traces):
+        xs, ys = (*xs, min(xs) - 0.5, max(xs) + 0.5), (*ys, 0.0)
+    x_span, y_span = (
+        (min(v), max(v)) if min(v) < max(v) else (v[0] - 1, v[0] + 1) for v in (xs, ys)
+    )
+
+    def place(x: float, y: float) -> tuple[float, float]:
+        return float(np.interp(x, x_span, (_LEFT, _RIGHT))), float(
+            np.interp(y, y_span, (_BOTTOM, _TOP))
+        )
+
+    image = PIL.Image.new("RGB", _SIZE, "white")
+    pen = PIL.ImageDraw.Draw(image)
+    for x, y in np.linspace((x_span[0], y_span[0]), (x_span[1], y_span[1]), _TICKS + 1):
+        across, down = place(x, y)
+        pen.line([(across, _TOP), (across, _BOTTOM)], "#ddd")
+        pen.line([(_LEFT, down), (_RIGHT, down)], "#ddd")
+        pen.text((across, _BOTTOM + 6), f"{x:.4g}", "black", anchor="ma")
+        pen.text((_LEFT - 6, down), f"{y:.4g}", "black", anchor="rm")
+    pen.text((_SIZE[0] / 2, 8), _title(layout), "black", anchor="ma", font_size=14)
+    pen.text(
+        ((_LEFT + _RIGHT) / 2, _BOTTOM + 26), _title(layout.get("xaxis")), "black", anchor="ma"
+    )
+    pen.text((8, _TOP - 20), _title(layout.get("yaxis")), "black")
+    for index, (trace, points) in enumerate(zip(traces, series, strict=True)):
+        colour = _COLOURS[index % len(_COLOURS)]
+        _draw(pen, trace, [place(*point) for point in points], place(0, 0)[1], colour)
+        pen.text(
+            (_RIGHT + 10, _TOP + 14 * index), html.unescape(str(trace.get("name", ""))), colour
+        )
+    return np.asarray(image)
+
+
+def _draw(pen: Any, trace: dict[str, Any], points: Points, ground: float, colour: str) -> None:
+    style = "bar" if trace.get("type") == "bar" else trace.get("mode", "lines")
+    if "lines" in style:
+        pen.line(points, colour, width=2)
+    for x, y in points:
+        if style == "bar":
+            pen.line([(x, ground), (x, y)], colour, width=max(1, 200 // len(points)))
+        elif "markers" in style:
+            pen.ellipse([(x - 2, y - 2), (x + 2, y + 2)], colour)
+
+
+def _points(trace: dict[str, Any]) -> Points:
+    is_plain = trace.get("type", "scatter") in ("scatter", "scattergl", "bar")
+    if not is_plain or trace.get("xaxis", "x") != "x" or trace.get("yaxis", "y") != "y":
+        return []
+    ys = trace.get("y") or []
+    try:
+        pairs = zip(trace.get("x") or range(len(ys)), ys, strict=False)
+        return [(x, y) for x, y in pairs if None not in (x, y) and math.isfinite(x + y)]
+    except TypeError:
+        return []
+
+
+def _title(part: dict[str, Any] | None) -> str:
+    title = (part or {}).get("title") or ""
+    return html.unescape(str(title.get("text", "") if isinstance(title, dict) else title))

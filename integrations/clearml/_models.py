@@ -1,0 +1,104 @@
+"""A task's checkpoints, as output models on a server.
+
+`OutputModel` is not used: it registers a model before its upload, and hides a failed upload.
+"""
+
+from __future__ import annotations
+
+import json
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from runcast.events import Checkpoint
+from runcast.integrations._common import as_text, record_of
+from runcast.integrations.clearml._api import Api
+from runcast.integrations.clearml._target import PACKAGE_TAG, long_enough
+
+_MARK = "runcast "
+
+
+class Models:
+    def __init__(self, api: Api, task: str) -> None:
+        self._api = api
+        self._task = task
+
+    def add(
+        self, checkpoint: Checkpoint, project: str, store: Callable[[], tuple[str, bool]]
+    ) -> None:
+        """A replay finds the model that it made before, and does not call `store` again."""
+        ours = self._ours()
+        known = ours.pop(checkpoint.id, None)
+        model = known["id"] if known else self._create(checkpoint, project, *store())
+        entry = {"name": _entry_name(checkpoint), "model": model, "type": "output"}
+        self._api.call("tasks.add_or_update_model", task=self._task, **entry)
+        # An alias names one model, as it does in W&B.
+        for other in ours.values():
+            self._retag(other, [tag for tag in other["tags"] if tag not in checkpoint.aliases])
+        if known:
+            self._retag(known, list(dict.fromkeys([*known["tags"], *checkpoint.aliases])))
+
+    def remove(self, checkpoints: list[Checkpoint]) -> None:
+        ours = self._ours() if checkpoints else {}
+        for checkpoint in checkpoints:
+            model = ours.get(checkpoint.id)
+            # Someone may have tagged or published it by hand.
+            if model is None or model["tags"] or model.get("ready"):
+                continue
+            entry = {"name": _entry_name(checkpoint), "type": "output"}
+            self._api.call("tasks.delete_models", task=self._task, models=[entry])
+            self._api.call("models.delete", model=model["id"], force=True)
+            if f"/models/{checkpoint.id}/" in model["uri"]:  # Else it is the user's own file.
+                self._api.delete(model["uri"])
+
+    def download(self, alias: str, folder: Path) -> None:
+        found = [(id, model) for id, model in self._ours().items() if alias in model["tags"]]
+        if not found:
+            raise LookupError("no model of the task has that tag")
+        id, model = found[-1]
+        record = json.loads(model["comment"].splitlines()[1])
+        if f"/models/{id}/" not in model["uri"]:
+            raise LookupError(f"it has only the location, which is {record['location']}")
+        is_package = PACKAGE_TAG in model.get("system_tags", [])
+        file = folder / (f"{id}.zip" if is_package else Path(record["files"][0]["name"]).name)
+        self._api.download(model["uri"], file)
+        if is_package:
+            with zipfile.ZipFile(file) as archive:
+                archive.extractall(folder)
+            file.unlink()
+
+    def _ours(self) -> dict[str, dict[str, Any]]:
+        """By the id of their checkpoint."""
+        fields = ["id", "tags", "system_tags", "comment", "uri", "ready"]
+        models = self._api.call("models.get_all", task=[self._task], only_fields=fields)["models"]
+        marked = (model for model in models if model.get("comment", "").startswith(_MARK))
+        return {model["comment"].split()[1]: {"tags": [], **model} for model in marked}
+
+    def _retag(self, model: dict[str, Any], tags: list[str]) -> None:
+        if tags != model["tags"]:
+            self._api.call("models.edit", model=model["id"], tags=tags)
+
+    def _create(self, checkpoint: Checkpoint, project: str, uri: str, is_package: bool) -> str:
+        metadata = {"step": checkpoint.step, **checkpoint.metadata}
+        created = self._api.call(
+            "models.create",
+            task=self._task,
+            name=long_enough(checkpoint.name),
+            uri=uri,
+            project=project,
+            comment=f"{_MARK}{checkpoint.id}\n{json.dumps(record_of(checkpoint))}",
+            tags=checkpoint.aliases,
+            system_tags=[PACKAGE_TAG] if is_package else [],
+            labels={},
+            ready=False,
+            metadata={
+                key: {"key": key, "type": type(value).__name__, "value": as_text(value)}
+                for key, value in metadata.items()
+            },
+        )
+        return str(created["id"])
+
+
+def _entry_name(checkpoint: Checkpoint) -> str:
+    return f"{checkpoint.name}-{checkpoint.id[:6]}"

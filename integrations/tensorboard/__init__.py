@@ -1,0 +1,5 @@
+"""TensorBoard, written as its own protobuf records."""
+
+from runcast.integrations.tensorboard._backend import TensorBoardBackend
+
+__all__ = ["TensorBoardBackend"]

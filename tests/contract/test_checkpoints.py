@@ -1,0 +1,68 @@
+"""What the trackers that store checkpoints owe."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from runcast import Run, RuncastError, download_checkpoint
+
+
+@pytest.fixture
+def store(tracker):
+    if tracker.name not in ("wandb", "clearml"):
+        pytest.skip("it keeps only a record")
+    return tracker
+
+
+def save(content, *names):
+    for name in names or ["model.ckpt"]:
+        Path(name).write_text(content)
+    return list(names or ["model.ckpt"])
+
+
+def test_companions_travel_together_and_come_back(store, project):
+    with Run(store.backends, project=project) as run:
+        run.log_checkpoint(save("1", "m.pdparams", "m.pdopt"), aliases=["best"])
+        run.log_checkpoint(save("2", "m.pdparams"))
+    save("overwritten", "m.pdparams", "m.pdopt")
+
+    assert store.read(project).model("best").files == {"m.pdparams": b"1", "m.pdopt": b"1"}
+    best = download_checkpoint(run.dir, "best")
+    assert {path.name: path.read_text() for path in best.iterdir()} == {
+        "m.pdparams": "1",
+        "m.pdopt": "1",
+    }
+    assert download_checkpoint(run).read_text() == "2"
+    if not store.is_offline:
+        shutil.rmtree("runs")
+        by_id = {"source": store.name, "project": project, "to": "elsewhere"}
+        assert download_checkpoint(run.id, **by_id) == Path("elsewhere/m.pdparams")
+        assert Path("elsewhere/m.pdparams").read_text() == "2"
+        with pytest.raises(RuncastError, match="Cannot get checkpoint 'worst'"):
+            download_checkpoint(run.id, "worst", **by_id)
+
+
+def test_a_reference_uploads_no_bytes(store, project):
+    with Run(store.backends, project=project) as run:
+        run.log_checkpoint("s3://key:s3cr3t@bucket/model.ckpt", 3)
+
+    model = store.read(project).model("latest")
+    assert model.metadata == {"step": 3, "location": "s3://[redacted]@bucket/model.ckpt"}
+    assert set(model.files) <= {"runcast-reference.json"}
+    with pytest.raises(RuncastError, match="only its location"):
+        download_checkpoint(run.dir)
+
+
+@pytest.mark.filterwarnings("ignore:wandb. keep= cannot:runcast.RuncastWarning")
+def test_keep_prunes_older_versions_but_not_the_best(store, project):
+    with Run(store.backends, project=project) as run:
+        for step in range(5):
+            run.log_checkpoint(save(str(step)), step, ["best"] if step == 1 else [], keep=2)
+
+    kept = [model.files["model.ckpt"] for model in store.read(project).models]
+    if store.name == "wandb" and store.is_offline:
+        assert len(kept) == 5
+    else:
+        assert sorted(kept) == [b"1", b"3", b"4"]
+    assert Path("model.ckpt").read_text() == "4"

@@ -1,0 +1,124 @@
+"""Changing the import of Lightning's own loggers is enough."""
+
+import inspect
+from pathlib import Path
+
+import lightning.pytorch.loggers as stock
+import numpy as np
+import pytest
+import torch
+
+from runcast.callbacks import lightning as ours
+from support import lit, trackers
+from support.processes import only_run
+
+IMAGE = np.full((4, 4, 3), 9, np.uint8)
+
+
+def names(function):
+    parameters = inspect.signature(function).parameters.values()
+    return [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
+
+
+@pytest.mark.parametrize("kind", ["WandbLogger", "TensorBoardLogger"])
+def test_every_method_takes_the_same_arguments(kind):
+    theirs, mine = getattr(stock, kind), getattr(ours, kind)
+    for name, method in inspect.getmembers(theirs, inspect.isfunction):
+        if name == "__init__" or not name.startswith("_"):
+            assert names(getattr(mine, name))[: len(names(method))] == names(method), name
+
+
+def test_the_wandb_loggers_own_methods(project):
+    import wandb
+
+    logger = ours.WandbLogger(
+        "name", "runs", project=project, config={"a": 1}, tags=["t"], resume="allow"
+    )
+    logger.experiment.config.update({"b": 2})
+    logger.log_image("images", [IMAGE, torch.zeros(3, 2, 2)], 1, caption=["x", "y"])
+    logger.log_table("table", columns=["n"], data=[[1]], step=1)
+    logger.log_text("text", columns=["said"], data=[["hi"]], step=1)
+    logger.log_audio("audio", [np.zeros(4)], 1, sample_rate=[8000])
+    logger.log_video("video", [np.zeros((2, 3, 4, 4), np.uint8)], 1, fps=[2], format=["gif"])
+    logger.log_metrics({"own": wandb.Image(IMAGE), "x": 1}, 2)
+    logger.watch(torch.nn.Linear(1, 1), log_graph=False)
+    logger.run.finish()
+
+    seen = trackers.WANDB.read(project)
+    assert (seen.name, seen.tags, seen.hparams) == ("name", ["t"], {"a": 1, "b": 2})
+    assert {key: step for key, [(step, _)] in seen.images.items()} == {
+        "images/0": 1,
+        "images/1": 1,
+        "own": 2,
+    }
+    assert seen.texts["runcast/captions/images/1"] == [(1, "y")]
+    assert seen.tables == {"table": [(1, [["n"], [1]])], "text": [(1, [["said"], ["hi"]])]}
+    assert (list(seen.audio), list(seen.videos), seen.scalars) == (
+        ["audio"],
+        ["video"],
+        {"x": [(2, 1)]},
+    )
+
+
+def test_artifacts_come_back_by_their_checkpoint_name(project):
+    logger = ours.WandbLogger(project=project, log_model=True, checkpoint_name="net")
+    lit.trainer(logger, max_epochs=1).fit(lit.Model())
+    logger.run.finish()
+
+    name = f"lab/{project}/net:latest"
+    folder = ours.WandbLogger.download_artifact(name, "downloads")
+    assert [path.name for path in Path(folder).iterdir()] == ["epoch=0-step=4.ckpt"]
+    user = ours.WandbLogger(project=project)
+    assert user.use_artifact(name).metadata["step"] == 4
+    user.run.finish()
+
+
+def test_a_given_experiment_is_reported_into(project):
+    import wandb
+
+    with wandb.init(project=project, name="own", reinit="create_new") as own:
+        logger = ours.WandbLogger(experiment=own)
+        logger.log_metrics({"x": 1}, 0)
+        logger.run.finish()
+    assert (trackers.WANDB.read(project).name, trackers.WANDB.read(project).steps("x")) == (
+        "own",
+        [0],
+    )
+
+
+def test_a_disabled_wandb_logger_takes_anything():
+    logger = ours.WandbLogger(mode="disabled")
+    logger.experiment.config.update({"a": 1})
+    logger.log_metrics({"x": 1})
+    assert not list(Path().rglob("wandb"))
+
+
+@pytest.mark.parametrize("callbacks", [list, lambda: [ours.ResumeRun()]])
+def test_the_tensorboard_logger_keeps_its_folder_and_logs_the_graph(callbacks):
+    logger, model = ours.TensorBoardLogger("logs", "exp", 3, log_graph=True), lit.Model()
+    model.example_input_array = torch.ones(1, 2)
+    trainer = lit.trainer(logger, callbacks=callbacks())
+    trainer.fit(model)
+    trainer.test(model, lit.loader())
+    logger.run.finish()
+
+    assert (
+        Path(logger.log_dir) == Path(stock.TensorBoardLogger("logs", "exp", 3).log_dir).absolute()
+    )
+    seen = trackers.TENSORBOARD.read("exp", "logs")
+    assert (seen.graph["layer"], len(seen.texts["graph"])) == (["input"], 1)
+    assert "hp_metric" not in seen.scalars
+
+
+def test_experiment_calls_reach_every_tracker(project):
+    class Model(lit.Model):
+        def on_train_end(self):
+            self.logger.experiment.add_image("image", IMAGE, self.global_step, dataformats="HWC")
+            self.logger.experiment.close()
+
+    logger = ours.RunLogger(trackers.NAMES, project=project)
+    lit.trainer(logger, max_epochs=1).fit(Model())
+    assert only_run(project).status == "running"
+    logger.run.finish()
+    for tracker in trackers.FOUR:
+        np.testing.assert_equal(tracker.read(project).images["image"], [(4, IMAGE)])

@@ -1,0 +1,82 @@
+import pytest
+import torch
+
+from runcast import RuncastWarning
+from runcast.callbacks.lightning import LogHistograms, LogSamples, RunLogger
+from support import lit
+from support.processes import only_run
+
+
+def fit(model, callback, **options):
+    logger = RunLogger([])
+    lit.trainer(logger, callbacks=[callback], **options).fit(model)
+    logger.run.finish()
+    return only_run()
+
+
+@pytest.mark.parametrize(
+    ("schedule", "options", "steps"),
+    [
+        ({}, {}, [3, 7]),
+        ({"every_n_epochs": 2}, {}, [7]),
+        ({"every_n_steps": 3}, {}, [2, 5]),
+        ({"every_n_steps": 1, "every_n_epochs": 1}, {"accumulate_grad_batches": 2}, [0, 1, 2, 3]),
+    ],
+)
+def test_samples_come_on_schedule_and_disturb_nothing(schedule, options, steps):
+    def draw(module):
+        assert not module.training
+        assert not torch.is_grad_enabled()
+        return {"noise": torch.rand(1, 4, 4), "words": "hello"}
+
+    def random_state_after(callback):
+        torch.manual_seed(0)
+        lit.trainer(RunLogger([], dir="other"), callbacks=callback, **options).fit(lit.Model())
+        return torch.rand(1)
+
+    model = lit.Model()
+    data = fit(model, LogSamples(draw, **schedule), **options)
+    assert (
+        [step for step, _ in data.images["noise"]] == [s for s, _ in data.texts["words"]] == steps
+    )
+    assert model.training
+    assert random_state_after(LogSamples(draw, **schedule)) == random_state_after([])
+
+
+def test_a_function_that_fails_stops_nothing():
+    model = lit.Model()
+    with pytest.warns(RuncastWarning, match="the samples 'samples': division by zero"):
+        assert fit(model, LogSamples(lambda module: 1 / 0)).last_step == 7
+    assert model.training
+
+
+def test_histograms_and_norms_are_those_of_the_step():
+    class Model(lit.Model):
+        def training_step(self, batch):
+            return (self.layer.weight * torch.tensor([3.0, 4.0])).sum() + 12 * self.layer.bias.sum()
+
+    data = fit(Model(), LogHistograms(every_n_steps=4))
+    assert data.metrics["gradients_norm/layer.weight"] == [(3, 5), (7, 5)]
+    assert data.metrics["gradients_norm"] == [(3, 13), (7, 13)]
+    assert data.media["gradients/layer.weight"][0].total == 7
+    assert [event.step for event in data.media["weights/layer.bias"]] == [3, 7]
+
+
+def test_with_several_optimizers_each_parameter_is_logged_once_on_the_loggers_axis():
+    class Model(lit.Model):
+        def __init__(self):
+            super().__init__()
+            self.automatic_optimization = False
+
+        def training_step(self, batch):
+            for scale, optimizer in enumerate(self.optimizers(), 1):
+                self.zero_grad()
+                self.manual_backward(scale * (self.layer.weight[0, 0] + self.layer.bias.sum()))
+                optimizer.step()
+
+        def configure_optimizers(self):
+            return [torch.optim.SGD([parameter]) for parameter in self.parameters()]
+
+    metrics = fit(Model(), LogHistograms(every_n_steps=4)).metrics
+    assert metrics["gradients_norm/layer.weight"] == [(3, 1), (7, 1)]
+    assert metrics["gradients_norm/optimizer_1"] == [(3, 2), (7, 2)]

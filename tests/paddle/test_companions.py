@@ -1,0 +1,142 @@
+import inspect
+from pathlib import Path
+
+import numpy as np
+import paddle
+import pytest
+
+from runcast import Run, RuncastWarning
+from runcast.callbacks import paddle as ours
+from runcast.callbacks.paddle import LogHistograms, LogSamples, ModelCheckpoint, RunCallback
+from support import pad, trackers
+from support.processes import only_run
+
+
+def saves_in(folder):
+    return sorted(path.stem for path in Path(folder).glob("*.pdparams"))
+
+
+@pytest.mark.parametrize(
+    ("mine", "theirs"),
+    [("VisualDLCallback", "VisualDL"), ("WandbCallback",) * 2, ("ModelCheckpoint",) * 2],
+)
+def test_the_constructors_take_paddles_arguments(mine, theirs):
+    wanted = [
+        name
+        for name in inspect.signature(getattr(paddle.callbacks, theirs)).parameters
+        if name != "kwargs"
+    ]
+    assert list(inspect.signature(getattr(ours, mine)).parameters)[: len(wanted)] == wanted
+
+
+def test_samples_share_the_callbacks_axis_and_leave_the_mode_alone():
+    def draw(network):
+        assert not network.training
+        return paddle.rand([1, 4, 4])
+
+    class StillTraining(paddle.callbacks.Callback):
+        def on_train_batch_end(self, step, logs=None):
+            assert self.model.network.training
+
+    model = pad.model()
+    with RunCallback([]) as callback:
+        pad.fit(model, callback, epochs=1)
+        by_step = LogSamples(draw, every_n_steps=2, key="by step")
+        pad.fit(model, LogSamples(draw), by_step, StillTraining(), callback)
+    images = only_run().images
+    assert [[step for step, _ in images[key]] for key in ("samples", "by step")] == [
+        [6, 9],
+        [4, 6, 8],
+    ]
+
+
+def test_a_companion_needs_a_run():
+    with pytest.raises(ValueError, match="Give it run="):
+        pad.fit(pad.model(), LogSamples(print))
+
+
+@pytest.mark.parametrize(("accumulate", "steps"), [(1, [1, 2, 3]), (2, [2, 3])])
+def test_histograms_see_the_gradients_before_they_are_cleared(accumulate, steps):
+    model = pad.model(loss=lambda outputs, labels: outputs.mean(0).sum())
+    with Run([]) as run:
+        pad.fit(model, LogHistograms(1, run=run), epochs=1, accumulate_grad_batches=accumulate)
+    data = only_run()
+    assert data.metrics["gradients_norm/bias"][0] == (steps[0], pytest.approx(accumulate * 2**0.5))
+    assert [event.step for event in data.media["weights/weight"]] == steps
+    assert "clear_gradients" not in vars(model.network)
+
+
+def test_with_no_monitor_it_saves_what_paddles_own_does():
+    pad.fit(pad.model(), ModelCheckpoint(2, "ours"), epochs=3)
+    pad.fit(pad.model(), paddle.callbacks.ModelCheckpoint(2, "stock"), epochs=3)
+    assert saves_in("ours") == saves_in("stock") == ["0", "2", "final"]
+
+
+def test_it_keeps_and_uploads_the_best_and_the_last_of_each_monitor(project):
+    worst = ModelCheckpoint(save_dir="saves", monitor="loss", mode="max", save_top_k=2)
+    best = ModelCheckpoint(save_dir="saves", monitor="train/epoch_loss", save_last=False)
+    with RunCallback("wandb", project=project, log_model=True) as callback:
+        pad.fit(pad.model(), callback, worst, epochs=4)
+    pad.fit(pad.model(), best, epochs=4)
+
+    assert saves_in("saves") == ["eval_loss-0", "eval_loss-1", "eval_loss-3", "train_epoch_loss-3"]
+    assert [Path(path).name for path in (worst.best_path, worst.last_path)] == [
+        "eval_loss-0",
+        "eval_loss-3",
+    ]
+    seen = trackers.WANDB.read(project)
+    assert seen.model("best").metadata["score"] == pytest.approx(seen.scalars["eval/loss"][0][1])
+    assert {Path(name).suffix for name in seen.model("best").files} == {
+        ".pdparams",
+        ".pdopt",
+        ".json",
+    }
+    assert (seen.model("latest").metadata["step"], len(seen.models)) == (12, 2)
+
+
+def test_a_monitor_that_never_comes_warns():
+    with pytest.warns(RuncastWarning, match="'eval/f1' is none of .*eval/acc"):
+        pad.fit(pad.model(), ModelCheckpoint(save_dir="saves", monitor="f1"))
+    assert saves_in("saves") == ["eval_f1-1"]
+
+
+def test_a_save_that_fails_midway_leaves_the_last_whole_one():
+    class Failing(paddle.Model):
+        def save(self, path, training=True):
+            super().save(path)
+            if path.endswith("1"):
+                Path(f"{path}.pdopt").write_bytes(b"torn")
+                raise OSError("planned")
+
+    model = pad.model()
+    model.__class__ = Failing
+    with pytest.raises(OSError, match="planned"):
+        pad.fit(model, ModelCheckpoint(save_dir="saves", save_top_k=1))
+    assert sorted(path.name for path in Path("saves").iterdir()) == [
+        "0.json",
+        "0.pdopt",
+        "0.pdparams",
+    ]
+
+
+def test_a_resume_gives_the_weights_and_the_run_of_an_unbroken_fit():
+    class Crash(paddle.callbacks.Callback):
+        def on_train_batch_end(self, step, logs=None):
+            if only_run().last_step == 8:
+                raise RuntimeError("planned")
+
+    def train(*extra, folder="saves", **options):
+        with paddle.utils.unique_name.guard():
+            model = pad.model(paddle.optimizer.lr.ExponentialDecay(0.1, 0.9))
+            saves = ModelCheckpoint(save_dir=folder, monitor="loss")
+            done = saves.resume(model)
+            with RunCallback([], **options) as callback:
+                pad.fit(model, saves, callback, *extra, epochs=4 - done)
+        return model.network.weight.numpy()
+
+    with pytest.raises(RuntimeError, match="planned"):
+        train(Crash())
+    np.testing.assert_array_equal(train(), train(folder="whole", project="whole"))
+    for key in ("train/loss", "eval/loss", "epoch"):
+        assert only_run().metrics[key] == only_run("whole").metrics[key]
+    assert saves_in("saves") == saves_in("whole")
