@@ -11,7 +11,7 @@ from typing import Any
 from runcast._recorder import Recorder, now
 from runcast._store import staging
 from runcast._values.hparams import to_hparams
-from runcast._values.secrets import redact_text
+from runcast._values.secrets import redact_url
 from runcast.events import UploadFile
 
 StrPath = str | os.PathLike[str]
@@ -43,7 +43,7 @@ def fields_of_upload(
     upload = not (reference or is_remote)
     if upload:
         files, upload = _secure(recorder, id, staging.list_files(paths))
-    location = redact_text(locations[0]) if is_remote else str(paths[0])
+    location = redact_url(locations[0]) if is_remote else str(paths[0])
     return {
         "time": now(),
         "step": (recorder.last_step or 0) if step is None else step,

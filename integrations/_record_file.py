@@ -161,8 +161,9 @@ class RecordFileBackend(Backend):
                 yield from self._scalars(event, values)
             case Media():
                 named = dataclasses.replace(event, key=self._name(event, event.key))
-                for form in self._forms.of(named):
-                    yield from self._media(form)
+                with self._context.converting(event):
+                    for form in self._forms.of(named):
+                        yield from self._media(form)
             case events.Upload():
                 record = json.dumps(record_of(event), indent=2, ensure_ascii=False)
                 key = f"{OWN_PREFIX}{type(event).__name__.lower()}s"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Collection, Hashable, Iterator, Mapping
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any
 from runcast._delivery.cursor import Cursor
 from runcast._media.draft import Desk
 from runcast._media.forms import Forms
-from runcast._problems import Problems
+from runcast._problems import Problems, describe
 from runcast._store import staging
 from runcast._store.folder import RunFolder
 from runcast._store.media import store_media
@@ -107,8 +108,16 @@ class Context:
 
     def refused(self, what: str, reason: str) -> None:
         """Report, once for each `what`, that the tracker will never take something."""
-        message = f"{self._backend}: the server refused {what} ({reason}). The rest goes on."
+        message = f"{self._backend}: it refused {what} ({reason}). The rest goes on."
         self._problems.report_later(redact_text(message), topic=(self._backend, what))
+
+    @contextlib.contextmanager
+    def converting(self, event: Media) -> Iterator[None]:
+        """Leave out, with a report, an item that the tracker's own classes will never take."""
+        try:
+            yield
+        except (ValueError, TypeError, OverflowError, LookupError) as error:
+            self.refused(repr(event.key), describe(error))
 
     def notice(self, message: str, *, topic: Hashable = None) -> None:
         """Tell the user once of something that this tracker cannot show."""

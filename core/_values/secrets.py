@@ -58,6 +58,11 @@ def redact_text(text: str) -> str:
     return "".join(pieces) + text[done:]
 
 
+def redact_url(url: str) -> str:
+    """Like `redact_text`, but what is left can still be parsed."""
+    return redact_text(_USER_INFO.sub("", url).replace("://@", "://"))
+
+
 def is_secret_argument(flag: object, value: object) -> bool:
     """Whether `value`, which follows `flag` in a list such as `sys.argv`, is a credential."""
     return isinstance(flag, str) and flag.startswith("--") and is_secret(flag, value)

@@ -40,7 +40,10 @@ class Reports:
                 for key, value in event.values.items():
                     yield from self._scalar(event, key, value)
             case Media():
-                for form in self._forms.of(self._names.renamed(event)):
+                forms: list[Media] = []
+                with self._context.converting(event):
+                    forms += self._forms.of(self._names.renamed(event))
+                for form in forms:
                     yield from self._media(form)
 
     def _media(self, event: Media) -> Iterator[Report]:

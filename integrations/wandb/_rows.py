@@ -46,10 +46,12 @@ class Rows:
             return {self._names.of(Scalars, key): value for key, value in event.values.items()}
         assert isinstance(event, Media)
         named = self._names.renamed(event)
-        forms = list(self._forms.of(named))
-        if isinstance(named, events.Embedding):
-            forms += self._forms.thumbnails_of(named)
-        return {form.key: self._media(form) for form in forms}
+        with self._context.converting(event):
+            forms = list(self._forms.of(named))
+            if isinstance(named, events.Embedding):
+                forms += self._forms.thumbnails_of(named)
+            return {form.key: self._media(form) for form in forms}
+        return {}
 
     def _media(self, event: Media) -> Any:
         import wandb
@@ -78,10 +80,10 @@ class Rows:
                 pairs = zip(event.labels, vectors.tolist(), strict=False)
                 rows = [[*labels, vector] for labels, vector in pairs]
                 return wandb.Table([*event.label_names, "embedding"], rows)
-        return wandb.Plotly(_Figure(json.loads(file.read_bytes())))
+        return wandb.Plotly(Figure(json.loads(file.read_bytes())))
 
 
-class _Figure:
+class Figure:
     """The SDK takes whatever says that it is from plotly, so plotly need not be installed."""
 
     __module__ = "plotly.graph_objs"

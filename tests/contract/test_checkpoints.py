@@ -48,7 +48,7 @@ def test_a_reference_uploads_no_bytes(store, project):
         run.log_checkpoint("s3://key:s3cr3t@bucket/model.ckpt", 3)
 
     model = store.read(project).model("latest")
-    assert model.metadata == {"step": 3, "location": "s3://[redacted]@bucket/model.ckpt"}
+    assert model.metadata == {"step": 3, "location": "s3://bucket/model.ckpt"}
     assert set(model.files) <= {"runcast-reference.json"}
     with pytest.raises(RuncastError, match="only its location"):
         download_checkpoint(run.dir)

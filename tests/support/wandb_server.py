@@ -4,6 +4,7 @@ import base64
 import json
 import re
 from dataclasses import dataclass, field
+from hashlib import md5
 from urllib.parse import quote
 
 from support.loopback import Loopback
@@ -41,8 +42,8 @@ class WandbServer(Loopback):
                 return 200, b""
             return (200, self.blobs[name]) if name in self.blobs else (404, b"")
         given = base64.b64decode(request.headers.get("Authorization", "").partition(" ")[2])
-        if found := re.fullmatch(r"/artifactsV2/(?:[^/]+/){4}([^/]+)/[^/]+/(.+)", request.path):
-            return 200, self.blobs[f"{found[1]}/{found[2]}"]
+        if found := re.fullmatch(r"/artifactsV2/(?:[^/]+/){5}([^/]+)/.+", request.path):
+            return 200, next(b for b in self.blobs.values() if md5(b).hexdigest() == found[1])
         if request.method != "POST":
             return 404, b""
         if given != f"api:{KEY}".encode():

@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 import time
 from pathlib import Path
 
@@ -74,6 +75,8 @@ def _read_model(model):
     files = {}
     if model.url.startswith("http"):
         path = Path(model.get_local_copy(raise_on_error=True))
+        if path.suffix == ".zip":  # The import of a session does not mark a package as one.
+            shutil.unpack_archive(path, path := path.with_suffix(""))
         files = _files_at(path) or {record["files"][0]["name"]: path.read_bytes()}
     metadata = {"step": record["step"], "location": record["location"], **record["metadata"]}
     return Model(model.tags, metadata, files)
