@@ -19,7 +19,7 @@ import PIL.Image
 from runcast import events
 from runcast._media import charts, embeddings, images, video
 from runcast._media.draft import Desk
-from runcast._media.sketch import sketch
+from runcast._media.sketch import sketch, sketch_table
 from runcast._store.files import replacing
 from runcast._values.names import OWN_PREFIX
 from runcast.events import Cell, Media, Table
@@ -85,7 +85,12 @@ class Forms:
                 yield self._plot(event, charts.of_table(dataclasses.replace(event, rows=rows)))
             case Table():
                 rows = self.first_rows(event, event.rows, MAX_TEXT_ROWS)
-                yield _as(events.Text, event, text=text_table([event.columns, *rows]))
+                cells = [[text_of(cell) for cell in row] for row in (event.columns, *rows)]
+                yield _as(events.Text, event, text=_aligned(cells))
+                # VisualDL's page runs the lines of any text together.
+                if (pixels := sketch_table(cells)) is not None:
+                    fields = images.stored(pixels, self.desk)
+                    yield _as(events.Image, event, "tables", **fields, caption=None)
             case events.MediaFile():
                 yield self._note(event, "it cannot be played here")
 
@@ -138,11 +143,9 @@ class Forms:
         return _as(events.Text, event, "files", text=event.file)
 
 
-def text_table(rows: list[Any]) -> str:
-    """Aligned columns under a rule. The first row is the header."""
-    cells = [[text_of(cell) for cell in row] for row in rows]
+def _aligned(cells: list[list[str]]) -> str:
     widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
-    cells.insert(1, ["-" * width for width in widths])
+    cells = [cells[0], ["-" * width for width in widths], *cells[1:]]
     lines = (
         " | ".join(
             cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)

@@ -1,4 +1,4 @@
-"""A still picture of a plotly figure's lines, points and bars.
+"""Still pictures: of a plotly figure's lines, points and bars, and of a small table.
 
 plotly's own export starts a browser, and matplotlib must not draw beside the user's thread.
 """
@@ -6,12 +6,14 @@ plotly's own export starts a browser, and matplotlib must not draw beside the us
 from __future__ import annotations
 
 import html
+import itertools
 import math
 from typing import Any
 
 import numpy as np
 import PIL.Image
 import PIL.ImageDraw
+import PIL.ImageFont
 
 from runcast._media.charts import Figure
 from runcast._media.images import Pixels
@@ -20,6 +22,7 @@ _SIZE = (640, 440)
 _LEFT, _TOP, _RIGHT, _BOTTOM = 70, 45, 530, 390
 _COLOURS = ("#1f77b4", "#ff7f0e", "#2ca02c", "#d62728", "#9467bd", "#8c564b", "#e377c2", "#17becf")
 _TICKS = 5
+_MOST_ROWS, _MOST_COLUMNS, _LONGEST_CELL, _ROW_HEIGHT = 101, 40, 60, 24
 
 Points = list[tuple[float, float]]
 
@@ -61,6 +64,24 @@ def sketch(figure: Figure) -> Pixels | None:
         pen.text(
             (_RIGHT + 10, _TOP + 14 * index), html.unescape(str(trace.get("name", ""))), colour
         )
+    return np.asarray(image)
+
+
+def sketch_table(rows: list[list[str]]) -> Pixels | None:
+    """None if it is too large to read as a picture. The first row is the header."""
+    if len(rows) > _MOST_ROWS or not 0 < len(rows[0]) <= _MOST_COLUMNS:
+        return None
+    font = PIL.ImageFont.load_default(14)
+    rows = [[cell[:_LONGEST_CELL] for cell in row] for row in rows]
+    widths = [round(max(map(font.getlength, column))) + 16 for column in zip(*rows, strict=True)]
+    image = PIL.Image.new("RGB", (sum(widths), _ROW_HEIGHT * len(rows)), "white")
+    pen = PIL.ImageDraw.Draw(image)
+    for index, row in enumerate(rows):
+        top = index * _ROW_HEIGHT
+        if index % 2 == 0:
+            pen.rectangle((0, top, image.width, top + _ROW_HEIGHT), "#f2f2f2" if index else "#ddd")
+        for left, cell in zip(itertools.accumulate(widths, initial=8), row, strict=False):
+            pen.text((left, top + 3), cell, "black", font)
     return np.asarray(image)
 
 

@@ -120,6 +120,7 @@ def test_a_table_whose_text_stays_text(seen, tracker):
         tracker.name, ("<b>", "é|")
     )
     assert cells(seen, tracker, "table") == [["name", "score"], [markup, "1"], [bar, "0.5"]]
+    assert ("runcast/tables/table" in seen.images) == (tracker.name == "visualdl")
 
 
 def test_a_histogram(seen, tracker):
