@@ -102,7 +102,7 @@ def _from_disk(folder: RunFolder, checkpoint: Checkpoint) -> Source:
 def _from_tracker(spec: BackendSpec, folder: RunFolder, info: RunInfo, alias: str) -> Source:
     def download(scratch: Path) -> None:
         backend = spec.build()
-        state = Cursor.load(folder, spec.name, backend.destination()).state
+        state = Cursor.load(folder, spec.name, redact_text(backend.destination())).state
         backend.download(info, state, alias, scratch)
 
     return spec.name, download

@@ -8,6 +8,7 @@ import weakref
 from pathlib import Path
 from typing import Protocol
 
+from runcast._delivery import remote
 from runcast._delivery.dispatch import Dispatch
 from runcast._process.guests import Doorman
 from runcast._process.shutdown import Shutdown, status_after
@@ -47,6 +48,7 @@ def _end_all(status: Status | None, longest: float | None) -> None:
     while unwaited:
         dispatch, timeout = unwaited.popitem()
         dispatch.wait(started + min(timeout, longest or timeout))
+    remote.stop_children()
 
 
 def _on_exit(error: BaseException | None) -> None:
@@ -70,6 +72,7 @@ def _in_child() -> None:
     doorman = Doorman()
     holders.clear()
     unwaited.clear()
+    remote.disown_children()
     shutdown.leave_to_parent()
     for member in list(members):
         member.become_guest()

@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
+from typing import Any
 
 from runcast import _lifetime
 from runcast._delivery.dispatch import Dispatch
@@ -28,6 +29,7 @@ from runcast._values.scalars import to_step
 from runcast.events import Event, Hparams, Rewind, Status
 
 _REOPEN_SECONDS = 5.0
+_STANDING_SECONDS = 0.5
 
 given_time: ContextVar[float | None] = ContextVar("given_time", default=None)
 """Set while a front logs something that happened at another time."""
@@ -206,11 +208,29 @@ class Recorder:
         else:
             self._take_from_older_run()
             recording = OwnRecording(
-                self.settings, folder, self.family, self._backlog, self.problems, self._announce
+                self.settings,
+                folder,
+                self.family,
+                self._backlog,
+                self.problems,
+                self._announce,
+                self._standing,
             )
         _lifetime.holders[folder.path] = self
         self.overview()
         return recording
+
+    def _standing(self) -> dict[str, Any] | None:
+        # The holder of the lock may be waiting for the very thread that asks.
+        if not self.lock.acquire(timeout=_STANDING_SECONDS):
+            return None
+        try:
+            size = self.folder.journal_size()
+            overview = self.overview() if self._has_guests else self._overview
+            backends = {**overview.backends}
+            return {"position": size, "last_step": overview.steps.last, "backends": backends}
+        finally:
+            self.lock.release()
 
     def _take_from_older_run(self) -> None:
         if holder := _lifetime.holders.get(self.folder.path):

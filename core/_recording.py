@@ -6,15 +6,20 @@ import contextlib
 import secrets
 import time
 from collections.abc import Callable
+from typing import Any
 
-from runcast._delivery.dispatch import Dispatch
+from runcast._delivery.dispatch import Dispatch, sync_command
 from runcast._problems import Problems, say
+from runcast._process.origin import describe_source, records_source
 from runcast._settings import Settings
-from runcast._store.claim import claim
+from runcast._store.claim import HEARTBEAT_SECONDS, Claim
 from runcast._store.folder import RunFolder, RunInfo
 from runcast._store.journal import encode
 from runcast._store.scribe import Backlog, Scribe
-from runcast.events import End, Start, Status
+from runcast.events import End, Source, Start, Status
+
+Standing = Callable[[], dict[str, Any] | None]
+"""Gives the fields of a `WriterNote` that describe the journal, unless that would have to wait."""
 
 
 class Recording:
@@ -24,7 +29,7 @@ class Recording:
 
     def __init__(self, folder: RunFolder, backlog: Backlog, problems: Problems) -> None:
         self.folder = folder
-        self.scribe = Scribe(folder, backlog, problems)
+        self.scribe = Scribe(folder, backlog, problems, self._on_timer)
         self._backlog = backlog
 
     def end(self, status: Status) -> None:
@@ -32,6 +37,9 @@ class Recording:
         self.scribe.close()
         if lost := len(self._backlog.records):
             say(f"{lost} events could not be written to {self.folder.path}.")
+
+    def _on_timer(self) -> None:
+        self.scribe.sync()
 
 
 class OwnRecording(Recording):
@@ -45,33 +53,54 @@ class OwnRecording(Recording):
         backlog: Backlog,
         problems: Problems,
         announce: Callable[[str], None],
+        standing: Standing,
     ) -> None:
         self._close_timeout = settings.close_timeout
+        self._standing = standing
         if folder.exists():
             folder.read_info()  # Refuses a newer format before anything is touched.
         with contextlib.ExitStack() as undo:
-            self._claim = claim(folder, family)
+            self._claim = Claim(folder, family)
             undo.callback(self._claim.release)
             if not folder.exists():
                 folder.write_info(_describe(settings, folder))
             super().__init__(folder, backlog, problems)
+            undo.callback(self.scribe.close)
+            options = {spec.name: spec.public_options() for spec in settings.backends}
+            self.scribe.append(encode(Start(time.time(), options)))
+            if settings.delivery != "later":
+                by_child = settings.delivery == "process"
+                self.dispatch = Dispatch(
+                    settings.backends, folder, problems, announce, by_child=by_child
+                )
+            elif settings.backends:
+                announce(f"to deliver this run: {sync_command(folder)}")
             undo.pop_all()
-        options = {spec.name: spec.public_options() for spec in settings.backends}
-        self.scribe.append(encode(Start(time.time(), options)))
-        if settings.delivery == "thread":
-            backends = [spec.build() for spec in settings.backends]
-            for backend in backends:
-                backend.attach()
-            self.dispatch = Dispatch(backends, folder, problems, announce)
+        if records_source():
+            self.scribe.submit("the source code", 0, self._source_record)
 
     def end(self, status: Status) -> None:
         try:
+            self._on_timer()
             self.scribe.append(encode(End(time.time(), status)))
             super().end(status)
             if self.dispatch:
-                self.dispatch.finish(status, time.monotonic() + self._close_timeout)
+                self.dispatch.finish(status, self._close_timeout)
         finally:
             self._claim.release()
+
+    def _on_timer(self) -> None:
+        note, standing = self._claim.note, self._standing() or {}
+        has_grown = standing.get("position", note.position) != note.position
+        if has_grown or self._backlog.records:
+            self.scribe.sync()
+        if has_grown or time.time() - note.alive_at > HEARTBEAT_SECONDS:
+            with contextlib.suppress(OSError):  # The journal's own writes report a full disk.
+                self._claim.update(**standing)
+
+    def _source_record(self, folder: RunFolder) -> bytes:
+        origin = self._claim.note.origin
+        return encode(Source(time.time(), **describe_source(origin.program, origin.folder)))
 
 
 def _describe(settings: Settings, folder: RunFolder) -> RunInfo:

@@ -44,8 +44,8 @@ class Run(MediaCalls):
         dir: By default `RUNCAST_DIR`, else "runs".
         tags: Labels, for the trackers that have them.
         group: Shared by runs that belong together.
-        delivery: "thread", or "later" to write the journal only. By default `RUNCAST_DELIVERY`,
-            else "thread".
+        delivery: By "thread", by a child "process", or "later" by `runcast sync`. By default
+            `RUNCAST_DELIVERY`, else "thread".
         close_timeout: The most seconds that `finish` and exit wait for the trackers.
         on_error: "warn" of a bad value or a failing tracker, or "raise".
         rank: This process's global rank. By default it is worked out.

@@ -16,7 +16,7 @@ from runcast._problems import OnError
 from runcast._process.rank import requested_rank
 from runcast._store.staging import staging_limit
 
-Delivery = Literal["thread", "later"]
+Delivery = Literal["thread", "process", "later"]
 
 DEFAULT_PROJECT = "default"
 
@@ -58,7 +58,7 @@ def settle(
 ) -> Settings:
     project = str(project or os.environ.get("RUNCAST_PROJECT") or DEFAULT_PROJECT)
     # Absolute, because Hydra and others change the working directory later.
-    root = Path(os.path.abspath(os.path.expanduser(dir or os.environ.get("RUNCAST_DIR") or "runs")))
+    root = Path(os.path.abspath(os.path.expanduser(dir or default_dir())))
     if "://" in str(dir):
         raise ValueError(f"dir={dir!r} is a URL. A run's folder must be on a mounted disk.")
     if not isinstance(close_timeout, (int, float)) or not close_timeout >= 0:
@@ -83,6 +83,10 @@ def settle(
         rank=rank,
         staging_limit=staging_limit(),
     )
+
+
+def default_dir() -> str:
+    return os.environ.get("RUNCAST_DIR") or "runs"
 
 
 def check_choice(argument: str, value: object, choices: tuple[object, ...]) -> None:

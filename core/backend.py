@@ -26,10 +26,13 @@ from typing import Any, ClassVar
 
 from runcast._delivery.context import Context
 from runcast._problems import RuncastError
+from runcast._process.origin import Origin
 from runcast._store.folder import RunInfo
 from runcast.events import Event, Status
 
-__all__ = ["Backend", "Context", "RunInfo", "UnavailableError"]
+__all__ = ["OFFLINE", "Backend", "Context", "Origin", "RunInfo", "UnavailableError"]
+
+OFFLINE = "offline"
 
 
 class UnavailableError(RuncastError):
@@ -47,11 +50,18 @@ class Backend(ABC):
     process_options: ClassVar[tuple[str, ...]] = ()
     """Options, such as `offline`, that do not carry over when another process delivers the run."""
 
-    def attach(self) -> None:  # noqa: B027
-        """Look, on the user's thread and without blocking, for a tracker run that they opened."""
+    def attach(self) -> bool:
+        """Look, on the user's thread and without blocking, for a tracker run that they opened.
+
+        Return True if there is one, so that this backend stays in their process.
+        """
+        return False
 
     def destination(self) -> str:
-        """Name the server or store that events go to. Each destination gets the whole run."""
+        """Name the server or store that events go to. Each destination gets the whole run.
+
+        Return `OFFLINE` for a store that the user has yet to upload.
+        """
         return "default"
 
     def open(self, context: Context) -> str | None:

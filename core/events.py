@@ -34,6 +34,7 @@ __all__ = [
     "ROCCurve",
     "Rewind",
     "Scalars",
+    "Source",
     "Start",
     "Status",
     "Table",
@@ -61,6 +62,22 @@ class Start(Event):
 
     backends: Mapping[str, Mapping[str, Any]]
     """Each tracker's name and options, less any credentials."""
+
+
+@dataclass(frozen=True, slots=True)
+class Source(Event):
+    """The code that the latest `Start` ran."""
+
+    repository: str | None
+    branch: str | None
+    commit: str | None
+    working_dir: str
+    """Relative to the repository's root."""
+    entry_point: str | None
+    """Relative to `working_dir`."""
+    diff: str
+    """The uncommitted changes, or the whole script if it is in no repository."""
+    packages: list[str]
 
 
 @dataclass(frozen=True, slots=True)

@@ -25,13 +25,14 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     """The SDKs read their variables once, so these are set before any test imports one."""
-    wandb_server = WandbServer()
+    config.servers = {"clearml": ClearMLServer(), "wandb": WandbServer()}
+    wandb_server = config.servers["wandb"]
     if not config.getoption("live"):
         for name in [name for name in os.environ if name.startswith(_INHERITED)]:
             del os.environ[name]
         home = tempfile.mkdtemp(prefix="runcast-home-")
         config.add_cleanup(lambda: shutil.rmtree(home, ignore_errors=True))
-        os.environ.update(ClearMLServer().environ, **wandb_server.environ, HOME=home)
+        os.environ.update(config.servers["clearml"].environ, **wandb_server.environ, HOME=home)
     os.environ.update(
         WANDB_ERROR_REPORTING="false",
         WANDB_X_STATS_COREWEAVE_METADATA_BASE_URL=wandb_server.url,
@@ -46,6 +47,12 @@ def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     yield
     gc.collect(1)  # A run that a test left open ends with that test.
+
+
+@pytest.fixture
+def servers(request):
+    """The stand-ins, by the name of their tracker."""
+    return request.config.servers
 
 
 @pytest.fixture

@@ -13,7 +13,9 @@ from runcast._media.draft import Desk
 from runcast._media.forms import Forms
 from runcast._problems import Problems, describe
 from runcast._store import staging
+from runcast._store.claim import WriterNote
 from runcast._store.folder import RunFolder
+from runcast._store.journal import read_events
 from runcast._store.media import store_media
 from runcast._store.overview import Overview
 from runcast._values.secrets import redact_text
@@ -30,6 +32,7 @@ class Context:
         cursor: Cursor,
         overview: Overview,
         problems: Problems,
+        may_end: bool,
     ) -> None:
         self.run = folder.read_info()
         self.run_dir = folder.path
@@ -39,6 +42,10 @@ class Context:
         """The position after which events are sent. The destination has all that came before."""
         self.state = cursor.state
         """JSON data that is kept for this destination, and saved after each batch."""
+        self.origin = WriterNote.read(folder).origin
+        """The process that logs the run, which need not be this one."""
+        self.may_end = may_end
+        """False if `close` will be given no status, because the run goes on elsewhere."""
         self._backend = backend
         self._folder = folder
         self._cursor = cursor
@@ -62,6 +69,10 @@ class Context:
     def history(self, position: int) -> Iterator[Event]:
         """The run from its start up to `position`, less the points that were superseded."""
         return self._overview.surviving(self._folder.journal, position)
+
+    def events(self, start: int, stop: int | None = None) -> Iterator[Event]:
+        """Every event between two positions."""
+        return read_events(self._folder.journal, start, stop)
 
     def media_file(self, file: str) -> Path | None:
         """The file that an event names. None, with a notice, if it is not in the run's folder."""

@@ -8,26 +8,31 @@ the same piece of code.
 from __future__ import annotations
 
 import contextlib
+import errno
 import math
 import threading
 import time
 from collections.abc import Callable
+from typing import Any
 
 from runcast._delivery.context import Context
-from runcast._delivery.cursor import Cursor
-from runcast._problems import Problems, describe
+from runcast._delivery.cursor import Cursor, lock_of
+from runcast._delivery.errand import Errand
+from runcast._problems import Problems, RuncastError, describe
 from runcast._process.imports import import_safely
 from runcast._store import staging
 from runcast._store.folder import RunFolder
 from runcast._store.journal import make_durable, read_events
 from runcast._store.lock import FileLock
 from runcast._store.overview import Overview
+from runcast._store.scribe import DISK_TOPIC
 from runcast._values.secrets import redact_text
 from runcast.backend import Backend, UnavailableError
 from runcast.events import Event, Status
 
 # Waking for each event would take the GIL from training each time.
 _WAKE_SECONDS = 1.0
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _FLUSH_SECONDS = 30.0
 _BATCH_BYTES = 256 << 10
 _FIRST_BACKOFF = 0.25
@@ -35,59 +40,67 @@ _LONGEST_BACKOFF = 30.0
 _LONGEST_BACKOFF_AT_END = 2.0
 
 
-class Courier:
+class Courier(Errand):
     def __init__(
         self,
         backend: Backend,
         folder: RunFolder,
         problems: Problems,
         announce: Callable[[str], None],
+        *,
+        may_end: bool = True,
+        start: bool = True,
     ) -> None:
+        super().__init__(backend.name)
         self.backend = backend
-        self.sent = 0
-        """The position up to which the backend has been given events."""
-        self.is_open = False
-        self.is_done = False
-        self.delivered = False
-        """Whether the whole run is known to be stored."""
-        self.trouble: str | None = None
-        """Why the latest attempt failed, if it did."""
+        self.destination = ""
+        self.has_opened = False
+        self.horizon: Callable[[], int] = folder.journal_size
+        """How far the journal may be read now."""
         self._folder = folder
         self._problems = problems
         self._announce = announce
+        self._may_end = may_end
         self._overview = Overview()
         self._stop: int | None = None
         self._status: Status | None = None
-        self._retry_until = math.inf
-        self._flushes_asked = self._flushes_done = 0
+        self._retry_seconds = self._retry_until = math.inf
+        self._flushes_asked = 0
         self._wake = threading.Event()
-        self._progress = threading.Condition()
-        threading.Thread(target=self._work, name=f"runcast-{backend.name}", daemon=True).start()
+        if start:
+            self.start()
 
-    def ask_to_flush(self) -> Callable[[], bool]:
-        """Ask for all that is in the journal now. Returns a test of whether that was tried."""
+    @property
+    def is_ending(self) -> bool:
+        return self._stop is not None
+
+    def start(self) -> None:
+        threading.Thread(target=self._work, name=f"runcast-{self.name}", daemon=True).start()
+
+    def ask_to_flush(self) -> int:
         self._flushes_asked = ticket = self._flushes_asked + 1
         self._wake.set()
-        return lambda: self._flushes_done >= ticket
+        return ticket
 
-    def ask_to_finish(self, stop: int, status: Status | None, retry_until: float) -> None:
-        """Ask for the journal up to `stop`, and for the tracker's run to be closed then."""
-        self._status, self._retry_until, self._stop = status, retry_until, stop
+    def ask_to_finish(self, stop: int, status: Status | None, retry_seconds: float) -> None:
+        self._retry_seconds, self._retry_until = retry_seconds, time.monotonic() + retry_seconds
+        self._status, self._stop = status, stop
         self._wake.set()
 
-    def wait(self, until: Callable[[], bool], deadline: float) -> bool:
-        """Wait for a condition, the deadline or the end of the work. Returns the condition."""
-        seconds = min(max(0.0, deadline - time.monotonic()), threading.TIMEOUT_MAX)
-        with self._progress:
-            self._progress.wait_for(lambda: self.is_done or until(), seconds)
-        return until()
+    def native(self, deadline: float) -> Any:
+        self.wait(lambda progress: progress.is_open or progress.trouble, deadline)
+        if not self.progress.is_open:
+            raise RuncastError(
+                f"{self.name} is not open: {self.progress.trouble or 'it timed out'}"
+            )
+        return self.backend.native()
 
     def _work(self) -> None:
-        lock = FileLock(self._folder.delivery / self.backend.name / "lock")
+        lock = FileLock(lock_of(self._folder, self.name))
         backoff = _FIRST_BACKOFF
         try:
             while True:
-                was_ending, sent_before = self._stop is not None, self.sent
+                was_ending, sent_before = self._stop is not None, self.progress.sent
                 ticket = self._flushes_asked
                 try:
                     self._attempt(lock)
@@ -95,27 +108,31 @@ class Courier:
                 except Exception as error:
                     if not self._should_retry(error, was_ending):
                         return
-                self._flushes_done = max(self._flushes_done, ticket)
-                self._notify()
+                self.progress.flushes = max(self.progress.flushes, ticket)
+                self.notify()
                 longest = _LONGEST_BACKOFF_AT_END if was_ending else _LONGEST_BACKOFF
-                backoff = _FIRST_BACKOFF if self.sent > sent_before else min(2 * backoff, longest)
+                backoff = (
+                    _FIRST_BACKOFF
+                    if self.progress.sent > sent_before
+                    else min(2 * backoff, longest)
+                )
                 self._sleep(backoff)
         finally:
             lock.release()
-            self.is_done = True
-            self._notify()
+            self.progress.is_done = True
+            self.notify()
 
     def _should_retry(self, error: Exception, was_ending: bool) -> bool:
         name = self.backend.name
         is_final = isinstance(error, UnavailableError)
-        self.trouble = redact_text(str(error) if is_final else describe(error))
+        self.progress.trouble = redact_text(str(error) if is_final else describe(error))
         outlook = "" if is_final else " Delivery will be tried again."
         self._problems.report_later(
-            f"{name}: {self.trouble.rstrip('.')}. Nothing is lost: the run is kept in "
+            f"{name}: {self.progress.trouble.rstrip('.')}. Nothing is lost: the run is kept in "
             f"{self._folder.path}.{outlook}",
-            topic=(name, is_final),
+            topic=DISK_TOPIC if getattr(error, "errno", None) in _DISK_FULL else (name, is_final),
         )
-        self._notify()
+        self.notify()
         # An outage may pass while the user waits. Any other fault will not.
         is_worth_waiting = isinstance(error, OSError) or not was_ending
         return not is_final and is_worth_waiting and time.monotonic() < self._retry_until
@@ -127,28 +144,33 @@ class Courier:
                 raise UnavailableError("another process is delivering this run")
             time.sleep(_FIRST_BACKOFF)
         name, folder = self.backend.name, self._folder
-        cursor = Cursor.load(folder, name, self.backend.destination())
+        self.destination = redact_text(self.backend.destination())
+        cursor = Cursor.load(folder, name, self.destination)
         self._overview.catch_up(folder.journal, cursor.position)
         if self._stop is not None and self._is_complete(cursor):
-            self.delivered = True
+            self.progress.delivered = True
             return
         try:
-            place = self.backend.open(Context(name, folder, cursor, self._overview, self._problems))
+            self.has_opened = True
+            context = Context(name, folder, cursor, self._overview, self._problems, self._may_end)
+            place = self.backend.open(context)
             if place:
                 self._announce(f"{name}: {place}")
-            self.is_open = True
-            self._notify()
+            self.progress.is_open, self.progress.trouble = True, None
+            self.notify()
             sent = self._follow(cursor)
         except Exception:
             with contextlib.suppress(Exception):
                 self.backend.close(None)
             raise
         finally:
-            self.is_open = False
+            self.progress.is_open = False
         self.backend.close(self._status)
         self._advance(cursor, sent, self._status)
-        self.delivered = cursor.position >= sent
-        self.trouble = None if self.delivered else "it did not confirm that it has everything"
+        self.progress.delivered = cursor.position >= sent
+        self.progress.trouble = (
+            None if self.progress.delivered else "it did not confirm that it has everything"
+        )
 
     def _follow(self, cursor: Cursor) -> int:
         """Send what the journal has and gets, up to the stop. Returns the last position sent."""
@@ -156,19 +178,21 @@ class Courier:
         next_flush = time.monotonic() + _FLUSH_SECONDS
         while True:
             is_last_round, ticket = self._stop is not None, self._flushes_asked
-            end = self._folder.journal.stat().st_size
+            end = self.horizon()
             while batch := self._read_batch(sent, end):
                 self.backend.write(batch)
                 sent = batch[-1].position
-                self.sent, self.trouble = max(self.sent, sent), None
+                if sent > self.progress.sent:  # A replay is no progress.
+                    self.progress.sent, self.progress.trouble = sent, None
+                    self._retry_until = time.monotonic() + self._retry_seconds
                 self._advance(cursor, sent, None)
             if is_last_round:
                 return sent
-            if ticket > self._flushes_done or time.monotonic() > next_flush:
+            if ticket > self.progress.flushes or time.monotonic() > next_flush:
                 self.backend.flush()
                 self._advance(cursor, sent, None)
-                self._flushes_done, next_flush = ticket, time.monotonic() + _FLUSH_SECONDS
-                self._notify()
+                self.progress.flushes, next_flush = ticket, time.monotonic() + _FLUSH_SECONDS
+                self.notify()
             self._sleep(_WAKE_SECONDS)
 
     def _read_batch(self, start: int, end: int) -> list[Event]:
@@ -214,7 +238,3 @@ class Courier:
     def _sleep(self, seconds: float) -> None:
         self._wake.wait(seconds)
         self._wake.clear()
-
-    def _notify(self) -> None:
-        with self._progress:
-            self._progress.notify_all()

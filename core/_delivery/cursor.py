@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -41,3 +42,14 @@ class Cursor:
 
     def save(self) -> None:
         write_json(self.path, {name: v for name, v in vars(self).items() if name != "path"})
+
+
+def lock_of(folder: RunFolder, backend: str) -> Path:
+    """Whoever delivers the run to this backend holds it."""
+    return folder.delivery / backend / "lock"
+
+
+def trackers_of(folder: RunFolder, recorded: Iterable[str]) -> list[str]:
+    """Those that the run was logged for, and those that it was sent to later."""
+    later = sorted(path.parent.name for path in folder.delivery.glob("*/*.json"))
+    return list(dict.fromkeys([*recorded, *later]))

@@ -1,77 +1,96 @@
-"""All the couriers of one open run, and the waiting for them."""
+"""All the errands of one open run, and the waiting for them."""
 
 from __future__ import annotations
 
+import os
+import shlex
+import subprocess
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from runcast._delivery.courier import Courier
-from runcast._problems import Problems, RuncastError, say
+from runcast._delivery.errand import Errand
+from runcast._delivery.registry import BackendSpec
+from runcast._delivery.remote import Child
+from runcast._problems import Problems, say
 from runcast._store.folder import RunFolder
-from runcast.backend import Backend
 from runcast.events import Status
 
+_FIRST_PROGRESS_SECONDS = 5.0
 _PROGRESS_SECONDS = 10.0
 
 
 class Dispatch:
     def __init__(
         self,
-        backends: Sequence[Backend],
+        specs: Sequence[BackendSpec],
         folder: RunFolder,
         problems: Problems,
         announce: Callable[[str], None],
+        *,
+        by_child: bool,
     ) -> None:
         self._folder = folder
         self._problems = problems
         self._stop = 0
-        self._couriers = {b.name: Courier(b, folder, problems, announce) for b in backends}
+        self._errands: dict[str, Errand] = {}
+        elsewhere = []
+        for spec in specs:
+            backend = spec.build()
+            # What the user opened or built lives in this process.
+            if backend.attach() or spec.given or not by_child:
+                self._errands[spec.name] = Courier(backend, folder, problems, announce)
+            else:
+                elsewhere.append(spec)
+        if elsewhere:
+            self._errands.update(Child(elsewhere, folder, problems, announce).errands)
 
     @property
     def is_settled(self) -> bool:
-        return all(courier.is_done and courier.delivered for courier in self._couriers.values())
+        return all(e.progress.is_done and e.progress.delivered for e in self._errands.values())
 
     def flush(self, deadline: float) -> None:
-        asked = [(courier, courier.ask_to_flush()) for courier in self._couriers.values()]
-        for courier, has_flushed in asked:
-            if not courier.wait(has_flushed, deadline) and not courier.trouble:
-                name = courier.backend.name
-                self._problems.report_later(f"{name}: flush timed out. Delivery goes on behind.")
+        tickets = {errand: errand.ask_to_flush() for errand in self._errands.values()}
+        for errand, ticket in tickets.items():
+            errand.wait(lambda progress: progress.flushes >= ticket, deadline)  # noqa: B023
+            if errand.progress.flushes < ticket and not errand.progress.trouble:
+                self._problems.report_later(f"{errand.name}: flush timed out. Delivery goes on.")
 
-    def finish(self, status: Status | None, retry_until: float) -> None:
-        """Have the couriers deliver what the journal holds now, and close. It does not wait."""
-        self._stop = self._folder.journal.stat().st_size
-        for courier in self._couriers.values():
-            courier.ask_to_finish(self._stop, status, retry_until)
+    def finish(self, status: Status | None, retry_seconds: float) -> None:
+        """Have what the journal holds now delivered, and the trackers closed. It does not wait."""
+        self._stop = self._folder.journal_size()
+        for errand in self._errands.values():
+            errand.ask_to_finish(self._stop, status, retry_seconds)
 
     def wait(self, deadline: float) -> None:
-        """Wait for the couriers to close, and tell the user what has not arrived by then."""
-        while (busy := self._busy(min(deadline, time.monotonic() + _PROGRESS_SECONDS))) and (
+        """Wait for the trackers to close, and tell the user what has not arrived by then."""
+        pause = _FIRST_PROGRESS_SECONDS
+        while (busy := self._busy(min(deadline, time.monotonic() + pause))) and (
             time.monotonic() < deadline
         ):
-            shares = (f"{c.backend.name} ({100 * c.sent // self._stop}% sent)" for c in busy)
+            pause = _PROGRESS_SECONDS
+            shares = (
+                f"{e.name} ({100 * e.progress.sent // max(1, self._stop)}% sent)" for e in busy
+            )
             say(f"waiting for {', '.join(shares)}, {deadline - time.monotonic():.0f} s at most")
         behind = [
-            f"{name} ({courier.trouble or 'out of time'})"
-            for name, courier in self._couriers.items()
-            if not courier.delivered
+            f"{name} ({errand.progress.trouble or 'out of time'})"
+            for name, errand in self._errands.items()
+            if not errand.progress.delivered
         ]
         if behind:
-            say(f"not delivered to {', '.join(behind)}. {how_to_deliver(self._folder)}")
+            say(f"not delivered to {', '.join(behind)}. Run: {sync_command(self._folder)}")
 
     def native(self, name: str, deadline: float) -> Any:
-        courier = self._couriers[name]
-        courier.wait(lambda: courier.is_open or bool(courier.trouble), deadline)
-        if not courier.is_open:
-            raise RuncastError(f"{name} is not open: {courier.trouble or 'it timed out'}")
-        return courier.backend.native()
+        return self._errands[name].native(deadline)
 
-    def _busy(self, deadline: float) -> list[Courier]:
-        for courier in self._couriers.values():
-            courier.wait(lambda: False, deadline)
-        return [courier for courier in self._couriers.values() if not courier.is_done]
+    def _busy(self, deadline: float) -> list[Errand]:
+        for errand in self._errands.values():
+            errand.wait(lambda progress: False, deadline)
+        return [errand for errand in self._errands.values() if not errand.progress.is_done]
 
 
-def how_to_deliver(folder: RunFolder) -> str:
-    return f"It is kept in {folder.path}, and is sent when the run is next opened by its id."
+def sync_command(folder: RunFolder) -> str:
+    join = subprocess.list2cmdline if os.name == "nt" else shlex.join
+    return join(["runcast", "sync", str(folder.path)])

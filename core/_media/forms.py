@@ -86,7 +86,7 @@ class Forms:
             case Table():
                 rows = self.first_rows(event, event.rows, MAX_TEXT_ROWS)
                 cells = [[text_of(cell) for cell in row] for row in (event.columns, *rows)]
-                yield _as(events.Text, event, text=_aligned(cells))
+                yield _as(events.Text, event, text=aligned(cells))
                 # VisualDL's page runs the lines of any text together.
                 if (pixels := sketch_table(cells)) is not None:
                     fields = images.stored(pixels, self.desk)
@@ -143,7 +143,7 @@ class Forms:
         return _as(events.Text, event, "files", text=event.file)
 
 
-def _aligned(cells: list[list[str]]) -> str:
+def aligned(cells: list[list[str]]) -> str:
     widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
     cells = [cells[0], ["-" * width for width in widths], *cells[1:]]
     lines = (

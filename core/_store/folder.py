@@ -39,6 +39,12 @@ class RunFolder:
     def exists(self) -> bool:
         return self.manifest.is_file()
 
+    def journal_size(self) -> int:
+        try:
+            return self.journal.stat().st_size
+        except FileNotFoundError:
+            return 0
+
     def write_info(self, info: RunInfo) -> None:
         write_json(self.manifest, {"format": FORMAT, **dataclasses.asdict(info)})
 

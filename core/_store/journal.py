@@ -32,6 +32,7 @@ _SEARCH_BYTES = 1 << 16
 # These names, and the order of each event's fields, are the format: add to them, never change them.
 _KINDS: dict[str, type[Event]] = {
     "start": events.Start,
+    "source": events.Source,
     "end": events.End,
     "hparams": events.Hparams,
     "scalars": events.Scalars,

@@ -43,6 +43,18 @@ class FileLock:
             file.close()
 
 
+def is_locked(path: Path) -> bool | None:
+    """Whether a live process has the lock. None if the file system cannot tell."""
+    try:
+        with path.open("rb") as file:
+            _lock(file.fileno(), shared=True)
+    except FileNotFoundError:
+        return False
+    except OSError as error:
+        return True if error.errno == _TAKEN else None
+    return False
+
+
 def _release_all() -> None:
     for lock in list(_held):
         lock.release()
@@ -51,13 +63,17 @@ def _release_all() -> None:
 if sys.platform == "win32":
     import msvcrt
 
-    def _lock(descriptor: int) -> None:
+    _TAKEN = errno.EACCES
+
+    def _lock(descriptor: int, shared: bool = False) -> None:
         msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
 
 else:
     import fcntl
 
-    def _lock(descriptor: int) -> None:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    _TAKEN = errno.EAGAIN
+
+    def _lock(descriptor: int, shared: bool = False) -> None:
+        fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
 
     os.register_at_fork(after_in_child=_release_all)

@@ -6,11 +6,12 @@ import os
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from runcast._store.folder import RunFolder
+from runcast._store.glance import State, glance
 from runcast._store.overview import Overview
-from runcast.events import Artifact, Checkpoint, Image, Media, Scalars, Status, Text
+from runcast.events import Artifact, Checkpoint, Image, Media, Scalars, Text
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,8 +24,8 @@ class RunData:
     name: str | None
     tags: tuple[str, ...]
     group: str | None
-    status: Status | Literal["running"]
-    """`"running"` until an end is recorded, so also for a run that was killed."""
+    status: State
+    """How it ended. Else "running", or "crashed" if its process has gone."""
     last_step: int | None
     hparams: dict[str, Any]
     metrics: dict[str, list[tuple[int, float]]]
@@ -45,7 +46,8 @@ def read(run_dir: str | os.PathLike[str]) -> RunData:
         steps, losses = zip(*data.metrics["train/loss"])
     """
     folder = RunFolder(Path(run_dir).expanduser())
-    info = folder.read_info()
+    seen = glance(folder)
+    info = seen.info
     overview = Overview().catch_up(folder.journal)
     metrics = defaultdict(list)
     texts = defaultdict(list)
@@ -69,7 +71,7 @@ def read(run_dir: str | os.PathLike[str]) -> RunData:
         name=info.name,
         tags=info.tags,
         group=info.group,
-        status=overview.status or "running",
+        status=seen.state,
         last_step=overview.steps.last,
         hparams=overview.hparams,
         metrics=dict(metrics),

@@ -20,6 +20,8 @@ from runcast._store.journal import JournalWriter, make_durable
 QUEUE_BYTES = 256 << 20
 BACKLOG_BYTES = 16 << 20
 
+DISK_TOPIC = "disk"
+
 _SYNC_SECONDS = 5.0
 
 
@@ -50,18 +52,20 @@ class Backlog:
         self._problems.report_later(
             f"Cannot write to {folder.path} ({describe(error)}). Free some space or mend its "
             "permissions. Until then metrics wait in memory, and media is dropped.",
-            topic="disk",
+            topic=DISK_TOPIC,
         )
 
 
 class Scribe:
-    def __init__(self, folder: RunFolder, backlog: Backlog, problems: Problems) -> None:
+    def __init__(
+        self, folder: RunFolder, backlog: Backlog, problems: Problems, on_timer: Callable[[], None]
+    ) -> None:
+        self._on_timer = on_timer
         self._folder = folder
         self._backlog = backlog
         self._problems = problems
         self._journal = JournalWriter(folder.journal)
         self._writing = threading.RLock()
-        self._is_dirty = False
         self._is_closed = False
         self._jobs: deque[tuple[int, Callable[[], None]]] = deque()
         self._queued_bytes = 0
@@ -77,7 +81,6 @@ class Scribe:
                 self._backlog.write_to(self._journal)
                 if record is not None:
                     self._journal.append(record)
-                    self._is_dirty = True
             except OSError as error:
                 if record is not None:
                     self._backlog.add(record)
@@ -114,7 +117,6 @@ class Scribe:
 
     def sync(self) -> None:
         self.append(None)
-        self._is_dirty = False
         with contextlib.suppress(OSError):
             make_durable(self._folder.journal)
 
@@ -140,6 +142,6 @@ class Scribe:
                 with self._changed:
                     self._queued_bytes -= self._jobs.popleft()[0]
                     self._changed.notify_all()
-            if time.monotonic() >= next_sync and (self._is_dirty or self._backlog.records):
+            if time.monotonic() >= next_sync and not self._is_closed:
                 next_sync = time.monotonic() + _SYNC_SECONDS
-                self.sync()
+                self._on_timer()

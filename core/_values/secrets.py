@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 REDACTED = "[redacted]"
 
@@ -26,6 +26,20 @@ _SIGNATURES = {"key", "sig", "signature", "auth"}
 _USER_INFO = re.compile(r"(?<=://)(?:[^\s/]{1,2000}|[^\s/:@]{1,200}:(?!\d+/)[^\s@]{1,2000})(?=@)")
 _NAME = re.compile(r"""(?<![\w.-])(--)?([\w.-]{1,100})(?:["']?(?:=|: ?)|(?(1) +|(?!)))""")
 _VALUE = re.compile(r"""'[^']*'|"[^"]*"|(?:Bearer |Basic )?[^\s&,;'")}]+""")
+_USER_INFO_IN_CODE = re.compile(r"""(?<=://)[^\s/@'"{}]{1,2000}(?<!//git)(?=@)""")
+_LITERAL = re.compile(
+    r"""(?<![\w.-])(?P<start>(?P<name>[\w.-]{1,100})["']?\]?(?: *: *\w+ *=| *[:=]|, *default *=) *"""
+    r"""(?P<quote>["']))(?P<value>[^"'\n]{1,2000})(?P=quote)"""
+)
+# As in YAML or a shell script. The digit tells a credential from most names of variables.
+_BARE_SETTING = re.compile(
+    r"(?<![\w.-])(?P<start>(?P<name>[\w.-]{1,100})(?:=|: ))"
+    r"(?P<value>(?=[\w+/=-]{0,200}\d)[\w+/=-]{6,2000})(?P<quote>)(?=\r?$)",
+    re.MULTILINE,
+)
+_LOGIN_CALL = re.compile(
+    r"""((?:login|set_credentials)\([^()]{0,500}?\b(?:key|token) *= *["'])[^"']+"""
+)
 
 
 def is_secret(name: str, value: object) -> bool:
@@ -68,9 +82,20 @@ def is_secret_argument(flag: object, value: object) -> bool:
     return isinstance(flag, str) and flag.startswith("--") and is_secret(flag, value)
 
 
-def has_secret_argument(arguments: Iterable[str]) -> bool:
-    command_line = " ".join(arguments)
-    return redact_text(command_line) != command_line
+def redact_arguments(arguments: Sequence[str]) -> list[str]:
+    pairs = zip(["", *arguments], arguments, strict=False)
+    return [REDACTED if is_secret_argument(flag, v) else redact_text(str(v)) for flag, v in pairs]
+
+
+def redact_code(code: str) -> str:
+    """Blank only literals that are credentials, so that the code around them still runs."""
+
+    def blank(found: re.Match[str]) -> str:
+        hides = is_secret(found["name"], found["value"]) and found["value"] != REDACTED
+        return f"{found['start']}{REDACTED}{found['quote']}" if hides else found[0]
+
+    code = _LOGIN_CALL.sub(rf"\1{REDACTED}", _USER_INFO_IN_CODE.sub(REDACTED, code))
+    return _BARE_SETTING.sub(blank, _LITERAL.sub(blank, code))
 
 
 def _may_be_secret(name: re.Match[str]) -> bool:

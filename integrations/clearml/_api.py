@@ -14,7 +14,7 @@ from runcast.backend import UnavailableError
 from runcast.integrations._common import is_refusal
 
 _API_VERSION = "2.23"
-_SET_UP = "Run `clearml-init`, or set the option offline=True"
+_SET_UP = "Run `clearml-init`, or work offline with CLEARML_OFFLINE_MODE=1"
 
 
 class RefusedError(Exception):
@@ -30,8 +30,14 @@ class Api:
 
         if Task.is_offline():
             raise UnavailableError("offline=False cannot apply while CLEARML_OFFLINE_MODE is set")
+
+        class ImpatientSession(Session):  # type: ignore[misc]
+            def _get_retry_codes(self) -> list[int]:
+                # The SDK answers a 503 that is not listed here with a loop that never pauses.
+                return [503]
+
         try:
-            self._session = Session(http_retries_config={"total": 0})
+            self._session = ImpatientSession(http_retries_config={"total": 0})
         except MissingConfigError:
             raise UnavailableError(f"there are no credentials. {_SET_UP}") from None
         except LoginError as error:

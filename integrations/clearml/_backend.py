@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from runcast import events
-from runcast.backend import Backend, Context, RunInfo
+from runcast.backend import OFFLINE, Backend, Context, RunInfo
 from runcast.events import Event, Status
 from runcast.integrations._common import check_flag
 from runcast.integrations.clearml._api import Api
@@ -17,6 +18,8 @@ from runcast.integrations.clearml._offline import AdoptedOfflineTask, OfflineTas
 from runcast.integrations.clearml._online import OnlineTask, task_of
 from runcast.integrations.clearml._reports import Reports
 from runcast.integrations.clearml._target import Target, TaskOptions
+
+_AGENT_VARIABLES = ("CLEARML_TASK_ID", "TRAINS_TASK_ID")
 
 
 class ClearMLBackend(Backend):
@@ -49,17 +52,20 @@ class ClearMLBackend(Backend):
         self._offline = offline
         self._adopt = adopt
         self._adopted: Any = None
+        self._is_under_agent = False
         self._target: Target | None = None
 
-    def attach(self) -> None:
+    def attach(self) -> bool:
         # `Task.current_task()` would call `Task.init` in any child of a process that has a task.
         task_class = getattr(sys.modules.get("clearml"), "Task", None)
         self._adopted = getattr(task_class, "_Task__main_task", None) if self._adopt else None
+        self._is_under_agent = self._adopt and any(map(os.environ.get, _AGENT_VARIABLES))
+        return self._adopted is not None or self._is_under_agent
 
     def destination(self) -> str:
         from clearml.backend_api import Session
 
-        return "offline" if self._is_offline() else str(Session.get_api_server_host())
+        return OFFLINE if self._is_offline() else str(Session.get_api_server_host())
 
     def open(self, context: Context) -> str:
         self._context = context
@@ -85,6 +91,8 @@ class ClearMLBackend(Backend):
                 self._target.add_model(event)
             elif isinstance(event, events.Artifact):
                 self._target.add_artifact(event)
+            elif isinstance(event, events.Source):
+                self._target.set_source(event)
 
     def flush(self) -> None:
         assert self._target is not None
@@ -117,7 +125,7 @@ class ClearMLBackend(Backend):
         """Under an agent, only `Task.init` finds the task that is being run."""
         from clearml import Task
 
-        if Task.running_locally() or not self._adopt:
+        if not self._is_under_agent:
             return None
         Task.set_random_seed(None)
         return Task.init(auto_connect_frameworks=False, auto_connect_arg_parser=False)

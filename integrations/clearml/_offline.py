@@ -16,7 +16,7 @@ from typing import Any
 from runcast._store.files import write_json
 from runcast._values.hparams import flatten
 from runcast.backend import Context
-from runcast.events import Artifact, Checkpoint, Status, Upload
+from runcast.events import Artifact, Checkpoint, Source, Status, Upload
 from runcast.integrations._common import as_text, record_of
 from runcast.integrations.clearml._target import (
     SECTION,
@@ -25,9 +25,12 @@ from runcast.integrations.clearml._target import (
     TaskOptions,
     artifact_entry,
     as_one_file,
+    default_output_uri,
     location_uri,
     long_enough,
     parameters_of,
+    runtime_of,
+    script_of,
 )
 
 _REPORTS_FILE = "metrics.jsonl"
@@ -109,6 +112,10 @@ class OfflineTask(_Session):
         self._artifacts[artifact.name] = artifact_entry(artifact, uri, is_package)
         self._save()
 
+    def set_source(self, source: Source) -> None:
+        self._context.state["script"] = script_of(source, self._context.origin)
+        self._save()
+
     def end(self, status: Status) -> None:
         # The import always marks the task completed, so any other status goes in a tag.
         self._status_tags = [] if status == "finished" else [status]
@@ -124,6 +131,8 @@ class OfflineTask(_Session):
             "tags": [*self.tags, *self._status_tags],
             "hyperparams": {SECTION: parameters} if parameters else {},
             "execution": {"artifacts": list(self._artifacts.values())},
+            "script": self._context.state.get("script", {}),
+            "runtime": runtime_of(self._context.origin),
             "offline_folder": str(self._folder),
             "offline_output_models": list(self._models.values()),
         }
@@ -175,13 +184,9 @@ def _description(checkpoint: Checkpoint) -> dict[str, Any]:
 def _configured_store() -> str | None:
     """Where the SDK is set up to put models. With no set-up it would name ClearML's own service."""
     from clearml.backend_api import Session
-    from clearml.config import config
 
     is_set_up = Session.get_api_server_host() != Session.default_host
-    default = config.get("development.default_output_uri", None)
-    if isinstance(default, str) and default:
-        return default
-    return str(Session.get_files_server_host()) if is_set_up else None
+    return default_output_uri() or (str(Session.get_files_server_host()) if is_set_up else None)
 
 
 def _copy(source: Path, target: Path) -> Path:

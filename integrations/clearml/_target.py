@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import re
+import shlex
 import zipfile
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -12,8 +14,8 @@ from typing import Any
 
 from runcast._problems import RuncastError
 from runcast._values.hparams import flatten
-from runcast.backend import Context
-from runcast.events import Artifact, Checkpoint, Status, Upload
+from runcast.backend import Context, Origin
+from runcast.events import Artifact, Checkpoint, Source, Status, Upload
 from runcast.integrations._common import as_text, record_of
 
 SECTION = "General"
@@ -65,6 +67,9 @@ class Target(ABC):
     @abstractmethod
     def add_artifact(self, artifact: Artifact) -> None: ...
 
+    def set_source(self, source: Source) -> None:  # noqa: B027
+        """A task that the user or an agent opened has its own."""
+
     def keep_alive(self) -> None:  # noqa: B027
         pass
 
@@ -108,6 +113,39 @@ def parameters_of(hparams: Mapping[str, Any]) -> list[dict[str, str]]:
         }
         for name, value in flatten(hparams).items()
     ]
+
+
+def script_of(source: Source, origin: Origin) -> dict[str, Any]:
+    """What an agent needs to run the task again."""
+    return {
+        "binary": f"python{origin.python.rpartition('.')[0]}",
+        "repository": source.repository or "",
+        "branch": source.branch or "",
+        "version_num": source.commit or "",
+        "working_dir": source.working_dir,
+        "entry_point": source.entry_point or "",
+        "diff": source.diff,
+        "requirements": {"pip": "\n".join([f"# Python {origin.python}", *source.packages, ""])},
+    }
+
+
+def runtime_of(origin: Origin) -> dict[str, str]:
+    """Under the names that the SDK gives these."""
+    return {
+        "hostname": origin.host,
+        "OS": origin.system,
+        "python_version": origin.python,
+        "python_exec": origin.executable,
+        "CLI": shlex.join([origin.program or "", *origin.arguments]),
+    }
+
+
+def default_output_uri() -> str | None:
+    from clearml.config import config
+
+    default = os.environ.get("CLEARML_DEFAULT_OUTPUT_URI")
+    default = default or config.get("development.default_output_uri", None)
+    return default if isinstance(default, str) and "/" in default else None
 
 
 def as_one_file(files: Mapping[str, Path], scratch: Path, name: str) -> tuple[Path, bool]:

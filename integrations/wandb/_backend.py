@@ -11,9 +11,10 @@ from runcast import events
 from runcast.backend import Backend, Context, RunInfo
 from runcast.events import Event, Status
 from runcast.integrations._common import check_flag
-from runcast.integrations.wandb._artifacts import Artifacts, download, model_name
-from runcast.integrations.wandb._receipts import Receipts
-from runcast.integrations.wandb._rows import Rows
+from runcast.integrations.wandb import _exit
+from runcast.integrations.wandb._artifacts import download, model_name
+from runcast.integrations.wandb._recovery import recover
+from runcast.integrations.wandb._session import Session
 from runcast.integrations.wandb._start import (
     RunOptions,
     api_for,
@@ -22,11 +23,6 @@ from runcast.integrations.wandb._start import (
     online_settings,
     start_run,
 )
-
-STATUS_KEY = "runcast/status"
-
-# W&B shows 255, its own code for Ctrl-C, as "killed". A run that is let go of has not finished.
-_EXIT_CODES = {"finished": 0, "pruned": 0, "failed": 1, "interrupted": 255, None: 255}
 
 
 class WandbBackend(Backend):
@@ -67,56 +63,50 @@ class WandbBackend(Backend):
         self._adopt = adopt
         self._adopted: Any = None
         self._run: Any = None
+        self._has_session = False
 
-    def attach(self) -> None:
+    def attach(self) -> bool:
         current = getattr(sys.modules.get("wandb"), "run", None)
         self._adopted = current if self._adopt is True else self._adopt or None
+        return self._adopted is not None
 
     def destination(self) -> str:
         return destination_of(self._options, self._adopted)
 
     def open(self, context: Context) -> str:
-        self._context = context
-        # If the user has finished their run, it is opened again for the rest.
-        run = (
-            self._adopted
-            if self._is_borrowed()
-            else start_run(context, self._options, self._adopted)
-        )
-        self._run = run
-        context.state["run"] = {"entity": run.entity, "project": run.project, "id": run.id}
-        context.save_state()
-        self._receipts = Receipts(context, run)
-        self._rows = Rows(context, run)
-        self._artifacts = Artifacts(context, run, self._artifact_name)
-        self._send_hparams()
+        self._context, self._sent = context, context.position
+        run = self._start().run
         return f"offline, in {run.settings.sync_dir}" if run.offline else str(run.url)
 
     def write(self, batch: Sequence[Event]) -> None:
+        self._mend_if_refused()
         if any(isinstance(event, events.Hparams) for event in batch):
-            self._send_hparams()
+            self._session.send_hparams()
         for event in batch:
-            if event.position <= self._receipts.confirmed:
-                continue
-            if isinstance(event, events.Upload):
-                self._artifacts.log(event)
-            elif row := self._rows.of(event):
-                self._run.log(self._receipts.stamp(row, event))
+            self._session.send(event)
+        self._sent = batch[-1].position
+
+    def flush(self) -> None:
+        self._mend_if_refused()
 
     def stored(self) -> int | None:
-        return self._receipts.stored()
+        return self._session.receipts.stored()
 
     def close(self, status: Status | None) -> None:
-        run, self._run = self._run, None
-        if run is None:
-            return
-        if run is self._adopted:
-            self._receipts.leave_to_owner()
-            return
-        if status is not None:
-            run.summary[STATUS_KEY] = status
-        run.finish(exit_code=_EXIT_CODES[status])
-        self._receipts.collect_last()
+        run, is_whole = self._run, self._has_session
+        try:
+            if run is self._adopted and is_whole:
+                self._session.receipts.leave_to_owner()
+            elif is_whole:
+                self._session.finish(status)
+                while status is not None and self._session.refusal():
+                    self._mend_if_refused()
+                    self._session.finish(status)
+            elif run is not None and run is not self._adopted:
+                run.finish(exit_code=1)
+        finally:
+            self._run, self._has_session = None, False
+            _exit.busy.discard(self)
 
     def download(self, run: RunInfo, state: Mapping[str, Any], alias: str, folder: Path) -> None:
         settings = online_settings(self._options)
@@ -128,10 +118,28 @@ class WandbBackend(Backend):
     def native(self) -> Any:
         return self._run
 
-    def _is_borrowed(self) -> bool:
-        # Nothing public tells whether a run other than `wandb.run` has been finished.
-        return self._adopted is not None and not self._adopted._is_finished
+    def _start(self) -> Session:
+        self._run, self._has_session = None, False
+        # Nothing public tells whether a run other than `wandb.run` has been finished. If the user
+        # has finished theirs, it is opened again for the rest.
+        if self._adopted is not None and not self._adopted._is_finished:
+            self._run = self._adopted
+        else:
+            _exit.busy.add(self)
+            self._run = start_run(self._context, self._options, self._adopted)
+        run = self._run
+        self._context.state["run"] = {"entity": run.entity, "project": run.project, "id": run.id}
+        self._context.save_state()
+        self._session, self._has_session = Session(self._context, run, self._artifact_name), True
+        return self._session
 
-    def _send_hparams(self) -> None:
-        if self._context.hparams:
-            self._run.config.update(dict(self._context.hparams), allow_val_change=True)
+    def _mend_if_refused(self) -> None:
+        if self._run is self._adopted or not self._session.refusal():
+            return
+        if not self._run._is_finished:
+            self._session.finish(None)
+        confirmed = max(self._context.position, self._session.receipts.confirmed)
+        recover(self._context, self._start, confirmed, self._sent)
+        session = self._start()
+        for event in self._context.events(max(confirmed, session.receipts.confirmed), self._sent):
+            session.send(event)

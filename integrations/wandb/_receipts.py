@@ -25,6 +25,8 @@ _TAIL_BYTES = 4 << 20
 
 class Receipts:
     def __init__(self, context: Context, run: Any) -> None:
+        self._context = context
+        self._failed_checks = 0
         self._uid = context.run.uid
         self._pattern = rf"{self._uid}@(\d+);(\d+)"
         self._settings = run.settings
@@ -53,9 +55,9 @@ class Receipts:
         """The user's own `finish`, or the SDK's at exit, sends the rest of a run of theirs."""
         self._is_all_stored = True
 
-    def collect_last(self) -> None:
+    def collect_last(self, is_worth_waiting: bool) -> None:
         """After `finish`. A server takes a moment to show what it was sent."""
-        for pause in _LAST_CHECK_PAUSES:
+        for pause in _LAST_CHECK_PAUSES if is_worth_waiting else (0.0,):
             if self.confirmed < self._sent:
                 time.sleep(pause)
                 self._check(is_whole=True)
@@ -64,8 +66,13 @@ class Receipts:
     def _check(self, is_whole: bool) -> None:
         try:
             self.confirmed = max(self.confirmed, self._read(is_whole))
-        except ConnectionError:
-            pass  # The SDK rides out an outage by itself, and the next check will tell.
+            self._failed_checks = 0
+        except ConnectionError as error:
+            # The SDK rides out an outage by itself, and in silence.
+            self._failed_checks += 1
+            if self._failed_checks > 1 and not is_whole:
+                message = f"{error}. Nothing is lost, and delivery goes on when it can."
+                self._context.notice(message, topic="outage")
         finally:
             self._next_check = time.monotonic() + _CHECK_SECONDS
 

@@ -9,12 +9,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from runcast._settings import DEFAULT_PROJECT
-from runcast._values.secrets import has_secret_argument
-from runcast.backend import Context, RunInfo, UnavailableError
+from runcast._values.secrets import redact_arguments
+from runcast.backend import OFFLINE, Context, RunInfo, UnavailableError
+from runcast.events import Source
+from runcast.integrations.wandb import _exit
 
-_SET_UP = "Run `wandb login`, set WANDB_API_KEY, or set the option offline=True"
+_SET_UP = "Run `wandb login`, set WANDB_API_KEY, or work offline with WANDB_MODE=offline"
 _LONGEST_PROJECT = 128
 _LONGEST_TAG = 64
+_LONGEST_RETRY_WAIT = 15
+_SOURCE_WITHIN_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,7 @@ def destination_of(options: RunOptions, adopted: Any) -> str:
     settings = adopted.settings if adopted is not None else _settings(options)
     if settings.mode == "disabled":
         raise UnavailableError("W&B is switched off. Unset WANDB_MODE or run `wandb enabled`")
-    return "offline" if _is_offline(settings) else str(settings.base_url)
+    return OFFLINE if _is_offline(settings) else str(settings.base_url)
 
 
 def identity_of(info: RunInfo, options: RunOptions, settings: Any) -> dict[str, Any]:
@@ -78,8 +82,12 @@ def start_run(context: Context, options: RunOptions, adopted: Any) -> Any:
         "silent": True,
         "init_timeout": 30,
         # The SDK records the command line as it is.
-        "x_disable_meta": settings.x_disable_meta or has_secret_argument(sys.argv),
+        "x_disable_meta": settings.x_disable_meta or redact_arguments(sys.argv) != sys.argv,
         "x_transaction_log_flush_interval": 2,
+        "x_file_stream_retry_wait_max_seconds": _LONGEST_RETRY_WAIT,
+        "x_graphql_retry_wait_max_seconds": _LONGEST_RETRY_WAIT,
+        "x_update_finish_state": context.may_end,
+        **_settings_of_origin(context),
     }
     try:
         return wandb.init(
@@ -99,11 +107,28 @@ def start_run(context: Context, options: RunOptions, adopted: Any) -> Any:
         raise ConnectionError(str(error)) from error
 
 
+def _settings_of_origin(context: Context) -> dict[str, Any]:
+    """The SDK describes the process that it runs in, which may not be the one that trains."""
+    origin = context.origin
+    if origin.is_this_process:
+        return {}
+    named = {"host": origin.host, "program": origin.program, "username": origin.user}
+    settings = {**named, "x_executable": origin.executable, "console": "off", "save_code": False}
+    if origin.is_parent_process:
+        return {**settings, "x_stats_pid": origin.pid}
+    sources = (e for e in context.events(0, _SOURCE_WITHIN_BYTES) if isinstance(e, Source))
+    if source := next(sources, None):
+        settings.update(git_commit=source.commit, git_remote_url=source.repository)
+    unknown = {"x_disable_meta": True, "x_disable_stats": True, "x_save_requirements": False}
+    return {**settings, **unknown, "disable_git": source is None or source.commit is None}
+
+
 def _settings(options: RunOptions) -> Any:
     """The SDK's settings, from its files and variables, with our options on top."""
     import wandb
 
     settings = wandb.setup().settings.model_copy()
+    _exit.watch()
     try:
         settings.update_from_dict(options.settings)
     except (ValueError, wandb.errors.UsageError) as error:

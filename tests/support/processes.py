@@ -10,6 +10,8 @@ import textwrap
 import time
 from pathlib import Path
 
+import psutil
+
 TESTS = Path(__file__).parents[1]
 
 
@@ -21,7 +23,7 @@ def started(*arguments, **environ):
     process = subprocess.Popen(
         [sys.executable, *map(str, arguments)],
         env={**inherited, "PYTHONPATH": str(TESTS), **{k: str(v) for k, v in environ.items()}},
-        stdin=subprocess.DEVNULL,
+        stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
@@ -32,7 +34,9 @@ def started(*arguments, **environ):
     finally:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
-        process.communicate()
+        process.wait()
+        for pipe in (process.stdin, process.stdout, process.stderr):
+            pipe.close()
 
 
 def finished(process, code=0):
@@ -72,3 +76,14 @@ def only_run(project="default", root="runs"):
 
     [folder] = Path(root, project).iterdir()
     return runcast.read(folder)
+
+
+def cli(*arguments, code=0, **environ):
+    return python("-m", "runcast", *arguments, code=code, **environ)
+
+
+def is_running(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

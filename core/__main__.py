@@ -1,0 +1,3 @@
+from runcast._cli import main
+
+main(prog_name="runcast")

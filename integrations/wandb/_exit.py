@@ -1,0 +1,34 @@
+"""Keeps the SDK from holding the process at exit.
+
+Its exit hook waits without end for every open run. By then runcast has waited for `close_timeout`,
+and the journal has whatever is left.
+"""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+import weakref
+from typing import Any
+
+busy: weakref.WeakSet[Any] = weakref.WeakSet()
+"""The backends that have a run of their own, or are opening or closing one."""
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=busy.clear)
+
+
+def watch() -> None:
+    """Call it once the SDK is set up, since the hook that is registered last runs first."""
+    atexit.unregister(_let_go)
+    atexit.register(_let_go)
+
+
+def _let_go() -> None:
+    import wandb
+
+    if busy and wandb.run is None:
+        # There is no public way to cancel that hook. The SDK's service ends with this process.
+        with contextlib.suppress(AttributeError, TypeError):
+            wandb.sdk.wandb_setup.singleton()._connection._cleanup()  # type: ignore[union-attr,misc]

@@ -1,0 +1,143 @@
+import csv
+import io
+import json
+import math
+import shutil
+import time
+import urllib.request
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+import runcast
+from runcast import Run, RuncastError
+from runcast._cli import main
+from support import trackers
+from support.processes import TESTS, cli, finished, free_port, started, wait_until
+
+
+def invoke(*arguments, code=0):
+    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == code, result.output
+    return result
+
+
+def edit(path, **fields):
+    path.write_text(json.dumps({**json.loads(path.read_text()), **fields}))
+
+
+def test_ls_shows_status_step_and_what_is_lacking():
+    with Run("tensorboard", id="done", name="a\x1b[2J") as done:
+        done.log_metrics({"x": 1}, 7)
+    live = Run("visualdl", id="live", delivery="later")
+    live.log_metrics({"x": 1}, 3)
+
+    _, _, first, second = (
+        [c.strip() for c in line.split("|")] for line in invoke("ls").stdout.splitlines()
+    )
+    assert first == ["default", "done", "a\\x1b[2J", "finished", "7", "tensorboard has all"]
+    assert second == ["default", "live", "", "running", "3", "visualdl lacks 100%"]
+    for folder in (".", "runs/default", done.dir):
+        assert json.loads(invoke("ls", "--json", folder).stdout)[0]["id"] == "done"
+
+
+def test_ls_does_not_read_the_journal_through():
+    with Run([]) as run:
+        run.log_metrics({"x": 1}, 5)
+    journal = run.dir / "journal.bin"
+    position = json.loads((run.dir / "writer.json").read_text())["position"]
+    journal.write_bytes(bytes(position) + journal.read_bytes()[position:])
+    [listed] = json.loads(invoke("ls", "--json").stdout)
+    assert (listed["status"], listed["last_step"]) == ("finished", 5)
+
+
+@pytest.mark.parametrize(("silence", "status"), [(10, "running"), (1000, "crashed")])
+def test_a_run_of_another_machine_is_judged_by_its_heartbeat(silence, status):
+    run = Run([])
+    run.log_metrics({"x": 1})
+    run.flush()
+    copy = Path(shutil.copytree(run.dir, "copy"))
+    edit(copy / "writer.json", origin={"host": "elsewhere"}, alive_at=time.time() - silence)
+    assert runcast.read(copy).status == status
+
+
+@pytest.mark.parametrize("command", ["ls", "sync", "export", "view"])
+def test_no_run_is_an_error(command):
+    assert "There is no run in" in cli(command, "nowhere", code=1).stderr
+
+
+def test_export_is_safe_in_a_spreadsheet():
+    with Run([], id="run") as run:
+        run.log_hparams({"cmd": " =1+1", "model": {"sizes": [1, 2]}, "低": -1})
+        for step, value in enumerate([-0.5, 9, math.nan]):
+            run.log_metrics({"@x": value}, step)
+            run.rewind(0 if step == 1 else step)
+    invoke("export", "-o", "out.csv")
+    invoke("export", "-o", "out.JSONL")
+
+    text = Path("out.csv").read_text("utf-8-sig")
+    assert [
+        (row["key"], row["step"], row["value"]) for row in csv.DictReader(io.StringIO(text))
+    ] == [
+        ("cmd", "", "' =1+1"),
+        ("model/sizes", "", "[1, 2]"),
+        ("低", "", "-1"),
+        ("'@x", "0", "-0.5"),
+        ("'@x", "2", "nan"),
+    ]
+    rows = map(json.loads, Path("out.JSONL").read_text().splitlines())
+    assert [row["value"] for row in rows] == [" =1+1", [1, 2], -1, -0.5, "nan"]
+    assert "Cannot write" in invoke("export", "-o", "no/such.csv", code=1).output
+
+
+@pytest.mark.parametrize(
+    ("viewer", "route"),
+    [("visualdl", "api/scalar/tags"), ("tensorboard", "data/plugin/scalars/tags")],
+)
+def test_view_serves_a_run_that_was_not_logged_for_it(viewer, route):
+    with Run([]) as run:
+        run.log_metrics({"my_key": 1})
+    with started("-m", "runcast", "view", "--with", viewer, "--port", free_port()) as process:
+        url = process.stdout.readline().strip()
+        assert url.startswith("http://127.0.0.1:"), process.stderr.read()
+        request = urllib.request.Request(url + route, headers={"Accept-Language": "en"})
+        wait_until(lambda: b"my_key" in urllib.request.urlopen(request).read())
+        process.terminate()
+        finished(process)
+
+
+def test_a_run_in_format_1_opens_whole(project):
+    folder = Path(shutil.copytree(TESTS / "fixtures" / "format-1", f"runs/{project}/format-1"))
+    data = runcast.read(folder)
+    assert (data.status, data.name, data.hparams) == ("finished", "fixture", {"model": {"lr": 0.5}})
+    assert data.metrics == {"loss": [(0, 1), (1, 0.5), (2, 0.125)]}
+    assert {key: type(event).__name__ for key, [event] in data.media.items()} == {
+        kind.lower(): kind
+        for kind in "Text Image Video Audio Plot Table Histogram Embedding PRCurve ROCCurve ConfusionMatrix Graph".split()  # noqa: SIM905
+    }
+    assert runcast.download_checkpoint(folder, "best").read_bytes() == b"weights"
+    assert [artifact.name for artifact in data.artifacts] == ["notes"]
+
+    cli("sync", "--to=tensorboard")
+    with Run("tensorboard", project=project, id="format-1") as run:
+        run.log_metrics({"loss": 0})
+    assert trackers.TENSORBOARD.read(project).steps("loss") == [0, 1, 2, 3]
+
+
+def test_a_newer_format_is_refused_and_left_alone():
+    for id in ("newer", "usual"):
+        with Run([], id=id) as run:
+            run.log_metrics({"x": 1})
+    edit(Path("runs/default/newer/run.json"), format=2)
+    before = Path("runs/default/newer/journal.bin").read_bytes()
+
+    for use in (
+        lambda: runcast.read("runs/default/newer"),
+        lambda: Run([], id="newer").log_metrics({"x": 1}),
+    ):
+        with pytest.raises(RuncastError, match=r"format 2.*Upgrade runcast"):
+            use()
+    result = cli("ls", code=1)
+    assert ("usual" in result.stdout, "Upgrade runcast" in result.stderr) == (True, True)
+    assert Path("runs/default/newer/journal.bin").read_bytes() == before

@@ -1,0 +1,130 @@
+"""Servers that are down, hang or refuse. Each job is a process of its own."""
+
+import contextlib
+import re
+import shlex
+import time
+
+import pytest
+
+from support import trackers
+from support.loopback import HANG
+from support.processes import cli, finished, only_run, python, script, started, wait_until
+
+SERVED = (trackers.WANDB, trackers.CLEARML)
+JOB = """
+import os, sys, time, runcast
+quick = {"settings": {"x_file_stream_transmit_interval": 0.2}}
+timeout = float(os.environ.get("TIMEOUT", 90))
+run = runcast.Run({"wandb": quick, "clearml": {}, "visualdl": {}}, close_timeout=timeout)
+
+def log(steps, key="x"):
+    for step in steps:
+        run.log_metrics({key: step}, step)
+
+def meet():
+    print(flush=True)
+    sys.stdin.readline()
+"""
+
+
+def meet(process):
+    """Wait for the job's `meet`. Returns what lets it go on."""
+    assert process.stdout.readline() == "\n", process.stderr.read()
+    return lambda: print(file=process.stdin, flush=True)
+
+
+def assert_has_all(project, count):
+    for tracker in SERVED:
+        assert tracker.read(project).scalars["x"] == [(step, step) for step in range(count)]
+
+
+@pytest.mark.parametrize("fault", ["down", HANG, 429, 503])
+def test_a_fault_at_the_start_blocks_nothing_and_delivery_catches_up(fault, servers, project):
+    clearml, wandb = servers.values()
+    before = clearml.failed_requests
+    source = script(JOB + "log(range(50)); meet(); log(range(50, 100))")
+    with contextlib.ExitStack() as stack:
+        with clearml.failing(fault), wandb.failing(fault):
+            process = stack.enter_context(started(source, RUNCAST_PROJECT=project))
+            go_on = meet(process)
+            wait_until(lambda: list(only_run(project).dir.glob("delivery/visualdl/*.json")))
+            assert len(trackers.VISUALDL.read(project).scalars["x"]) == 50
+            time.sleep(4)
+        assert clearml.failed_requests - before < 15  # It backs off.
+        go_on()
+        stderr = finished(process).stderr
+    assert_has_all(project, 100)
+    assert stderr.count("RuncastWarning: clearml") <= 1
+    assert "not delivered" not in stderr
+
+
+@pytest.mark.parametrize("fault", ["down", 500])
+def test_a_fault_in_the_middle_loses_and_doubles_nothing(fault, servers, project):
+    clearml, wandb = servers.values()
+    steps = "log(range(50)); run.flush(); meet(); log(range(50, 100)); time.sleep(2); meet()"
+    with started(script(JOB + steps), RUNCAST_PROJECT=project) as process:
+        go_on = meet(process)
+        with clearml.failing(fault), wandb.failing(fault):
+            go_on()
+            meet(process)
+        go_on()
+        assert "not delivered" not in finished(process).stderr
+    assert_has_all(project, 100)
+
+
+@pytest.mark.parametrize("delivery", ["thread", "process"])
+@pytest.mark.parametrize(("fault", "ending"), [("down", ""), (HANG, "run.finish()")])
+def test_the_end_waits_no_longer_than_it_may_and_prints_the_command(
+    fault, ending, delivery, servers, project
+):
+    clearml, wandb = servers.values()
+    source = script(JOB + f"log([0]); run.flush(60); meet(); log(range(1, 50)); {ending}")
+    with started(source, RUNCAST_PROJECT=project, RUNCAST_DELIVERY=delivery, TIMEOUT=6) as process:
+        go_on = meet(process)
+        with clearml.failing(fault), wandb.failing(fault):
+            go_on()
+            stderr = finished(process).stderr  # It ends while the fault lasts.
+
+    assert re.search(r"waiting for wandb \(\d+% sent\)", stderr)
+    [command] = re.findall(r"not delivered to wandb .*, clearml .* Run: runcast (.*)", stderr)
+    assert "Traceback" not in stderr
+    assert "wandb lacks" in cli("ls").stdout
+    cli(*shlex.split(command))
+    assert_has_all(project, 50)
+    assert [tracker.read(project).status for tracker in SERVED] == ["finished", "completed"]
+
+
+def test_what_a_server_refuses_for_good_is_reported_once_and_blocks_nothing(servers, project):
+    clearml, wandb = servers.values()
+    steps = """
+log(range(3)); log([3], "poison"); log(range(3, 6))
+for step in range(2):
+    run.log_image("image", [[step, 1]], step)
+"""
+    with (
+        clearml.failing(413, "poison|png"),
+        wandb.failing(400, r"history.jsonl.*poison|/blobs/.*\.png"),
+    ):
+        stderr = python(script(JOB + steps), RUNCAST_PROJECT=project).stderr
+
+    for what in (
+        "wandb: it refused a row",
+        "wandb: it refused a media",
+        "clearml: it refused some",
+        "clearml: it refused a media",
+    ):
+        assert stderr.count(what) == 1, stderr
+    assert "not delivered" not in stderr
+    assert trackers.CLEARML.read(project).scalars == {"x": [(step, step) for step in range(6)]}
+    [stored] = (run for (name, _), run in wandb.runs.items() if name == project)
+    assert re.findall(r'"x":(\d)', "".join(stored.history)) == list("012345")
+    assert stored.state == "finished"
+
+
+def test_a_run_is_not_called_delivered_when_finish_returns_with_rows_missing(servers, project):
+    with servers["wandb"].failing(400, "history.jsonl"):
+        stderr = python(script(JOB + "log(range(2))"), RUNCAST_PROJECT=project, TIMEOUT=5).stderr
+    assert "not delivered to wandb" in stderr
+    cli("sync")
+    assert_has_all(project, 2)
