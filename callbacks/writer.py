@@ -49,6 +49,8 @@ class SummaryWriter:
         *,
         logdir: str | os.PathLike[str] | None = None,
         verbose: bool = False,
+        write_to_disk: bool = True,
+        comet_config: Any = None,
         backends: Backends = None,
         run: Run | None = None,
         **options: Any,
@@ -277,7 +279,7 @@ class SummaryWriter:
         _fronts.save(self.run)
 
     def close(self) -> None:
-        self.__exit__(None, None, None)
+        self.__exit__(*sys.exc_info())
 
     def reopen(self) -> None:
         """Nothing is needed: logging after `close` continues the run."""

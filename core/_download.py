@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Callable
@@ -38,7 +39,7 @@ def download_checkpoint(
         alias: Such as "latest" or "best".
         source: A tracker, named as for `Run`. By default this disk, and then the run's trackers.
         project: Goes with an id. By default `RUNCAST_PROJECT`, else "default".
-        to: By default `checkpoints/<id>/<alias>`.
+        to: By default `downloads/<id>/<alias>`, which then holds nothing else.
 
     Example::
 
@@ -60,14 +61,18 @@ def download_checkpoint(
         for spec in specs
         if spec.build().uploads_checkpoints
     ]
-    target = Path(to or Path("checkpoints", info.id, alias.replace("/", "_"))).expanduser()
+    target = Path(
+        to
+        or Path("downloads", *(re.sub(r"[^\w=+-]", "_", part) or "_" for part in (info.id, alias)))
+    ).expanduser()
     target.mkdir(parents=True, exist_ok=True)
     reasons = []
     for name, fetch in sources:
-        with tempfile.TemporaryDirectory(dir=target) as scratch:
+        with tempfile.TemporaryDirectory(dir=target) as made:
+            scratch = target / Path(made).name
             try:
-                fetch(Path(scratch))
-                return _put_in_place(Path(scratch), target, wanted)
+                fetch(scratch)
+                return _put_in_place(scratch, target, wanted, is_ours=to is None)
             except Exception as error:  # Each SDK has errors of its own.
                 reasons.append(
                     f"{name}: {error if type(error) is LookupError else describe(error)}"
@@ -108,12 +113,14 @@ def _from_tracker(spec: BackendSpec, folder: RunFolder, info: RunInfo, alias: st
     return spec.name, download
 
 
-def _put_in_place(scratch: Path, target: Path, wanted: Checkpoint | None) -> Path:
+def _put_in_place(scratch: Path, target: Path, wanted: Checkpoint | None, is_ours: bool) -> Path:
     files = staging.list_files([scratch])
     if wanted is not None:
         found = {(file["name"], file["sha256"]) for file in staging.describe_files(files)}
         if found != {(file["name"], file["sha256"]) for file in wanted.files}:
             raise LookupError("it has other bytes under that alias; deliver the run first")
+    for old in [path for path in target.iterdir() if path != scratch and is_ours]:
+        shutil.rmtree(old) if old.is_dir() else old.unlink()  # An earlier download's.
     for name, path in files.items():
         (target / name).parent.mkdir(parents=True, exist_ok=True)
         path.replace(target / name)

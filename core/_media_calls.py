@@ -83,7 +83,7 @@ class MediaCalls:
         `fps` is by default a file's own, and 4 for frames.
         """
         capture = functools.partial(video.capture, fps=fps, layout=layout, value_range=value_range)
-        self._log("video", key, step, lambda: each(video.files_in(value), caption, capture))
+        self._log("video", key, step, lambda: each(video.videos_in(value), caption, capture))
 
     def log_audio(
         self,

@@ -114,13 +114,13 @@ class Recorder:
             if recording := self.open():
                 recording.scribe.submit(what, size, lambda folder: encode(make_event(folder)))
 
-    def rewind(self, step: int) -> None:
+    def rewind(self, step: int, after: int = 0) -> None:
         with self.lock:
             self.open()
             self.save()  # Queued media is from before the rewind.
             last = self.last_step
             if last is not None and last > step:
-                self.record(Rewind(time.time(), step))
+                self.record(Rewind(time.time(), step, after))
                 self._overview.steps.rewind(step)
 
     def open(self) -> Recording | None:

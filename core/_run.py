@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import time
 import weakref
 from collections.abc import Iterable, Mapping
@@ -214,8 +215,14 @@ class Run(MediaCalls):
             recording.dispatch.flush(deadline)
         self._recorder.problems.raise_postponed()
 
-    def finish(self, status: Status = "finished") -> None:
-        """End the run, and wait for the trackers for `close_timeout` seconds at most."""
+    def finish(self, status: Status | None = None) -> None:
+        """End the run, and wait for the trackers for `close_timeout` seconds at most.
+
+        By default it has "finished", unless an exception is in flight or its fit has failed.
+        """
+        if status is None:
+            error = sys.exc_info()[1]
+            status = self._recorder.outcome if error is None else status_after(error)
         check_choice("status", status, get_args(Status))
         if self._original is not None:
             self._recorder.save()

@@ -42,7 +42,7 @@ def fields_of_upload(
     files: list[UploadFile] = []
     upload = not (reference or is_remote)
     if upload:
-        files, upload = _secure(recorder, id, staging.list_files(paths))
+        files, upload = _secure(recorder, id, staging.list_files(paths), names)
     location = redact_url(locations[0]) if is_remote else str(paths[0])
     return {
         "time": now(),
@@ -58,7 +58,7 @@ def fields_of_upload(
 
 
 def _secure(
-    recorder: Recorder, id: str, files: Mapping[str, Path]
+    recorder: Recorder, id: str, files: Mapping[str, Path], aliases: list[str]
 ) -> tuple[list[UploadFile], bool]:
     """Describe the files, copying them if need be. Also says whether they can be uploaded."""
     settings = recorder.settings
@@ -66,9 +66,28 @@ def _secure(
         return staging.describe_files(files), True
     recorder.open()
     try:
+        _make_room(recorder, staging.size_of(files.values()), {"latest", *aliases})
         return staging.stage(recorder.folder, id, files, settings.staging_limit), True
     except OSError as error:
         recorder.problems.report(
             f"Only the location of an upload is recorded, because {error}.", topic="staging"
         )
         return staging.describe_files(files), False
+
+
+def _make_room(recorder: Recorder, size: int, taken_over: set[str]) -> None:
+    """During a long outage, the best and the latest checkpoint matter more than the oldest."""
+    folder, limit = recorder.folder, recorder.settings.staging_limit
+    if size > limit or staging.waiting_bytes(folder) + size <= limit:
+        return
+    checkpoints = recorder.overview().checkpoints
+    holders = {alias: c.id for c in checkpoints if c.upload for alias in c.aliases}
+    needed = {id for alias, id in holders.items() if alias not in taken_over}
+    spare = staging.staged_ids(folder) - needed
+    for checkpoint in checkpoints:
+        if checkpoint.id in spare and staging.waiting_bytes(folder) + size > limit:
+            staging.discard(folder, checkpoint.id)
+            recorder.problems.notice(
+                f"Copies waiting for upload have reached {limit} bytes, so the oldest without an "
+                f"alias give way. To keep them all, raise {staging.LIMIT_VARIABLE}."
+            )

@@ -282,6 +282,8 @@ class Rewind(Event):
     """Training resumed from `step`: earlier points beyond that step no longer count."""
 
     step: int
+    after: int = 0
+    """Points up to this position stay whatever their step, since the checkpoint came after them."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -20,6 +20,8 @@ from runcast.callbacks.writer import SummaryWriter
 
 undecided_resumes: weakref.WeakSet[object] = weakref.WeakSet()
 """The `ResumeRun` callbacks that may yet change a logger's run for a checkpoint's."""
+training_steps: weakref.WeakKeyDictionary[Run, int] = weakref.WeakKeyDictionary()
+"""The step that each run was last given in training, rather than in an evaluation."""
 
 
 class RunLogger(Logger):
@@ -56,10 +58,11 @@ class RunLogger(Logger):
         self.run = _fronts.run_for(backends, run, **options)
         self._owns_run = run is None
         self._prefix = prefix
+        self._has_trained = False
         self._logs_graph = log_graph
         self._graph: tuple[Any, Any] | None = None
         self._model_log = ModelLog(self.run, log_model, keep)
-        self._saves = SaveFinder(self._model_log)
+        self._saves = SaveFinder(self.run, self._model_log)
         self._writer = SummaryWriter(run=self.run)
 
     @property
@@ -92,11 +95,12 @@ class RunLogger(Logger):
     def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
         if not self.run.is_primary:
             return
-        if "epoch" in metrics and step == 0 and not torch.is_grad_enabled() and self.run.last_step:
+        if torch.is_grad_enabled():
+            self._note_training(step)
+        elif "epoch" in metrics and step == 0 and (last := self._last_epoch_step()):
             # These are the results of an evaluation by a trainer that did not do the fit, as under
             # `ddp_spawn`. It has neither the step nor the epoch.
-            metrics = {key: value for key, value in metrics.items() if key != "epoch"}
-            step = self.run.last_step
+            metrics, step = {key: value for key, value in metrics.items() if key != "epoch"}, last
         if self._prefix:
             metrics = {self._prefixed(key): value for key, value in metrics.items()}
         self.run.log_metrics(metrics, step)
@@ -104,27 +108,37 @@ class RunLogger(Logger):
             (model, inputs), self._graph = self._graph, None
             self.run.log_graph("graph", model, step, inputs=inputs)
 
-    def log_hyperparams(
-        self,
-        params: Any,
-        metrics: Mapping[str, Any] | None = None,
-        step: int | None = None,
-    ) -> None:
-        if undecided_resumes:
+    def log_hyperparams(self, params: Any, metrics: Any = None, step: int | None = None) -> None:
+        """Unless the run has an explicit id, they wait for the trainer or the first metric.
+
+        A checkpoint may yet name another run, and opening this one would leave it as a stray.
+        """
+        if _fronts.may_continue(self.run, _fronts.project_of(self.run)):
             _fronts.hold_hparams(self.run, params)
         else:
             self.run.log_hparams(params)
-        if metrics:
-            self.log_metrics(metrics, step)
+        if metrics is not None:
+            self.log_metrics(
+                metrics if isinstance(metrics, Mapping) else {"hp_metric": metrics}, step
+            )
+
+    def save(self) -> None:
+        if not undecided_resumes:
+            _fronts.release_held(self.run)
 
     def log_graph(self, model: Any, input_array: Any = None) -> None:
         """Lightning calls this before every stage. It logs once, and only if that was asked for."""
-        if not (self._logs_graph or input_array is not None) or not self.run.is_primary:
+        if not self.run.is_primary:
+            return
+        _fronts.watch_for_the_end()
+        if not self._logs_graph and input_array is None:
             return
         self._logs_graph = False
         inputs = getattr(model, "example_input_array", None) if input_array is None else input_array
         if inputs is not None and hasattr(model, "transfer_batch_to_device"):
+            inputs = model.on_before_batch_transfer(inputs, 0)
             inputs = model.transfer_batch_to_device(inputs, model.device, 0)
+            inputs = model.on_after_batch_transfer(inputs, 0)
         if undecided_resumes:
             self._graph = (model, inputs)  # Logging would open the run, whose id may yet change.
         else:
@@ -138,6 +152,7 @@ class RunLogger(Logger):
         """Lightning calls this after each of fit, validate and test, so success ends nothing."""
         if not self.run.is_primary:
             return
+        self._saves.collect()
         self._model_log.release()
         _fronts.save(self.run)
         if status == "failed":
@@ -145,9 +160,31 @@ class RunLogger(Logger):
             _fronts.expect_outcome(self.run, "failed" if error is None else status_after(error))
             if self._owns_run:
                 _fronts.end_behind(self.run)
+            self._has_trained = False
+        elif status == "finished":
+            _fronts.expect_outcome(self.run, "interrupted")  # SLURM is about to requeue the job.
         else:
-            # Lightning says "finished" only when SLURM is about to requeue the job.
-            _fronts.expect_outcome(self.run, "interrupted" if status == "finished" else "finished")
+            # Evaluating a checkpoint does not make a failed fit a success.
+            earlier = None if self._has_trained else _fronts.last_ending(self.run)
+            _fronts.expect_outcome(self.run, earlier or "finished")
+
+    def _note_training(self, step: int | None) -> None:
+        if not self._has_trained and step is not None:
+            last = self._last_epoch_step() if self._owns_run else None
+            if last is not None and step < last:
+                _fronts.warn(
+                    f"Training goes on from step {step}, but run {self.run.id} has reached step "
+                    f"{last}, so its curves will overlap. To resume, add the callback ResumeRun() "
+                    "and give ckpt_path=. To start afresh, give the run another id."
+                )
+        self._has_trained = True
+        if step is not None:
+            training_steps[self.run] = step
+
+    def _last_epoch_step(self) -> int | None:
+        """Lightning adds the epoch to what is on the training axis, and not to other steps."""
+        point = _fronts.last_point(self.run, self._prefixed("epoch"))
+        return point[0] if point else None
 
     def _prefixed(self, key: str) -> str:
         return f"{self._prefix}-{key}" if self._prefix else key

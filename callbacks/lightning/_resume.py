@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from runcast import Run, _fronts
 from runcast.callbacks.lightning._bases import Callback, is_model_checkpoint
-from runcast.callbacks.lightning._logger import undecided_resumes
+from runcast.callbacks.lightning._logger import training_steps, undecided_resumes
 from runcast.callbacks.lightning._trainer import logged_step, runs_of
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ class ResumeRun(Callback):
         self._run = run
         self._resume = resume
         self._runs: list[Run] = []
-        self._to_rewind: list[Run] = []
+        self._to_rewind: list[tuple[Run, dict[str, Any]]] = []
         self._step = -1
         undecided_resumes.add(self)
 
@@ -45,8 +45,17 @@ class ResumeRun(Callback):
         self._agree_on(trainer, [run.id for run in self._runs])
 
     def state_dict(self) -> dict[str, Any]:
-        runs = [{"project": _fronts.project_of(run), "id": run.id} for run in self._runs]
-        return {"runs": runs, "step": self._step}
+        runs = [
+            {
+                "project": _fronts.project_of(run),
+                "id": run.id,
+                # `self.log("step", ...)` puts the points on an axis of the user's own.
+                "step": max(self._step, training_steps.get(run, -1)),
+                "position": _fronts.journal_position(run),
+            }
+            for run in self._runs
+        ]
+        return {"runs": runs}
 
     def on_load_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
@@ -59,12 +68,13 @@ class ResumeRun(Callback):
         saved = list(zip(self._runs, state["runs"], strict=False))
         self._agree_on(trainer, [_id_to_use(run, entry, is_fit) for run, entry in saved])
         if is_fit:
-            self._step = state["step"]
-            self._to_rewind = [run for run, entry in saved if run.id == entry["id"]]
+            self._to_rewind = [(run, entry) for run, entry in saved if run.id == entry["id"]]
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         while self._to_rewind:
-            self._to_rewind.pop().rewind(self._step)
+            run, saved = self._to_rewind.pop()
+            _fronts.rewind_after(run, saved["step"], saved["position"])
+            training_steps[run] = saved["step"]
         self._release_hparams()
 
     def on_train_batch_start(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+import re
+from collections.abc import Mapping
 from typing import Any
 
-from runcast import Run, _fronts
+from runcast import Run, RuncastError, RunInUseError, _fronts
 from runcast._process.rank import Void
 from runcast.callbacks.lightning._logger import RunLogger
 
@@ -19,10 +21,25 @@ class Native:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
-        return getattr(self._run.native(self._backend), name)
+        native = self._fetch()
+        return self._log if name == "log" and isinstance(native, Void) else getattr(native, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        setattr(self._run.native(self._backend), name, value)
+        setattr(self._fetch(), name, value)
+
+    def _fetch(self) -> Any:
+        try:
+            return self._run.native(self._backend)
+        except RunInUseError:
+            raise
+        except RuncastError as error:
+            cause = str(error).rstrip(".")
+            _fronts.report(self._run, f"Calls on `experiment` do nothing, but for `log`: {cause}.")
+            return Void()
+
+    def _log(self, data: Mapping[str, Any], step: int | None = None, **options: Any) -> None:
+        values = dict(data)
+        self._run.log_metrics(values, values.pop("trainer/global_step", step))
 
 
 def native_or_void(run: Run, backend: str) -> Any:
@@ -96,13 +113,17 @@ class TensorBoardLogger(RunLogger):
         flush_secs: float | None = None,
         filename_suffix: str | None = None,
         comment: str | None = None,
+        purge_step: int | None = None,
         **options: Any,
     ) -> None:
         id = f"version_{version}" if isinstance(version, int) else version or None
-        place: dict[str, Any] = {"dir": save_dir, "id": f"{id}.{sub_dir}" if id and sub_dir else id}
+        id = id and re.sub(r"[^\w.=+-]", "_", f"{id}.{sub_dir}" if sub_dir else id, flags=re.ASCII)
+        place: dict[str, Any] = {"dir": save_dir, "id": id}
         if options.get("project"):
             place["name"] = name
         else:
             place["project"] = name or (None if save_dir is None else "lightning_logs")
         options = {**place, **{key: value for key, value in options.items() if value is not None}}
         super().__init__("tensorboard", log_graph=log_graph, prefix=prefix, **options)
+        if purge_step is not None and id:
+            self.run.rewind(purge_step - 1)

@@ -1,36 +1,48 @@
-"""Finds what Lightning's `ModelCheckpoint` callbacks have newly saved."""
+"""Finds what Lightning's `ModelCheckpoint` callbacks have saved."""
 
 from __future__ import annotations
 
 import os
+import re
 from typing import Any
 
+from runcast import Run, _fronts
 from runcast._fronts.log_model import ModelLog, Save
 
 
 class SaveFinder:
-    def __init__(self, model_log: ModelLog) -> None:
+    def __init__(self, run: Run, model_log: ModelLog) -> None:
+        self._run = run
         self._model_log = model_log
-        self._versions: dict[str, object] = {}
+        self._seen: set[str] = set()
+        self._unwritten: list[tuple[Save, list[str]]] = []
 
     def look_at(self, callback: Any) -> None:
-        # A logger is not given the trainer, and nothing public on the callback has the step.
-        step = getattr(callback, "_last_global_step_saved", None)
-        paths = [*callback.best_k_models, callback.best_model_path, callback.last_model_path]
-        for path in filter(self._is_new, dict.fromkeys(filter(None, paths))):
-            score = callback.best_k_models.get(path, callback.current_score)
-            scored = {"monitor": callback.monitor, "score": score} if callback.monitor else {}
-            is_best = path == callback.best_model_path
-            aliases = self._model_log.best_aliases(callback.monitor) if is_best else []
-            self._model_log.note(Save([path], step, scored), aliases)
+        # A logger is not given the trainer, and nothing public on the callback has these.
+        path, step = callback._last_checkpoint_saved, callback._last_global_step_saved
+        best = callback.best_model_path
+        if best and best != path and best not in self._seen:
+            # It is from before a resume, and the job that saved it may not have lived to log it.
+            self._seen.add(best)
+            if not _fronts.has_checkpoint(self._run, best):
+                named = re.search(r"step=(\d+)", os.path.basename(best))
+                self._add(callback, best, int(named[1]) if named else None)
+        self._add(callback, path, step)
+        self.collect()
 
-    def _is_new(self, path: str) -> bool:
-        version: object = "remote"
-        if "://" not in path:
-            if os.path.islink(path) or not os.path.exists(path):
-                return False
-            status = os.stat(path)
-            version = (status.st_mtime_ns, status.st_size, status.st_ino)
-        is_new = self._versions.get(path) != version
-        self._versions[path] = version
-        return is_new
+    def collect(self) -> None:
+        """Pass on the saves that exist by now. A plug-in may write them in the background."""
+        waiting, self._unwritten = self._unwritten, []
+        for save, aliases in waiting:
+            if "://" in save.files[0] or os.path.exists(save.files[0]):
+                self._model_log.note(save, aliases)
+            else:
+                self._unwritten.append((save, aliases))
+
+    def _add(self, callback: Any, path: str, step: int | None) -> None:
+        self._seen.add(path)
+        score = callback.best_k_models.get(path, callback.current_score)
+        scored = {"monitor": callback.monitor, "score": score} if callback.monitor else {}
+        is_best = path == callback.best_model_path
+        aliases = self._model_log.best_aliases(callback.monitor, callback.mode) if is_best else []
+        self._unwritten.append((Save([path], step, scored), aliases))

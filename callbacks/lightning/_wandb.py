@@ -100,11 +100,12 @@ class WandbLogger(RunLogger):
         dataframe: Any = None,
         step: int | None = None,
     ) -> None:
-        if data is not None and not tables.is_data_frame(data) and any(map(_is_wandbs, data)):
-            table = _fronts.loaded("wandb").Table(columns=columns, data=data)
-            self._log_natively({key: table}, step)
+        rows = dataframe if data is None else data
+        is_frame = tables.is_data_frame(rows)
+        if _is_wandbs(rows.head(1).to_numpy().tolist() if is_frame else rows):
+            content = {"dataframe": rows} if is_frame else {"columns": columns, "data": rows}
+            self._log_natively({key: _fronts.loaded("wandb").Table(**content)}, step)
         else:
-            rows = dataframe if data is None else data
             self.run.log_table(
                 self._prefixed(key), [] if rows is None else rows, step, columns=columns
             )

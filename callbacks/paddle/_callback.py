@@ -205,8 +205,8 @@ class RunCallback(Callback):
                 self.run.rewind(saved_at)
         if self.run.last_step != self._step:
             self._step = self.run.last_step
-            epoch = _fronts.last_value(self.run, "epoch")
-            self._epoch = -1 if epoch is None else int(epoch)
+            point = _fronts.last_point(self.run, "epoch")
+            self._epoch = -1 if point is None else int(point[1])
 
     def _on_save(self, model: Any, prefix: str) -> None:
         aliases = _ALIASES.get(os.path.basename(prefix), [])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import math
 import os
 import re
@@ -65,7 +66,7 @@ class ModelCheckpoint(Companion, paddle.callbacks.ModelCheckpoint):
         self.save_freq = save_freq
         self.save_dir = None if save_dir is None else os.path.abspath(os.path.expanduser(save_dir))
         self._monitor = monitor if not monitor or "/" in monitor else f"eval/{monitor}"
-        self._sign = 1 if mode == "min" else -1
+        self._mode = mode
         self._top_k = None if top_k == -1 else top_k
         self._save_last = save_last
         self._scores: dict[str, Any] | None = None
@@ -83,13 +84,15 @@ class ModelCheckpoint(Companion, paddle.callbacks.ModelCheckpoint):
         return self._path_of(self._records()[-1:])
 
     def resume(self, model: paddle.Model, path: str | os.PathLike[str] | None = None) -> int:
-        """Load the newest save, or the one with the prefix `path`. Returns the epochs it had done.
+        """Load the newest save, or that of a prefix or folder. Returns the epochs it had done.
 
         Call it on every rank, after `prepare`. The next fit continues the run that saved it.
         """
         if path is None and (path := self.last_path) is None:
             return 0
         prefix = Path(re.sub(r"\.(pdparams|pdopt|json)$", "", os.fspath(path)))
+        if prefix.is_dir() and (inside := CheckpointStore(prefix).records()):
+            prefix /= inside[-1].name
         found = [r for r in CheckpointStore(prefix.parent).records() if r.name == prefix.name]
         if not found:
             raise RuncastError(f"{prefix} is no whole save of a ModelCheckpoint. Use Model.load.")
@@ -107,7 +110,10 @@ class ModelCheckpoint(Companion, paddle.callbacks.ModelCheckpoint):
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:  # type: ignore[override]
         # Only now have the last epoch's evaluation and its scheduler's step taken place.
         self._save_if_due()
+        is_first = not self._has_begun
         super().on_epoch_begin(epoch, logs)
+        if is_first and self._monitor and paddle.distributed.get_rank() == 0:
+            self._announce_earlier_best()
         self._training = Epoch(self.params["metrics"])
 
     def on_train_batch_end(self, step: int, logs: Logs = None) -> None:
@@ -142,8 +148,7 @@ class ModelCheckpoint(Companion, paddle.callbacks.ModelCheckpoint):
         is_due = self._epoch % self.save_freq == 0 or (is_end and self._save_last)
         if scores is None or not is_due or paddle.distributed.get_rank() != 0:
             return
-        prefix = re.sub(r"\W+", "_", self._monitor) + "-" if self._monitor else ""
-        record = self._describe(f"{prefix}{self._epoch}", self._score(scores, is_end))
+        record = self._describe(self._name(), self._score(scores, is_end))
         earlier = [r for r in self._records() if r.name != record.name]
         ranked = self._ranked([*earlier, record])
         kept = [*ranked[: self._top_k], *([record] if self._save_last else [])]
@@ -154,6 +159,25 @@ class ModelCheckpoint(Companion, paddle.callbacks.ModelCheckpoint):
         for old in earlier:
             if old not in kept and self._top_k is not None:
                 self._store().remove(old.name)
+
+    def _name(self) -> str:
+        """Like Paddle's own callback, it overwrites another training's saves if it prunes none."""
+        name = (
+            re.sub(r"\W+", "_", self._monitor) + f"-{self._epoch}"
+            if self._monitor
+            else str(self._epoch)
+        )
+        prunes = self._monitor or self._top_k is not None
+        taken = {record.name for record in self._store().records() if prunes} - self._ours
+        names = itertools.chain([name], (f"{name}-v{count}" for count in itertools.count(1)))
+        return next(name for name in names if name not in taken)
+
+    def _announce_earlier_best(self) -> None:
+        """The job that saved it may not have lived to upload it."""
+        for best in self._ranked(self._records())[:1]:
+            weights = f"{self._store().prefix(best.name)}.pdparams"
+            if not all(_fronts.has_checkpoint(run, weights) for run in self._runs()):
+                self._announce(best, is_best=True)
 
     def _score(self, scores: dict[str, Any], is_end: bool) -> float | None:
         if self._monitor in scores:
@@ -185,7 +209,7 @@ class ModelCheckpoint(Companion, paddle.callbacks.ModelCheckpoint):
             [*files_of(prefix), f"{prefix}.json"], record.step, {"epoch": record.epoch, **scored}
         )
         for partner in self._partners():
-            aliases = partner._model_log.best_aliases(record.monitor) if is_best else []
+            aliases = partner._model_log.best_aliases(record.monitor, self._mode) if is_best else []
             partner._note_save(save, aliases)
 
     def _ranked(self, records: list[Record]) -> list[Record]:
@@ -193,7 +217,7 @@ class ModelCheckpoint(Companion, paddle.callbacks.ModelCheckpoint):
         if self._monitor is None:
             return records[::-1]
         scored = [record for record in records if record.score is not None]
-        return sorted(scored, key=lambda record: self._sign * (record.score or 0))
+        return sorted(scored, key=lambda record: record.score or 0, reverse=self._mode == "max")
 
     def _records(self) -> list[Record]:
         """Before a fit or a resume all of the folder's, and then those of this training."""

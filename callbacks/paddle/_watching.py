@@ -25,7 +25,7 @@ class LogSamples(_Watcher):
     """Logs what `fn(network)` draws: on rank zero, in evaluation mode and without gradients.
 
     `fn` returns images, figures, text or a DataFrame, or a mapping from keys to those. The
-    network's mode and the random state are put back afterwards.
+    network's mode and Paddle's random state are put back afterwards.
 
     Args:
         every_n_epochs: By default 1, unless `every_n_steps` is given.

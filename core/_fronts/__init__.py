@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import sys
 import time
 from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
+from runcast import _lifetime
 from runcast._delivery.registry import Backends
 from runcast._problems import Problems
 from runcast._process.imports import import_safely
@@ -106,6 +108,40 @@ def scalars_of(run: Run) -> Iterator[Scalars]:
     return (event for event in history if isinstance(event, Scalars))
 
 
-def last_value(run: Run, key: str) -> float | None:
-    values = (event.values[key] for event in scalars_of(run) if key in event.values)
-    return next(iter(deque(values, maxlen=1)), None)
+def last_point(run: Run, key: str) -> tuple[int, float] | None:
+    points = ((event.step, event.values[key]) for event in scalars_of(run) if key in event.values)
+    return next(iter(deque(points, maxlen=1)), None)
+
+
+def last_ending(run: Run) -> Status | None:
+    return run._recorder.overview().last_ending
+
+
+def journal_position(run: Run) -> int:
+    return run._recorder.folder.journal_size()
+
+
+def rewind_after(run: Run, step: int, position: int) -> None:
+    """Drop what lies beyond `step` and was logged after `position`."""
+    if run.is_primary:
+        run._recorder.rewind(step, position)
+
+
+def has_checkpoint(run: Run, location: str) -> bool:
+    path = os.path.abspath(location)
+    return any(c.location in (location, path) for c in run._recorder.overview().checkpoints)
+
+
+def release_held(run: Run) -> None:
+    """Open the run if hyperparameters wait for that. It costs nothing once it is open."""
+    if run._recorder.recording is None:
+        run._recorder.save()
+
+
+def watch_for_the_end() -> None:
+    """Do now what opening a run would, before a framework puts its own SIGTERM handler in."""
+    _lifetime.shutdown.watch()
+
+
+def report(run: Run, message: str) -> None:
+    run._recorder.problems.report(message)

@@ -26,14 +26,16 @@ class ModelLog:
         self._run = run
         self._log_model = log_model
         self._keep = check_keep(keep)
-        self._first_monitor: str | None = None
+        self._modes: dict[str, str] = {}
         self._held: dict[str, Save] = {}
 
-    def best_aliases(self, monitor: str | None) -> list[str]:
-        """Each monitor has an alias of its own. Plain `best` goes to the first one."""
-        self._first_monitor = self._first_monitor or monitor
-        own = [f"best-{monitor}"] if monitor else []
-        return ["best", *own] if monitor == self._first_monitor else own
+    def best_aliases(self, monitor: str | None, mode: str) -> list[str]:
+        """Each monitor has an alias of its own. Plain `best` goes to the first one that saves."""
+        if monitor is None:
+            return [] if self._modes else ["best"]
+        is_usual = self._modes.setdefault(monitor, mode) == mode
+        own = f"best-{monitor}" if is_usual else f"best-{monitor}-{mode}"
+        return ["best", own] if is_usual and monitor == next(iter(self._modes)) else [own]
 
     def note(self, save: Save, aliases: list[str]) -> None:
         """Upload a save. With `log_model=True` it waits for `release`, since a better may come."""

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from runcast._fronts import hold_hparams
+from runcast._fronts import hold_hparams, warn
 from runcast._run import Run
 from runcast._settings import check_choice
+from runcast._values.hparams import to_hparams
 
 
 def run_from_wandb_arguments(
@@ -21,6 +22,10 @@ def run_from_wandb_arguments(
     save_code: bool | None = None,
     experiment: Any = None,
     checkpoint_name: str | None = None,
+    config_exclude_keys: list[str] | None = None,
+    config_include_keys: list[str] | None = None,
+    sync_tensorboard: bool | None = None,
+    monitor_gym: bool | None = None,
     resume: bool | str | None = None,
     reinit: bool | str | None = None,
     anonymous: bool | str | None = None,
@@ -39,9 +44,14 @@ def run_from_wandb_arguments(
         "notes": notes,
         "settings": {**(settings or {}), **({} if save_code is None else {"save_code": save_code})},
         "artifact_name": checkpoint_name,
+        "set_global": True,
         "adopt": True if experiment is None else experiment,
     }
     run = Run({} if mode == "disabled" else {"wandb": own}, **options)
     if config is not None:
-        hold_hparams(run, config)
+        values = to_hparams(config, warn)
+        wanted = set(config_include_keys or values) - set(config_exclude_keys or ())
+        hold_hparams(run, {key: value for key, value in values.items() if key in wanted})
+    if sync_tensorboard or monitor_gym:
+        warn("sync_tensorboard= and monitor_gym= do nothing. Use SummaryWriter and log_video.")
     return run

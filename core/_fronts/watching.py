@@ -74,9 +74,11 @@ def log_histograms(
 
 
 def _method_for(run: Run, value: Any) -> Callable[[str, Any, int], None]:
-    if isinstance(value, str):
-        return run.log_text
     if tables.is_data_frame(value):
         return run.log_table
     first = value[0] if is_gallery(value) and value else value
+    if isinstance(first, str):
+        return lambda key, text, step: run.log_text(
+            key, text if text is first else "\n\n".join(text), step
+        )
     return run.log_figure if figures.is_figure(first) else run.log_image

@@ -16,7 +16,7 @@ from runcast.events import Plot
 
 
 def is_figure(value: object) -> bool:
-    return hasattr(value, "savefig") or hasattr(value, "to_plotly_json")
+    return any(hasattr(value, name) for name in ("savefig", "get_figure", "to_plotly_json"))
 
 
 def capture(value: Any, caption: str | None) -> Draft:

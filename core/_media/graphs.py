@@ -8,15 +8,18 @@ any control flow, and converts nothing in the model.
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
+import inspect
 import json
 import math
 import re
 import sys
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, MutableMapping
 from typing import Any
 
-from runcast._media.draft import Draft
+from runcast._media.draft import Desk, Draft
+from runcast._problems import describe
 from runcast._process.models import Network
 from runcast._values.hparams import unused
 from runcast.events import Graph, GraphNode
@@ -25,12 +28,22 @@ _BYTES_PER_NODE = 500
 
 
 def capture(model: Any, inputs: Any) -> Draft:
+    trouble = None
     if type(model).__module__.startswith("mxnet.") or hasattr(model, "hybridize"):
         nodes = _nodes_of_symbol(model)
     else:
-        network = Network.of(model)
-        nodes = _nodes_of_layers(network) if inputs is None else _Trace(network).run(inputs)
-    return Draft(Graph, len(nodes) * _BYTES_PER_NODE, lambda desk: {"nodes": nodes})
+        nodes = _nodes_of_layers(network := Network.of(model))
+        try:
+            nodes = nodes if inputs is None else _Trace(network).run(inputs)
+        except Exception as error:  # A user's model can raise anything.
+            trouble = f"only the layers are listed, as it could not be traced ({describe(error)})"
+
+    def encode(desk: Desk) -> dict[str, Any]:
+        if trouble:
+            desk.notice(trouble)
+        return {"nodes": nodes}
+
+    return Draft(Graph, len(nodes) * _BYTES_PER_NODE, encode)
 
 
 def _node(name: str, operation: str, inputs: list[str], parameters: int = 0) -> GraphNode:
@@ -72,6 +85,16 @@ def _nodes_of_symbol(model: Any) -> list[GraphNode]:
     ]
 
 
+def _call(model: Any, inputs: Any) -> Any:
+    """A mapping gives the keywords, if it can."""
+    if (
+        isinstance(inputs, Mapping)
+        and inputs.keys() <= inspect.signature(model.forward).parameters.keys()
+    ):
+        return model(**inputs)
+    return model(*inputs) if isinstance(inputs, (tuple, list)) else model(inputs)
+
+
 class _Trace:
     def __init__(self, network: Network) -> None:
         self._network = network
@@ -79,12 +102,14 @@ class _Trace:
         self._of_step: dict[Hashable, list[str]] = {}
         self._of_tensor: dict[int, str] = {}
         self._alive: list[Any] = []  # So that no address is used twice.
+        self._counted: set[int] = set()
         self._calls: list[tuple[list[str], int]] = []
 
     def run(self, inputs: Any) -> list[GraphNode]:
         network = self._network
         with contextlib.ExitStack() as stack:
             stack.enter_context(network.evaluating(gradients=True))
+            stack.enter_context(network.unchanged())
             for name, layer in network.layers():
                 if next(iter(layer.children()), None) is None or network.own_parameters(layer):
                     after = functools.partial(self._after, name or "model")
@@ -93,8 +118,7 @@ class _Trace:
             inputs = self._map(
                 inputs, lambda tensor: self._emit(tensor, self._add("input", "Input", []))
             )
-            arguments = inputs if isinstance(inputs, (tuple, list)) else [inputs]
-            sources = self._sources(network.model(*arguments))
+            sources = self._sources(_call(network.model, inputs))
         self._add("output", "Output", sources)
         return list(self._nodes.values())
 
@@ -106,7 +130,9 @@ class _Trace:
         parameters = layer.parameters()
         if len(self._nodes) > count_before:  # The layers inside it speak for themselves.
             sources, parameters = self._sources(outputs), self._network.own_parameters(layer)
-        node = self._add(name, type(layer).__name__, sources, _size(list(parameters)))
+        fresh = [parameter for parameter in parameters if id(parameter) not in self._counted]
+        self._counted.update(map(id, fresh))
+        node = self._add(name, type(layer).__name__, sources, _size(fresh))
         return self._map(outputs, lambda tensor: self._emit(tensor, node))
 
     def _add(self, name: str, operation: str, inputs: list[str], parameters: int = 0) -> GraphNode:
@@ -116,23 +142,24 @@ class _Trace:
 
     def _emit(self, tensor: Any, node: GraphNode) -> Any:
         """Stand a copy in for a node's result, so that even a frozen layer leaves a trail."""
-        copy = self._network.traceable(tensor)
-        node["shape"] = node["shape"] or list(copy.shape)
-        self._alive.append(copy)
-        self._of_tensor[id(copy)] = node["name"]
-        if copy.grad_fn is not None:
-            self._alive.append(copy.grad_fn)
-            self._of_step[self._network.identify(copy.grad_fn)] = [node["name"]]
-        return copy
+        stand_in = self._network.traceable(tensor)
+        node["shape"] = node["shape"] or list(stand_in.shape)
+        self._alive.append(stand_in)
+        self._of_tensor[id(stand_in)] = node["name"]
+        if stand_in.grad_fn is not None:
+            self._alive.append(stand_in.grad_fn)
+            self._of_step[self._network.identify(stand_in.grad_fn)] = [node["name"]]
+        return stand_in
 
     def _sources(self, value: Any) -> list[str]:
         names: list[str] = []
 
-        def look(tensor: Any) -> None:
+        def look(tensor: Any) -> Any:
             if tensor.grad_fn is not None:
                 names.extend(self._walk_back(tensor.grad_fn))
             elif id(tensor) in self._of_tensor:
                 names.append(self._of_tensor[id(tensor)])
+            return tensor
 
         self._map(value, look)
         return list(dict.fromkeys(names))
@@ -160,8 +187,10 @@ class _Trace:
         if self._network.is_tensor(value):
             return change(value)
         if isinstance(value, Mapping):
-            changed = {key: self._map(item, change) for key, item in value.items()}
-            return changed if type(value) is dict else value
+            changed = copy.copy(value) if isinstance(value, MutableMapping) else {}
+            for key, item in value.items():
+                changed[key] = self._map(item, change)
+            return changed if isinstance(value, MutableMapping) else value
         if isinstance(value, (tuple, list)):
             items = [self._map(item, change) for item in value]
             return type(value)(items) if type(value) in (tuple, list) else value

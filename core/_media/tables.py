@@ -45,8 +45,12 @@ def to_cell(value: Any) -> Cell:
 def _split(value: Any, names: list[object] | None) -> tuple[Sequence[object], Sequence[Any]]:
     if is_data_frame(value):
         value = _columns_of(value)
-        return names or [name for name, _ in value], _rows_of([column for _, column in value])
+        if names is None:
+            return [name for name, _ in value], _rows_of([column for _, column in value])
+        value = dict(value)
     if isinstance(value, Mapping):
+        if missing := [name for name in names or () if name not in value]:
+            raise ValueError(f"it has no column {missing[0]!r}; columns= picks from {list(value)}")
         return names or list(value), _rows_of([value[name] for name in names or value])
     rows = frameworks.to_numpy(value) if frameworks.is_array(value) else list(value)
     if len(rows) and isinstance(rows[0], Mapping):

@@ -35,8 +35,10 @@ def has_encoder() -> bool:
     return importlib.util.find_spec("av") is not None
 
 
-def files_in(value: Any) -> Any:
-    """The videos in a folder, by their names. Anything else is returned as it is."""
+def videos_in(value: Any) -> Any:
+    """The videos of a folder by their names, or a list of frames as one video."""
+    if isinstance(value, (list, tuple)) and value and all(map(_is_frame, value)):
+        return images.snapshot(list(value), None)
     if not (is_path(value) and (folder := Path(value).expanduser()).is_dir()):
         return value
     paths = sorted(p for p in folder.iterdir() if p.suffix.lower() in SUFFIXES and p.name[0] != ".")
@@ -77,6 +79,12 @@ def preview(path: Path) -> bytes:
         stride = max(1, math.ceil(count / PREVIEW_FRAMES))
         chosen = itertools.islice(container.decode(stream), 0, stride * PREVIEW_FRAMES, stride)
         return _to_gif((_shrunk(frame.to_image()) for frame in chosen), fps / stride)
+
+
+def _is_frame(value: Any) -> bool:
+    shape: Any = getattr(value, "shape", ())
+    has_channels = len(shape) == 3 and (shape[-1] in images.CHANNEL_COUNTS or shape[0] in (1, 3))
+    return isinstance(value, PIL.Image.Image) or len(shape) == 2 or has_channels
 
 
 def _capture_file(content: bytes, suffix: str, caption: str | None, fps: float | None) -> Draft:

@@ -38,6 +38,8 @@ def to_numpy(value: Any) -> NDArray[Any]:
         return np.asarray(value.numpy())
     if hasattr(type(value), "asnumpy"):
         return np.asarray(value.asnumpy())
+    if hasattr(value, "mask") and hasattr(value, "filled"):  # What is masked must not show as 0.
+        value = value.astype(np.float64).filled(np.nan) if value.mask.any() else value
     return np.asarray(value)
 
 

@@ -25,16 +25,36 @@ class Network(ABC):
 
     @contextlib.contextmanager
     def evaluating(self, *, gradients: bool) -> Iterator[None]:
-        """Evaluation mode. Afterwards each layer's mode and the random state are as they were."""
+        """Evaluation mode. Each layer's mode and the framework's random state are put back."""
         modes = [(layer, layer.training) for _, layer in self.layers()]
         with self._own_random_state(), self._gradients(gradients):
             try:
-                for layer, _ in modes:
-                    layer.training = False
+                self.model.eval()
                 yield
             finally:
+                # A layer may override these methods, as LoRA's do to merge their weights.
+                if any(mode for _, mode in modes):
+                    self.model.train()
                 for layer, mode in modes:
                     layer.training = mode
+
+    @contextlib.contextmanager
+    def unchanged(self) -> Iterator[None]:
+        """Undo what a call does to buffers and attributes, as an observer or a cache would."""
+        before = [
+            (layer, dict(vars(layer)), self._own_buffers(layer)) for _, layer in self.layers()
+        ]
+        try:
+            for layer, _, buffers in before:
+                for name, buffer in buffers:
+                    setattr(layer, name, buffer.clone())
+            yield
+        finally:
+            for layer, attributes, buffers in before:
+                for name, buffer in buffers:
+                    setattr(layer, name, buffer)
+                vars(layer).clear()
+                vars(layer).update(attributes)
 
     def is_tensor(self, value: object) -> bool:
         return isinstance(value, self._framework.Tensor)
@@ -60,6 +80,9 @@ class Network(ABC):
 
     @abstractmethod
     def steps_before(self, step: Any) -> list[Any]: ...
+
+    @abstractmethod
+    def _own_buffers(self, layer: Any) -> list[tuple[str, Any]]: ...
 
     @abstractmethod
     def _own_random_state(self) -> contextlib.AbstractContextManager[Any]: ...
@@ -88,6 +111,9 @@ class _Torch(Network):
 
     def steps_before(self, step: Any) -> list[Any]:
         return [before for before, _ in step.next_functions if before is not None]
+
+    def _own_buffers(self, layer: Any) -> list[tuple[str, Any]]:
+        return list(layer.named_buffers(recurse=False))
 
     def _own_random_state(self) -> contextlib.AbstractContextManager[Any]:
         devices = {p.device.index for p in self.model.parameters() if p.device.type == "cuda"}
@@ -120,6 +146,9 @@ class _Paddle(Network):
 
     def steps_before(self, step: Any) -> list[Any]:
         return [before for before in step.next_functions if before is not None]
+
+    def _own_buffers(self, layer: Any) -> list[tuple[str, Any]]:
+        return list(layer.named_buffers(include_sublayers=False))
 
     @contextlib.contextmanager
     def _own_random_state(self) -> Iterator[None]:

@@ -51,6 +51,7 @@ class Overview:
     def __init__(self) -> None:
         self.position = 0
         self.status: Status | None = None
+        self.last_ending: Status | None = None
         self.backends: dict[str, dict[str, Any]] = {}
         self.hparams: dict[str, Any] = {}
         self.series: dict[Series, None] = {}
@@ -86,7 +87,7 @@ class Overview:
                 self.status = None
                 self.backends.update({name: dict(o) for name, o in event.backends.items()})
             case events.End():
-                self.status = event.status
+                self.status = self.last_ending = event.status
             case events.Hparams():
                 self.hparams = merge(self.hparams, event.values)
             case events.Upload():
@@ -99,14 +100,13 @@ class Overview:
 
     def surviving(self, journal: Path, stop: int) -> Iterator[Event]:
         """The events up to `stop`, less the points that a rewind up to there superseded."""
-        ahead = [rewind for rewind in self._rewinds if rewind.position <= stop]
-        limit = _lowest_step(ahead)
+        rewinds = [rewind for rewind in self._rewinds if rewind.position <= stop]
+        bounds = sorted({*(r.after for r in rewinds), *(r.position for r in rewinds)})
+        limit, holds_until = math.inf, 0.0
         for event in read_events(journal, stop=stop):
-            if isinstance(event, events.Rewind):
-                limit = _lowest_step(r for r in ahead if r.position > event.position)
+            if (at := event.position) > holds_until:
+                steps = (rewind.step for rewind in rewinds if rewind.after < at <= rewind.position)
+                limit = min(steps, default=math.inf)
+                holds_until = next((bound for bound in bounds if bound >= at), math.inf)
             if not isinstance(event, Point) or event.step <= limit:
                 yield event
-
-
-def _lowest_step(rewinds: Iterable[events.Rewind]) -> float:
-    return min((rewind.step for rewind in rewinds), default=math.inf)

@@ -9,7 +9,7 @@ import contextlib
 import hashlib
 import os
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from runcast._store.files import replacing
@@ -53,9 +53,8 @@ def describe_files(files: Mapping[str, Path]) -> list[UploadFile]:
 
 def stage(folder: RunFolder, id: str, files: Mapping[str, Path], limit: int) -> list[UploadFile]:
     """Copy the files aside. Raises OSError, and leaves nothing, if there is no room for them."""
-    size = sum(path.stat().st_size for path in files.values())
-    waiting = sum(path.stat().st_size for path in _files_under(folder.staged))
-    if waiting + size > limit:
+    size = size_of(files.values())
+    if waiting_bytes(folder) + size > limit:
         raise OSError(f"copies waiting for upload would pass {limit} bytes; raise {LIMIT_VARIABLE}")
     # Training needs room for its next checkpoint, and the backends for a copy of their own.
     if shutil.disk_usage(folder.path).free < 3 * size:
@@ -65,6 +64,18 @@ def stage(folder: RunFolder, id: str, files: Mapping[str, Path], limit: int) -> 
     except BaseException:
         discard(folder, id)
         raise
+
+
+def size_of(files: Iterable[Path]) -> int:
+    total = 0
+    for path in files:
+        with contextlib.suppress(FileNotFoundError):  # A copy may be discarded meanwhile.
+            total += path.stat().st_size
+    return total
+
+
+def waiting_bytes(folder: RunFolder) -> int:
+    return size_of(_files_under(folder.staged))
 
 
 def staged_ids(folder: RunFolder) -> set[str]:

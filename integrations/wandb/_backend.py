@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ from runcast import events
 from runcast.backend import Backend, Context, RunInfo
 from runcast.events import Event, Status
 from runcast.integrations._common import check_flag
-from runcast.integrations.wandb import _exit
+from runcast.integrations.wandb import _exit, _globals
 from runcast.integrations.wandb._artifacts import download, model_name
 from runcast.integrations.wandb._recovery import recover
 from runcast.integrations.wandb._session import Session
@@ -37,6 +36,7 @@ class WandbBackend(Backend):
         artifact_name: The model artifact that checkpoints go to. By default `model-<id>`.
         adopt: Report into the run that the user opened with `wandb.init`, if there is one. It may
             also be a `wandb.Run` to report into.
+        set_global: Have `native()` also make the run `wandb.run`, which `watch` and `wandb.log` use.
     """
 
     name = "wandb"
@@ -54,10 +54,13 @@ class WandbBackend(Backend):
         settings: Mapping[str, Any] | None = None,
         artifact_name: str | None = None,
         adopt: Any = True,
+        set_global: bool = False,
     ) -> None:
         check_flag(self.name, "offline", offline)
         if not hasattr(adopt, "log_artifact"):
             check_flag(self.name, "adopt", adopt)
+        check_flag(self.name, "set_global", set_global)
+        self._set_global = set_global
         self._artifact_name = artifact_name
         self._options = RunOptions(entity, offline, job_type, notes, dict(settings or {}))
         self._adopt = adopt
@@ -66,7 +69,7 @@ class WandbBackend(Backend):
         self._has_session = False
 
     def attach(self) -> bool:
-        current = getattr(sys.modules.get("wandb"), "run", None)
+        current = _globals.users_run()
         self._adopted = current if self._adopt is True else self._adopt or None
         return self._adopted is not None
 
@@ -79,7 +82,7 @@ class WandbBackend(Backend):
         return f"offline, in {run.settings.sync_dir}" if run.offline else str(run.url)
 
     def write(self, batch: Sequence[Event]) -> None:
-        self._mend_if_refused()
+        self._mend()
         if any(isinstance(event, events.Hparams) for event in batch):
             self._session.send_hparams()
         for event in batch:
@@ -87,7 +90,7 @@ class WandbBackend(Backend):
         self._sent = batch[-1].position
 
     def flush(self) -> None:
-        self._mend_if_refused()
+        self._mend()
 
     def stored(self) -> int | None:
         return self._session.receipts.stored()
@@ -98,9 +101,11 @@ class WandbBackend(Backend):
             if run is self._adopted and is_whole:
                 self._session.receipts.leave_to_owner()
             elif is_whole:
+                if status is not None:
+                    self._mend()
                 self._session.finish(status)
                 while status is not None and self._session.refusal():
-                    self._mend_if_refused()
+                    self._mend()
                     self._session.finish(status)
             elif run is not None and run is not self._adopted:
                 run.finish(exit_code=1)
@@ -116,6 +121,8 @@ class WandbBackend(Backend):
         download(api, f"{path}/{model_name(self._artifact_name, where['id'])}", alias, folder)
 
     def native(self) -> Any:
+        if self._set_global and self._run is not self._adopted:
+            _globals.lend(self._run)
         return self._run
 
     def _start(self) -> Session:
@@ -133,7 +140,9 @@ class WandbBackend(Backend):
         self._session, self._has_session = Session(self._context, run, self._artifact_name), True
         return self._session
 
-    def _mend_if_refused(self) -> None:
+    def _mend(self) -> None:
+        if self._run._is_finished and not self._session.refusal():
+            self._start()  # The user called `wandb.finish()`.
         if self._run is self._adopted or not self._session.refusal():
             return
         if not self._run._is_finished:

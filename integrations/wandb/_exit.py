@@ -12,6 +12,8 @@ import os
 import weakref
 from typing import Any
 
+from runcast.integrations.wandb import _globals
+
 busy: weakref.WeakSet[Any] = weakref.WeakSet()
 """The backends that have a run of their own, or are opening or closing one."""
 
@@ -28,7 +30,7 @@ def watch() -> None:
 def _let_go() -> None:
     import wandb
 
-    if busy and wandb.run is None:
+    if busy and _globals.users_run() is None:
         # There is no public way to cancel that hook. The SDK's service ends with this process.
         with contextlib.suppress(AttributeError, TypeError):
             wandb.sdk.wandb_setup.singleton()._connection._cleanup()  # type: ignore[union-attr,misc]

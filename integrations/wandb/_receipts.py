@@ -49,7 +49,8 @@ class Receipts:
             return None
         if self.confirmed < self._sent and time.monotonic() > self._next_check:
             self._check(is_whole=False)
-        return self.confirmed
+        # Online, an upload is waited for. So with every row confirmed, nothing is outstanding.
+        return None if self.confirmed >= self._sent and not self._is_offline else self.confirmed
 
     def leave_to_owner(self) -> None:
         """The user's own `finish`, or the SDK's at exit, sends the rest of a run of theirs."""

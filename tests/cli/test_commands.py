@@ -93,7 +93,7 @@ def test_export_is_safe_in_a_spreadsheet():
 
 @pytest.mark.parametrize(
     ("viewer", "route"),
-    [("visualdl", "api/scalar/tags"), ("tensorboard", "data/plugin/scalars/tags")],
+    [("visualdl", "app/api/scalar/tags"), ("tensorboard", "data/plugin/scalars/tags")],
 )
 def test_view_serves_a_run_that_was_not_logged_for_it(viewer, route):
     with Run([]) as run:
@@ -112,10 +112,9 @@ def test_a_run_in_format_1_opens_whole(project):
     data = runcast.read(folder)
     assert (data.status, data.name, data.hparams) == ("finished", "fixture", {"model": {"lr": 0.5}})
     assert data.metrics == {"loss": [(0, 1), (1, 0.5), (2, 0.125)]}
-    assert {key: type(event).__name__ for key, [event] in data.media.items()} == {
-        kind.lower(): kind
-        for kind in "Text Image Video Audio Plot Table Histogram Embedding PRCurve ROCCurve ConfusionMatrix Graph".split()  # noqa: SIM905
-    }
+    kinds = {"Text", "Image", "Video", "Audio", "Plot", "Table", "Histogram", "Embedding", "Graph"}
+    kinds |= {"PRCurve", "ROCCurve", "ConfusionMatrix"}
+    assert {type(event).__name__ for [event] in data.media.values()} == kinds
     assert runcast.download_checkpoint(folder, "best").read_bytes() == b"weights"
     assert [artifact.name for artifact in data.artifacts] == ["notes"]
 

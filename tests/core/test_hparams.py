@@ -98,6 +98,11 @@ def test_flat_keys_never_collide():
     [
         *({name: "s3cr3t"} for name in ("password", "API_KEY", "hfToken", "token", "db.passwd")),
         *({name: "s3cr3t"} for name in ("aws_secret_access_key", "client_secret", "wandb_key")),
+        *({name: "s3cr3t"} for name in ("api_key_openai", "password_db", "token_hf", "redis_pass")),
+        *({name: "s3cr3t"} for name in ("SECRET_KEY_BASE", "anthropic_key", "db_pw")),
+        {"auth": ("me", "s3cr3t")},
+        {"headers": [("Authorization", "Bearer s3cr3t"), "Authorization: Token s3cr3t"]},
+        {"notify": "https://hooks.slack.com/services/T0/B0/s3cr3t"},
         {"credentials": {"user": "s3cr3t"}},
         {"url": "https://me:s3cr3t@host/x"},
         {"url": "redis://:a@s3cr3t@host"},
@@ -122,6 +127,10 @@ def test_what_only_looks_like_a_credential_stays():
         "use_auth_token": True,
         "sort_key": "length",
         "api_key": None,
+        "password_file": "/etc/pw",
+        "pooling_token": "cls",
+        "token_embedding": "learned",
+        "forward_pass": "fused",
         "url": "https://host:8080/models/a@main",
     }
     assert plain(config) == config

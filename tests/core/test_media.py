@@ -294,3 +294,34 @@ def test_a_graph_has_its_skip_connection_and_leaves_the_model_alone(framework):
     assert (model.training, model.inner.training, model.inner.weight.grad) == (True, False, None)
     assert not model.inner._forward_pre_hooks
     assert [node["parameters"] for node in event_of("graph", model).nodes] == [0, 12, 12, 0]
+
+
+def test_tracing_undoes_what_the_call_does_and_takes_keywords():
+    class Observer(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("peak", torch.zeros(()))
+            self.shared = torch.nn.Linear(2, 2)
+
+        def forward(self, values):
+            self.cache = values
+            self.peak += 1
+            return self.shared(self.shared(values))
+
+    model = Observer()
+    nodes = event_of("graph", model, inputs={"values": torch.ones(2)}).nodes
+    assert (model.peak, hasattr(model, "cache")) == (0, False)
+    assert (sum(node["parameters"] for node in nodes), nodes[1]["inputs"]) == (6, ["input"])
+    with pytest.warns(RuncastWarning, match="only the layers are listed"):
+        assert len(event_of("graph", model, inputs=torch.ones(3)).nodes) == 2
+
+
+@pytest.mark.parametrize("frames", [list(FRAMES), [PIL.Image.fromarray(frame) for frame in FRAMES]])
+def test_a_list_of_frames_is_one_video(frames):
+    assert file_of("video", frames) == file_of("video", FRAMES)
+
+
+def test_columns_pick_from_a_data_frame_by_name():
+    assert event_of("table", pd.DataFrame({"a": [1], "b": [2]}), columns=["b", "a"]).rows == [
+        [2, 1]
+    ]

@@ -209,3 +209,14 @@ def test_native_gives_the_sdks_own_objects(project):
 def test_reading_what_is_no_run_says_so():
     with pytest.raises(RuncastError, match="not a run's folder"):
         runcast.read(".")
+
+
+def test_a_bare_finish_sees_the_exception_in_flight():
+    run = Run([])
+    run.log_metrics({"x": np.ma.masked_invalid([np.nan]).mean()})
+    try:
+        raise KeyError
+    except KeyError:
+        run.finish()
+    data = runcast.read(run.dir)
+    assert (data.status, str(data.metrics)) == ("failed", "{'x': [(0, nan)]}")

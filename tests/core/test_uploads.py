@@ -1,3 +1,4 @@
+import shutil
 import tracemalloc
 from pathlib import Path
 
@@ -7,15 +8,25 @@ import runcast
 from runcast import Run, RuncastError, RuncastWarning, download_checkpoint
 
 
-def test_past_the_staging_cap_only_the_location_is_recorded(monkeypatch):
-    monkeypatch.setenv("RUNCAST_STAGING_BYTES", "15")
-    Path("model").write_bytes(bytes(10))
+@pytest.mark.filterwarnings("ignore:.*raise RUNCAST_STAGING_BYTES:runcast.RuncastWarning")
+def test_under_the_staging_cap_the_best_and_the_latest_stay(monkeypatch):
+    monkeypatch.setenv("RUNCAST_STAGING_BYTES", "25")
     with Run("clearml", delivery="later") as run:
-        run.log_checkpoint("model")
-        with pytest.warns(RuncastWarning, match="raise RUNCAST_STAGING_BYTES"):
+        for step in range(5):
+            Path("model").write_text(str(step) * 10)
+            run.log_checkpoint("model", step, ["best"] if step == 1 else [])
+        Path("model").write_bytes(bytes(30))
+        with pytest.warns(RuncastWarning, match="Only the location"):
             run.log_checkpoint("model")
-    assert [checkpoint.upload for checkpoint in runcast.read(run.dir).checkpoints] == [True, False]
-    assert len(list(run.dir.glob("staged/*/*"))) == 1
+    assert sorted(path.read_text()[0] for path in run.dir.glob("staged/*/*")) == ["1", "4"]
+    assert [c.upload for c in runcast.read(run.dir).checkpoints] == [True] * 5 + [False]
+
+
+def test_a_second_download_replaces_the_first():
+    with Run([]) as run:
+        for names in ("ab", "ac"):
+            run.log_checkpoint([shutil.copy(__file__, name) for name in names])
+            assert sorted(path.name for path in download_checkpoint(run).iterdir()) == list(names)
 
 
 def test_a_checkpoint_is_never_held_in_memory():

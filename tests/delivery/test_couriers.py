@@ -15,20 +15,18 @@ from support.processes import python, script
 def test_a_failing_backend_is_retried_and_the_others_go_on():
     errors = [ConnectionError("planned")] * 2
     flaky = Recording(lambda: errors and errors.pop())
-    with Run([flaky, "tensorboard"]) as run:
+    warning = pytest.warns(RuncastWarning, match="planned.*tried again")
+    with warning as caught, Run([flaky, "tensorboard"]) as run:
         run.log_metrics({"x": 1}, 0)
-        with pytest.warns(RuncastWarning, match="planned.*tried again") as caught:
-            run.finish()
     assert (flaky.steps, flaky.statuses, len(caught)) == ([0], [None, None, "finished"], 1)
     assert trackers.TENSORBOARD.read("default").steps("x") == [0]
 
 
 def test_on_error_raise_brings_a_backends_failure_to_the_caller():
     run = Run(Recording(lambda: UnavailableError("planned")), on_error="raise")
-    run.log_metrics({"x": 1})
-    with pytest.raises(RuncastError, match="planned"):
-        run.finish()
-    assert runcast.read(run.dir).status == "finished"
+    with pytest.raises(RuncastError, match="planned"), run:
+        run.log_metrics({"x": 1})
+    assert runcast.read(run.dir).metrics == {"x": [(0, 1)]}
 
 
 def test_only_what_is_known_to_be_stored_is_not_sent_again(capsys):

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 
+from runcast import RuncastWarning
 from runcast.callbacks import lightning as ours
 from support import lit, trackers
 from support.processes import only_run
@@ -122,3 +123,28 @@ def test_experiment_calls_reach_every_tracker(project):
     logger.run.finish()
     for tracker in trackers.FOUR:
         np.testing.assert_equal(tracker.read(project).images["image"], [(4, IMAGE)])
+
+
+def test_watch_and_the_sdks_own_functions_work_and_merge_no_runs(project):
+    import wandb
+
+    for _ in range(2):
+        logger, model = ours.WandbLogger(project=project), lit.Model()
+        logger.watch(model, log_freq=1, log_graph=False)
+        lit.trainer(logger, max_epochs=1).fit(model)
+        wandb.log({"own": 1})
+    wandb.finish()
+    logger.run.finish()
+
+    first, second = trackers.WANDB.runs(project)
+    assert second.steps("mark") == [0, 1, 2, 3]
+    assert ("gradients/layer.weight" in second.histograms, "own" in second.scalars) == (True, True)
+    assert first.name != second.name
+
+
+def test_experiment_stops_no_training_where_the_sdks_object_is_not_to_be_had():
+    logger = ours.WandbLogger(delivery="later")
+    with pytest.warns(RuncastWarning, match="do nothing, but for `log`"):
+        logger.experiment.log({"x": 1, "trainer/global_step": 5})
+    logger.experiment.config.update({"a": 1})
+    assert only_run().metrics == {"x": [(5, 1)]}

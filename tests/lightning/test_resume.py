@@ -109,3 +109,69 @@ def test_a_signal_goes_through_lightnings_handler_and_interrupts_the_run(name, c
     ) in result.stderr
     assert only_run().status == "interrupted"
     assert only_run().last_step < 4
+
+
+class OwnAxis(lit.Model):
+    def training_step(self, batch):
+        self.log("step", 100.0 * self.global_step)
+        return super().training_step(batch)
+
+
+class LongValidation(lit.Model):
+    def validation_step(self, batch):
+        self.log("each", 1.0, on_step=True, on_epoch=False)
+
+
+@pytest.mark.parametrize(("kind", "unit"), [(OwnAxis, 100), (LongValidation, 1)])
+def test_a_resume_erases_nothing_from_before_the_checkpoint(kind, unit):
+    for epochs, pattern in ((3, "none"), (4, "*step=8.ckpt")):
+        logger, callbacks = RunLogger([]), [ResumeRun(), ModelCheckpoint(save_top_k=-1)]
+        trainer = lit.trainer(logger, max_epochs=epochs, callbacks=callbacks)
+        trainer.fit(
+            kind(), lit.loader(), lit.loader(6), ckpt_path=next(Path().rglob(pattern), None)
+        )
+        logger.run.finish()
+    metrics = only_run().metrics
+    assert [step for step, _ in metrics["mark"]] == [unit * step for step in range(16)]
+    assert kind is OwnAxis or len(metrics["each"]) == 24
+
+
+def test_hyperparameters_from_before_the_trainer_leave_no_stray_run():
+    callback = ModelCheckpoint()
+    fit(1, callback)
+    logger = RunLogger([])
+    logger.log_hyperparams({"early": 1})
+    lit.trainer(logger, callbacks=[ResumeRun()]).fit(
+        lit.Model(), ckpt_path=callback.best_model_path
+    )
+    assert only_run().hparams["early"] == 1
+
+
+def test_starting_again_under_the_same_id_warns():
+    fit(1, id="same")
+    with pytest.warns(runcast.RuncastWarning, match="from step 0.*reached step 3.*ResumeRun"):
+        fit(1, id="same")
+
+
+def test_evaluating_a_failed_run_leaves_it_failed():
+    class Crash(lit.Model):
+        def on_train_end(self):
+            raise RuntimeError("planned")
+
+    with pytest.raises(RuntimeError, match="planned"):
+        lit.trainer(RunLogger([]), callbacks=[ResumeRun()]).fit(Crash())
+    logger = RunLogger([])
+    trainer = lit.trainer(logger, callbacks=[ResumeRun()])
+    trainer.test(lit.Model(), lit.loader(), ckpt_path=next(Path().rglob("*.ckpt")))
+    logger.run.finish()
+    assert only_run().status == "failed"
+
+
+@pytest.mark.parametrize(("first", "uploads"), [(True, [8, 12, 16]), (False, [8, 16])])
+def test_a_resume_uploads_the_earlier_best_only_if_it_is_missing(first, uploads):
+    saves = [ModelCheckpoint(monitor="score", save_last=True) for _ in "12"]
+    fit(3, saves[0], log_model=first)
+    fit(4, saves[1], ckpt_path=saves[0].last_model_path, log_model=True)
+    assert [(c.step, "best" in c.aliases) for c in only_run().checkpoints] == [
+        (s, s == 8) for s in uploads
+    ]

@@ -5,7 +5,7 @@ import numpy as np
 import paddle
 import pytest
 
-from runcast import Run, RuncastWarning
+from runcast import Run, RuncastWarning, download_checkpoint
 from runcast.callbacks import paddle as ours
 from runcast.callbacks.paddle import LogHistograms, LogSamples, ModelCheckpoint, RunCallback
 from support import pad, trackers
@@ -140,3 +140,23 @@ def test_a_resume_gives_the_weights_and_the_run_of_an_unbroken_fit():
     for key in ("train/loss", "eval/loss", "epoch"):
         assert only_run().metrics[key] == only_run("whole").metrics[key]
     assert saves_in("saves") == saves_in("whole")
+
+
+def test_another_trainings_best_is_left_alone():
+    for epochs in (2, 3):
+        pad.fit(pad.model(), ModelCheckpoint(save_dir="saves", monitor="loss"), epochs=epochs)
+    assert saves_in("saves") == ["eval_loss-1", "eval_loss-2"]
+
+
+def test_a_best_that_was_never_uploaded_is_after_a_resume():
+    for log_model in (False, True):
+        model, saves = pad.model(), ModelCheckpoint(save_dir="saves", monitor="loss", mode="max")
+        saves.resume(model)
+        with RunCallback([], log_model=log_model) as callback:
+            pad.fit(model, callback, saves)
+    assert (
+        ModelCheckpoint(save_dir="new").resume(
+            pad.model(), download_checkpoint(callback.run, "best")
+        )
+        == 1
+    )
