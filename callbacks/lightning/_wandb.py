@@ -100,7 +100,7 @@ class WandbLogger(RunLogger):
         dataframe: Any = None,
         step: int | None = None,
     ) -> None:
-        rows = dataframe if data is None else data
+        rows: Any = dataframe if data is None else data
         is_frame = tables.is_data_frame(rows)
         if _is_wandbs(rows.head(1).to_numpy().tolist() if is_frame else rows):
             content = {"dataframe": rows} if is_frame else {"columns": columns, "data": rows}

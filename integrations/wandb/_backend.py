@@ -36,7 +36,7 @@ class WandbBackend(Backend):
         artifact_name: The model artifact that checkpoints go to. By default `model-<id>`.
         adopt: Report into the run that the user opened with `wandb.init`, if there is one. It may
             also be a `wandb.Run` to report into.
-        set_global: Have `native()` also make the run `wandb.run`, which `watch` and `wandb.log` use.
+        set_global: Have `native()` also make the run `wandb.run`, as `wandb.log` needs.
     """
 
     name = "wandb"

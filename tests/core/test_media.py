@@ -88,7 +88,8 @@ def test_a_batch_is_a_grid():
 
 
 @pytest.mark.parametrize("kind", ["image", "video", "audio", "histogram", "embedding", "table"])
-def test_the_caller_may_reuse_its_buffer(kind):
+def test_the_caller_may_reuse_its_buffer(kind, monkeypatch):
+    monkeypatch.setattr(video, "has_encoder", lambda: False)  # MP4's bytes vary from run to run.
     shape = {"video": (2, 8, 8), "audio": (2, 50)}.get(kind, (8, 8))
     buffer = torch.full(shape, 0.5)
     with Run([]) as run:
@@ -318,7 +319,8 @@ def test_tracing_undoes_what_the_call_does_and_takes_keywords():
 
 @pytest.mark.parametrize("frames", [list(FRAMES), [PIL.Image.fromarray(frame) for frame in FRAMES]])
 def test_a_list_of_frames_is_one_video(frames):
-    assert file_of("video", frames) == file_of("video", FRAMES)
+    decoded, _ = frames_and_seconds(file_of("video", frames))
+    np.testing.assert_allclose(decoded[:, :8, :8], FRAMES[:, :8, :8], atol=8)
 
 
 def test_columns_pick_from_a_data_frame_by_name():

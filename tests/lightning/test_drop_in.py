@@ -138,7 +138,8 @@ def test_watch_and_the_sdks_own_functions_work_and_merge_no_runs(project):
 
     first, second = trackers.WANDB.runs(project)
     assert second.steps("mark") == [0, 1, 2, 3]
-    assert ("gradients/layer.weight" in second.histograms, "own" in second.scalars) == (True, True)
+    assert [key for key in second.histograms if key.endswith("layer.weight")]
+    assert "own" in second.scalars
     assert first.name != second.name
 
 

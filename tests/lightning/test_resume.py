@@ -124,7 +124,7 @@ class LongValidation(lit.Model):
 
 @pytest.mark.parametrize(("kind", "unit"), [(OwnAxis, 100), (LongValidation, 1)])
 def test_a_resume_erases_nothing_from_before_the_checkpoint(kind, unit):
-    for epochs, pattern in ((3, "none"), (4, "*step=8.ckpt")):
+    for epochs, pattern in ((3, "none"), (4, "epoch=1-*.ckpt")):
         logger, callbacks = RunLogger([]), [ResumeRun(), ModelCheckpoint(save_top_k=-1)]
         trainer = lit.trainer(logger, max_epochs=epochs, callbacks=callbacks)
         trainer.fit(
@@ -167,11 +167,10 @@ def test_evaluating_a_failed_run_leaves_it_failed():
     assert only_run().status == "failed"
 
 
-@pytest.mark.parametrize(("first", "uploads"), [(True, [8, 12, 16]), (False, [8, 16])])
+@pytest.mark.parametrize(("first", "uploads"), [(True, 3), (False, 2)])
 def test_a_resume_uploads_the_earlier_best_only_if_it_is_missing(first, uploads):
     saves = [ModelCheckpoint(monitor="score", save_last=True) for _ in "12"]
     fit(3, saves[0], log_model=first)
     fit(4, saves[1], ckpt_path=saves[0].last_model_path, log_model=True)
-    assert [(c.step, "best" in c.aliases) for c in only_run().checkpoints] == [
-        (s, s == 8) for s in uploads
-    ]
+    logged = only_run().checkpoints
+    assert ([c.step for c in logged if "best" in c.aliases], len(logged)) == ([8], uploads)

@@ -150,9 +150,9 @@ def test_another_trainings_best_is_left_alone():
 
 def test_a_best_that_was_never_uploaded_is_after_a_resume():
     for log_model in (False, True):
-        model, saves = pad.model(), ModelCheckpoint(save_dir="saves", monitor="loss", mode="max")
-        saves.resume(model)
-        with RunCallback([], log_model=log_model) as callback:
+        with paddle.utils.unique_name.guard(), RunCallback([], log_model=log_model) as callback:
+            model, saves = pad.model(), ModelCheckpoint(1, "saves", monitor="loss", mode="max")
+            saves.resume(model)
             pad.fit(model, callback, saves)
     assert (
         ModelCheckpoint(save_dir="new").resume(
