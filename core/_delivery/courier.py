@@ -25,7 +25,7 @@ from runcast._store.folder import RunFolder
 from runcast._store.journal import make_durable, read_events
 from runcast._store.lock import FileLock
 from runcast._store.overview import Overview
-from runcast._store.scribe import DISK_TOPIC
+from runcast._store.scribe import report_disk_trouble
 from runcast._values.secrets import redact_text
 from runcast.backend import Backend, UnavailableError
 from runcast.events import Event, Status
@@ -127,11 +127,14 @@ class Courier(Errand):
         is_final = isinstance(error, UnavailableError)
         self.progress.trouble = redact_text(str(error) if is_final else describe(error))
         outlook = "" if is_final else " Delivery will be tried again."
-        self._problems.report_later(
-            f"{name}: {self.progress.trouble.rstrip('.')}. Nothing is lost: the run is kept in "
-            f"{self._folder.path}.{outlook}",
-            topic=DISK_TOPIC if getattr(error, "errno", None) in _DISK_FULL else (name, is_final),
-        )
+        if isinstance(error, OSError) and error.errno in _DISK_FULL:
+            report_disk_trouble(self._problems, self._folder, error)
+        else:
+            self._problems.report_later(
+                f"{name}: {self.progress.trouble.rstrip('.')}. Nothing is lost: the run is kept in "
+                f"{self._folder.path}.{outlook}",
+                topic=(name, is_final),
+            )
         self.notify()
         # An outage may pass while the user waits. Any other fault will not.
         is_worth_waiting = isinstance(error, OSError) or not was_ending

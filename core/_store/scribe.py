@@ -20,9 +20,15 @@ from runcast._store.journal import JournalWriter, make_durable
 QUEUE_BYTES = 256 << 20
 BACKLOG_BYTES = 16 << 20
 
-DISK_TOPIC = "disk"
-
 _SYNC_SECONDS = 5.0
+
+
+def report_disk_trouble(problems: Problems, folder: RunFolder, error: OSError) -> None:
+    problems.report_later(
+        f"Cannot write to {folder.path} ({describe(error)}). Free some space or mend its "
+        "permissions. Until then metrics wait in memory, and media is dropped.",
+        topic="disk",
+    )
 
 
 class Backlog:
@@ -49,11 +55,7 @@ class Backlog:
             self._bytes -= len(self.records.popleft())
 
     def report(self, folder: RunFolder, error: OSError) -> None:
-        self._problems.report_later(
-            f"Cannot write to {folder.path} ({describe(error)}). Free some space or mend its "
-            "permissions. Until then metrics wait in memory, and media is dropped.",
-            topic=DISK_TOPIC,
-        )
+        report_disk_trouble(self._problems, folder, error)
 
 
 class Scribe:
