@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import sys
 import warnings
 from collections import deque
@@ -77,6 +78,12 @@ def say(message: str) -> None:
     """Print one line for the user. A closed or broken stream is no reason to stop."""
     with contextlib.suppress(OSError, ValueError, AttributeError, RuntimeError):
         sys.stderr.write(f"runcast: {message}\n")
+
+
+@functools.lru_cache(maxsize=64)
+def say_once(message: str) -> None:
+    """So that the trials of a sweep do not each repeat where the viewer looks."""
+    say(message)
 
 
 def describe(error: BaseException) -> str:

@@ -15,7 +15,7 @@ from typing import Any
 
 from runcast import _lifetime
 from runcast._delivery.dispatch import Dispatch
-from runcast._problems import Problems, RuncastError, RunInUseError, describe, say
+from runcast._problems import Problems, RuncastError, RunInUseError, describe, say_once
 from runcast._process import rank
 from runcast._process.guests import Door, is_child_of
 from runcast._recording import OwnRecording, Recording
@@ -48,7 +48,6 @@ class Recorder:
         self.family = family or secrets.token_hex(8)
         self.folder = RunFolder(settings.project_dir / id)
         self._door = Door(settings.project_dir, self.family)
-        self._announced: set[str] = set()
         self._start_afresh(host_pid)
         _lifetime.members.add(self)
 
@@ -204,7 +203,7 @@ class Recorder:
         recording: Recording
         if host is not None and is_child_of(host) and self._door.knock(folder.path.name, host):
             check_claim(folder, self.family)
-            recording = Recording(folder, self._backlog, self.problems)
+            recording = Recording(self.settings, folder, self._backlog, self.problems)
         else:
             self._take_from_older_run()
             recording = OwnRecording(
@@ -213,7 +212,7 @@ class Recorder:
                 self.family,
                 self._backlog,
                 self.problems,
-                self._announce,
+                say_once,
                 self._standing,
             )
         _lifetime.holders[folder.path] = self
@@ -262,8 +261,3 @@ class Recorder:
             _lifetime.holders.pop(recording.folder.path, None)
         if recording.dispatch:
             _lifetime.wait_at_exit(recording.dispatch, self.settings.close_timeout)
-
-    def _announce(self, line: str) -> None:
-        if line not in self._announced:
-            self._announced.add(line)
-            say(line)

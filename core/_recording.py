@@ -10,13 +10,14 @@ from typing import Any
 
 from runcast._delivery.dispatch import Dispatch, sync_command
 from runcast._problems import Problems, say
+from runcast._process.console import Listener
 from runcast._process.origin import describe_source, records_source
 from runcast._settings import Settings
 from runcast._store.claim import HEARTBEAT_SECONDS, Claim
 from runcast._store.folder import RunFolder, RunInfo
 from runcast._store.journal import encode
 from runcast._store.scribe import Backlog, Scribe
-from runcast.events import End, Source, Start, Status
+from runcast.events import Console, End, Source, Start, Status
 
 Standing = Callable[[], dict[str, Any] | None]
 """Gives the fields of a `WriterNote` that describe the journal, unless that would have to wait."""
@@ -27,19 +28,29 @@ class Recording:
 
     dispatch: Dispatch | None = None
 
-    def __init__(self, folder: RunFolder, backlog: Backlog, problems: Problems) -> None:
+    def __init__(
+        self, settings: Settings, folder: RunFolder, backlog: Backlog, problems: Problems
+    ) -> None:
         self.folder = folder
+        is_wanted = any(spec.build().shows_console for spec in settings.backends)
+        self._console = Listener() if is_wanted else None
         self.scribe = Scribe(folder, backlog, problems, self._on_timer)
         self._backlog = backlog
 
     def end(self, status: Status) -> None:
+        self._record_console(is_last=True)
         self.scribe.sync()
         self.scribe.close()
         if lost := len(self._backlog.records):
             say(f"{lost} events could not be written to {self.folder.path}.")
 
     def _on_timer(self) -> None:
+        self._record_console()
         self.scribe.sync()
+
+    def _record_console(self, is_last: bool = False) -> None:
+        if self._console and (text := self._console.read(is_last=is_last)):
+            self.scribe.append(encode(Console(time.time(), text)))
 
 
 class OwnRecording(Recording):
@@ -64,14 +75,19 @@ class OwnRecording(Recording):
             undo.callback(self._claim.release)
             if not folder.exists():
                 folder.write_info(_describe(settings, folder))
-            super().__init__(folder, backlog, problems)
+            super().__init__(settings, folder, backlog, problems)
             undo.callback(self.scribe.close)
             options = {spec.name: spec.public_options() for spec in settings.backends}
             self.scribe.append(encode(Start(time.time(), options)))
             if settings.delivery != "later":
                 by_child = settings.delivery == "process"
                 self.dispatch = Dispatch(
-                    settings.backends, folder, problems, announce, by_child=by_child
+                    settings.backends,
+                    folder,
+                    problems,
+                    announce,
+                    by_child=by_child,
+                    patience=settings.close_timeout,
                 )
             elif settings.backends:
                 announce(f"to deliver this run: {sync_command(folder)}")
@@ -81,6 +97,7 @@ class OwnRecording(Recording):
 
     def end(self, status: Status) -> None:
         try:
+            self._record_console(is_last=True)
             self._on_timer()
             self.scribe.append(encode(End(time.time(), status)))
             super().end(status)
@@ -90,6 +107,7 @@ class OwnRecording(Recording):
             self._claim.release()
 
     def _on_timer(self) -> None:
+        self._record_console()
         note, standing = self._claim.note, self._standing() or {}
         has_grown = standing.get("position", note.position) != note.position
         if has_grown or self._backlog.records:

@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from types import TracebackType
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 from runcast import _lifetime, events
 from runcast._delivery.registry import Backends
@@ -22,9 +22,11 @@ from runcast._recorder import Recorder, now
 from runcast._settings import Delivery, Settings, check_choice, new_id, settle
 from runcast._uploads import StrPath, check_keep, fields_of_upload
 from runcast._values.hparams import to_hparams
+from runcast._values.overrides import apply_overrides
 from runcast._values.scalars import to_float, to_scalars, to_step, weighted_mean
 from runcast.events import Status
 
+_Config = TypeVar("_Config")
 _originals: weakref.WeakValueDictionary[str, Run] = weakref.WeakValueDictionary()
 
 
@@ -44,7 +46,7 @@ class Run(MediaCalls):
         id: Names the run's folder, `<dir>/<project>/<id>`. By default a new one.
         dir: By default `RUNCAST_DIR`, else "runs".
         tags: Labels, for the trackers that have them.
-        group: Shared by runs that belong together.
+        group: Shared by runs that belong together. By default the sweep's, else `RUNCAST_GROUP`.
         delivery: By "thread", by a child "process", or "later" by `runcast sync`. By default
             `RUNCAST_DELIVERY`, else "thread".
         close_timeout: The most seconds that `finish` and exit wait for the trackers.
@@ -144,6 +146,26 @@ class Run(MediaCalls):
             with self._recorder.problems.guarding("the hyperparameters"):
                 values = to_hparams(params, self._recorder.problems.notice)
                 self._recorder.record(events.Hparams(now(), values))
+
+    def connect(self, params: _Config) -> _Config:
+        """Record a config, and return it with the values that a W&B or ClearML agent has chosen.
+
+        The result has the config's own type, and `params` is left as it is. Later logging does
+        not overwrite those values. With no agent it returns `params` at once.
+        """
+        recorder, changes = self._recorder, []
+        for spec in recorder.settings.backends:
+            overrides = spec.build().overrides()
+            params, changed, unknown = apply_overrides(params, overrides)
+            changes.append(changed)
+            if unknown and recorder.is_primary and not spec.build().overrides_everything:
+                message = f"The sweep sets {', '.join(unknown)}, which the connected config lacks."
+                recorder.problems.notice(message)
+        self.log_hparams(params)
+        for changed in filter(None, changes) if recorder.is_primary else ():
+            values = to_hparams(changed, recorder.problems.notice)
+            recorder.record(events.Hparams(now(), values, pinned=True))
+        return params
 
     def log_checkpoint(
         self,

@@ -11,8 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, get_args
 
-from runcast._delivery.registry import Backends, BackendSpec, resolve
+from runcast._delivery.registry import Backends, BackendSpec, join_trials, resolve
 from runcast._problems import OnError
+from runcast._process import hydra
 from runcast._process.rank import requested_rank
 from runcast._store.staging import staging_limit
 
@@ -31,7 +32,7 @@ class Settings:
     project: str
     name: str | None
     id: str | None
-    """The id that the user asked for, if any."""
+    """The id that the user or a sweep's agent asked for, if any."""
     project_dir: Path
     tags: tuple[str, ...]
     group: str | None
@@ -57,8 +58,9 @@ def settle(
     rank: int | None,
 ) -> Settings:
     project = str(project or os.environ.get("RUNCAST_PROJECT") or DEFAULT_PROJECT)
+    job = hydra.current_job()
     # Absolute, because Hydra and others change the working directory later.
-    root = Path(os.path.abspath(os.path.expanduser(dir or default_dir())))
+    root = Path(os.path.abspath(Path(job.folder, os.path.expanduser(dir or default_dir()))))
     if "://" in str(dir):
         raise ValueError(f"dir={dir!r} is a URL. A run's folder must be on a mounted disk.")
     if not isinstance(close_timeout, (int, float)) or not close_timeout >= 0:
@@ -69,11 +71,14 @@ def settle(
     delivery = delivery or os.environ.get("RUNCAST_DELIVERY", "").strip().lower() or "thread"
     check_choice("delivery", delivery, get_args(Delivery))
     check_choice("on_error", on_error, get_args(OnError))
+    id = None if id is None else check_id(id)
+    specs, trial = join_trials(resolve(backends))
+    group = group or trial.group or job.group or os.environ.get("RUNCAST_GROUP") or None
     return Settings(
-        backends=resolve(backends),
+        backends=specs,
         project=project,
-        name=None if name is None else str(name),
-        id=None if id is None else check_id(id),
+        name=job.name if name is None else str(name),
+        id=id or (trial.id and check_id(trial.id)),
         project_dir=root / _folder_name(project),
         tags=(tags,) if isinstance(tags, str) else tuple(map(str, tags or ())),
         group=None if group is None else str(group),

@@ -20,7 +20,8 @@ Example::
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -30,13 +31,24 @@ from runcast._process.origin import Origin
 from runcast._store.folder import RunInfo
 from runcast.events import Event, Status
 
-__all__ = ["OFFLINE", "Backend", "Context", "Origin", "RunInfo", "UnavailableError"]
+__all__ = ["OFFLINE", "Backend", "Context", "Origin", "RunInfo", "Trial", "UnavailableError"]
 
 OFFLINE = "offline"
 
 
 class UnavailableError(RuncastError):
     """Trying again cannot help, as with missing credentials. The message names the mend."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What a tracker's own sweep agent decides for a run that is being built."""
+
+    id: str | None = None
+    group: str | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """Added to the backend's options, and so recorded for whichever process delivers the run."""
+    needs_own_process: bool = False
 
 
 class Backend(ABC):
@@ -49,11 +61,24 @@ class Backend(ABC):
     """Whether checkpoints and artifacts must be copied aside until this backend has stored them."""
     process_options: ClassVar[tuple[str, ...]] = ()
     """Options, such as `offline`, that do not carry over when another process delivers the run."""
+    shows_console: ClassVar[bool] = False
+    """Whether what the process prints must be recorded for this backend."""
+    overrides_everything: ClassVar[bool] = False
+    """Whether `overrides` holds all that an earlier run recorded, not only what is swept."""
 
-    def attach(self) -> bool:
+    def claim_trial(self) -> Trial | None:
+        """Say whether this tracker's agent started the process. It must not load the SDK."""
+        return None
+
+    def overrides(self) -> Mapping[str, Any]:
+        """The values that the agent has chosen, for `Run.connect`. With no agent, none, at once."""
+        return {}
+
+    def attach(self, flush: Callable[[], None]) -> bool:
         """Look, on the user's thread and without blocking, for a tracker run that they opened.
 
-        Return True if there is one, so that this backend stays in their process.
+        Return True if there is one, so that this backend stays in their process. `flush` waits
+        until the journal has been written to it, as is due before the user closes their run.
         """
         return False
 

@@ -17,6 +17,7 @@ __all__ = [
     "Cell",
     "Checkpoint",
     "ConfusionMatrix",
+    "Console",
     "Curve",
     "Embedding",
     "End",
@@ -89,6 +90,15 @@ class End(Event):
 class Hparams(Event):
     values: Mapping[str, Any]
     """Nested JSON data, to be merged into what came before."""
+    pinned: bool = False
+    """Whether these are a sweep's, which later ones do not overwrite."""
+
+
+@dataclass(frozen=True, slots=True)
+class Console(Event):
+    """Lines that the process printed."""
+
+    text: str
 
 
 @dataclass(frozen=True, slots=True)

@@ -33,12 +33,21 @@ class Classifier(L.LightningModule):
         return torch.optim.Adam(self.parameters(), lr=self.hparams.lr)
 
 
-def main():
-    L.seed_everything(0, verbose=False)
+def loaders():
     pixels, labels = load_digits(return_X_y=True)
     digits = TensorDataset(torch.tensor(pixels / 16).float(), torch.tensor(labels))
     train, valid = random_split(digits, [0.8, 0.2])
+    return DataLoader(train, 64, shuffle=True), DataLoader(valid, 64)
 
+
+def fit_briefly(model, run):
+    """One trial of the sweep examples."""
+    quiet = {"enable_progress_bar": False, "enable_checkpointing": False}
+    L.Trainer(logger=RunLogger(run=run), max_epochs=3, **quiet).fit(model, *loaders())
+
+
+def main():
+    L.seed_everything(0, verbose=False)
     trackers = ["clearml", "visualdl", "wandb", "tensorboard"]
     trainer = L.Trainer(
         logger=RunLogger(trackers, project="digits", name="lightning", log_model=True),
@@ -47,7 +56,7 @@ def main():
         log_every_n_steps=1,
         enable_progress_bar=False,
     )
-    trainer.fit(Classifier(), DataLoader(train, 64, shuffle=True), DataLoader(valid, 64))
+    trainer.fit(Classifier(), *loaders())
     print(f"Lightning accuracy: {trainer.callback_metrics['eval/acc']:.3f}")
 
 

@@ -7,6 +7,7 @@ if _util.find_spec("paddle") is None:
 
 from runcast.callbacks.paddle._callback import RunCallback
 from runcast.callbacks.paddle._checkpoint import ModelCheckpoint
+from runcast.callbacks.paddle._pruning import OptunaPruning
 from runcast.callbacks.paddle._trackers import (
     ClearMLCallback,
     TensorBoardCallback,
@@ -20,6 +21,7 @@ __all__ = [
     "LogHistograms",
     "LogSamples",
     "ModelCheckpoint",
+    "OptunaPruning",
     "RunCallback",
     "TensorBoardCallback",
     "VisualDLCallback",

@@ -10,7 +10,9 @@ from typing import Any
 import click
 
 from runcast._cli.common import Finder, folders_argument, json_option, print_json, print_table
+from runcast._cli.compare import compare
 from runcast._delivery.cursor import Cursor, trackers_of
+from runcast._delivery.registry import suggest
 from runcast._store.folder import RunFolder
 from runcast._store.glance import Glance
 from runcast.backend import OFFLINE
@@ -18,17 +20,46 @@ from runcast.backend import OFFLINE
 
 @click.command()
 @folders_argument
+@click.option("--group", help="List only the runs of this group.")
+@click.option(
+    "--metric", help="Compare the runs: this metric's last value, and the parameters that differ."
+)
+@click.option(
+    "--mode",
+    type=click.Choice(["min", "max"], case_sensitive=False),
+    default="min",
+    show_default=True,
+    help="Whether the lowest or the highest value of the metric is best, and comes first.",
+)
 @json_option
-def ls(folders: tuple[Path, ...], as_json: bool) -> None:
+def ls(
+    folders: tuple[Path, ...], group: str | None, metric: str | None, mode: str, as_json: bool
+) -> None:
     """List runs: their status, their last step and what each tracker lacks."""
     finder = Finder(folders)
-    runs = [_describe(folder, seen) for folder, seen in finder.runs()]
+    found = finder.runs()
+    if group not in (None, *(groups := {seen.info.group for _, seen in found})):
+        raise click.ClickException(
+            f"There is no group {group!r}. {suggest(group or '', filter(None, groups))}"
+        )
+    found = [(folder, seen) for folder, seen in found if group in (None, seen.info.group)]
+    runs = [_describe(folder, seen) for folder, seen in found]
+    if metric is not None:
+        trials, keys = compare([folder for folder, _ in found], metric)
+        if metric not in keys:
+            raise click.ClickException(f"No run has the metric {metric!r}. {suggest(metric, keys)}")
+        sign = 1 if mode == "min" else -1
+        runs = [{**run, **trial} for run, trial in zip(runs, trials, strict=True)]
+        runs.sort(key=lambda run: math.inf if run["value"] is None else sign * run["value"])
     if as_json:
         print_json(runs)
+    elif metric is not None:
+        rows = ([run["id"], run["status"], run["value"], *run["hparams"].values()] for run in runs)
+        print_table([["id", "status", metric, *runs[0]["hparams"]], *rows])
     else:
-        fields = ("project", "id", "name", "status", "last_step")
+        fields = ("project", "id", "name", "group", "status", "last_step")
         rows = ([*(run[field] for field in fields), _summary(run["trackers"])] for run in runs)
-        print_table([["project", "id", "name", "status", "step", "trackers"], *rows])
+        print_table([["project", "id", "name", "group", "status", "step", "trackers"], *rows])
     sys.exit(bool(finder.unreadable))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import shlex
 import subprocess
@@ -30,16 +31,19 @@ class Dispatch:
         announce: Callable[[str], None],
         *,
         by_child: bool,
+        patience: float,
     ) -> None:
         self._folder = folder
         self._problems = problems
+        self._patience = patience
         self._stop = 0
         self._errands: dict[str, Errand] = {}
         elsewhere = []
         for spec in specs:
             backend = spec.build()
             # What the user opened or built lives in this process.
-            if backend.attach() or spec.given or not by_child:
+            is_attached = backend.attach(functools.partial(self._flush_one, spec.name))
+            if is_attached or spec.given or not (by_child or spec.needs_own_process):
                 self._errands[spec.name] = Courier(backend, folder, problems, announce)
             else:
                 elsewhere.append(spec)
@@ -84,6 +88,10 @@ class Dispatch:
 
     def native(self, name: str, deadline: float) -> Any:
         return self._errands[name].native(deadline)
+
+    def _flush_one(self, name: str) -> None:
+        ticket = self._errands[name].ask_to_flush()
+        self._errands[name].wait(lambda p: p.flushes >= ticket, time.monotonic() + self._patience)
 
     def _busy(self, deadline: float) -> list[Errand]:
         for errand in self._errands.values():

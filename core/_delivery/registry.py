@@ -15,7 +15,7 @@ from typing import Any
 
 from runcast._values.hparams import to_hparams
 from runcast._values.secrets import REDACTED
-from runcast.backend import Backend
+from runcast.backend import Backend, Trial
 
 Backends = str | Backend | Sequence[str | Backend] | Mapping[str, Mapping[str, Any] | None] | None
 
@@ -30,6 +30,7 @@ class BackendSpec:
     name: str
     options: Mapping[str, Any]
     given: Backend | None = None
+    needs_own_process: bool = False
 
     def build(self) -> Backend:
         return self.given or backend_class(self.name)(**self.options)
@@ -57,6 +58,19 @@ def resolve(backends: Backends) -> tuple[BackendSpec, ...]:
     return tuple(specs)
 
 
+def join_trials(specs: Iterable[BackendSpec]) -> tuple[tuple[BackendSpec, ...], Trial]:
+    """The backends as their agents want them, and the id and group that those give the run."""
+    joined, labels = [], Trial()
+    for spec in specs:
+        if spec.given is None and (trial := spec.build().claim_trial()):
+            spec = BackendSpec(
+                spec.name, {**spec.options, **trial.options}, None, trial.needs_own_process
+            )
+            labels = Trial(labels.id or trial.id, labels.group or trial.group)
+        joined.append(spec)
+    return tuple(joined), labels
+
+
 def recorded(backends: Mapping[str, Mapping[str, Any]]) -> tuple[BackendSpec, ...]:
     """The backends that a journal names, as far as they are installed here."""
     specs = []
@@ -74,7 +88,7 @@ def recorded_spec(name: str, options: Mapping[str, Any]) -> BackendSpec:
 
 def backend_class(name: str) -> type[Backend]:
     if name not in _entry_points():
-        raise ValueError(f"There is no backend {name!r}. {_suggest(name, _entry_points())}")
+        raise ValueError(f"There is no backend {name!r}. {suggest(name, _entry_points())}")
     found: type[Backend] = _entry_points()[name].load()
     return found
 
@@ -94,9 +108,7 @@ def _spec(backend: object, options: Mapping[str, Any]) -> BackendSpec:
     parameters = inspect.signature(kind).parameters
     if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in parameters.values()):
         for option in sorted(options.keys() - parameters.keys()):
-            raise ValueError(
-                f"{spec.name} has no option {option!r}. {_suggest(option, parameters)}"
-            )
+            raise ValueError(f"{spec.name} has no option {option!r}. {suggest(option, parameters)}")
     spec.build()  # The constructor checks the options' values.
     return spec
 
@@ -127,11 +139,11 @@ def default_backends(*preferred: str) -> str:
     )
 
 
-def _suggest(word: str, choices: Iterable[str]) -> str:
+def suggest(word: str, choices: Iterable[str]) -> str:
     known = sorted(choices)
     close = difflib.get_close_matches(word, known, n=1)
     guess = f"Did you mean {close[0]!r}? " if close else ""
-    return f"{guess}Choose from: {', '.join(known)}." if known else "It takes none."
+    return f"{guess}Choose from: {', '.join(known)}." if known else "There are none."
 
 
 @functools.cache

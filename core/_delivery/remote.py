@@ -23,7 +23,10 @@ from runcast.events import Status
 # With `-m` the working directory would come first in the path, where `wandb/` may lie.
 _START = "import sys; sys.path[:] = sys.argv[1:]; from runcast._delivery.child import main; main()"
 # With these an SDK would take the child for a part of the user's own run or task.
-_NOT_INHERITED = ("WANDB_SERVICE", "CLEARML_PROC_MASTER_ID", "TRAINS_PROC_MASTER_ID")
+_NOT_INHERITED = (
+    *("WANDB_SERVICE", "WANDB_RUN_ID", "WANDB_SWEEP_ID", "WANDB_SWEEP_PARAM_PATH"),
+    *("CLEARML_PROC_MASTER_ID", "TRAINS_PROC_MASTER_ID"),
+)
 _EXIT_SECONDS = 1.0
 
 _children: set[Child] = set()
@@ -121,7 +124,8 @@ class _RemoteErrand(Errand):
 
     def native(self, deadline: float) -> Any:
         raise RuncastError(
-            f"{self.name} is open in another process. native() needs delivery='thread'."
+            f"{self.name} is open in another process. native() needs delivery='thread', and does "
+            "not work under a W&B agent."
         )
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import getpass
-import json
 import os
 import platform
 import socket
@@ -15,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from runcast._process.packages import requirements
 from runcast._values.secrets import redact_arguments, redact_code, redact_url
 
 SOURCE_VARIABLE = "RUNCAST_SOURCE"
@@ -105,7 +105,7 @@ def describe_source(program: str | None, folder: str) -> dict[str, Any]:
     diff = fields["diff"] or ""
     too_long = f"# The changes are over {MAX_DIFF_BYTES} bytes, so they are not recorded.\n"
     fields["diff"] = too_long if len(diff) > MAX_DIFF_BYTES else redact_code(diff)
-    return {**fields, "packages": _packages()}
+    return {**fields, "packages": requirements(sys.path)}
 
 
 def _git(folder: Path, *arguments: str) -> str:
@@ -117,17 +117,3 @@ def _git(folder: Path, *arguments: str) -> str:
     except (OSError, subprocess.SubprocessError):
         return ""
     return done.stdout.decode(errors="replace")
-
-
-def _packages() -> list[str]:
-    """As pip spells them. From folder names, since parsing metadata holds the GIL for long."""
-    found: dict[str, str] = {}
-    for folder in (info for entry in sys.path for info in Path(entry).glob("*.dist-info")):
-        name, _, version = folder.stem.partition("-")
-        requirement = f"{name}=={version}"
-        with contextlib.suppress(OSError, ValueError, KeyError):
-            origin = json.loads((folder / "direct_url.json").read_bytes())
-            vcs, url = origin["vcs_info"], redact_url(origin["url"])
-            requirement = f"{name} @ {vcs['vcs']}+{url}@{vcs['commit_id']}"
-        found.setdefault(name.lower(), requirement)
-    return [found[name] for name in sorted(found)]

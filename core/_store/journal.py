@@ -35,6 +35,7 @@ _KINDS: dict[str, type[Event]] = {
     "source": events.Source,
     "end": events.End,
     "hparams": events.Hparams,
+    "console": events.Console,
     "scalars": events.Scalars,
     "text": events.Text,
     "image": events.Image,

@@ -54,6 +54,7 @@ class Overview:
         self.last_ending: Status | None = None
         self.backends: dict[str, dict[str, Any]] = {}
         self.hparams: dict[str, Any] = {}
+        self._pinned: dict[str, Any] = {}
         self.series: dict[Series, None] = {}
         self.steps = StepAxis()
         self.latest: dict[str, float] = {}
@@ -89,7 +90,8 @@ class Overview:
             case events.End():
                 self.status = self.last_ending = event.status
             case events.Hparams():
-                self.hparams = merge(self.hparams, event.values)
+                self._pinned = merge(self._pinned, event.values if event.pinned else {})
+                self.hparams = merge(merge(self.hparams, event.values), self._pinned)
             case events.Upload():
                 self.uploads.append(event)
             case events.Bookmark():

@@ -77,7 +77,7 @@ class _Walker:
             return self._cut(f"{MAX_DEPTH} levels of nesting")
         parents = (*parents, id(value))
         try:
-            if (fields := _fields_of(value, as_record)) is not None:
+            if (fields := fields_of(value, as_record)) is not None:
                 return self._record(fields, parents)
             if frameworks.is_array(value):
                 if math.prod(shape := tuple(value.shape)) > MAX_ARRAY:
@@ -133,7 +133,7 @@ class _Walker:
         return _CUT
 
 
-def _fields_of(value: Any, any_object: bool) -> Mapping[Any, Any] | None:
+def fields_of(value: Any, any_object: bool) -> Mapping[Any, Any] | None:
     if isinstance(value, Mapping):
         return value
     if isinstance(value, type):

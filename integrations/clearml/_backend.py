@@ -4,22 +4,24 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from runcast import events
-from runcast.backend import OFFLINE, Backend, Context, RunInfo
+from runcast.backend import OFFLINE, Backend, Context, RunInfo, Trial
 from runcast.events import Event, Status
 from runcast.integrations._common import check_flag
+from runcast.integrations.clearml._agent import AgentsTask, parameters_in
 from runcast.integrations.clearml._api import Api
+from runcast.integrations.clearml._machine import machine_reports
 from runcast.integrations.clearml._models import Models
 from runcast.integrations.clearml._offline import AdoptedOfflineTask, OfflineTask
 from runcast.integrations.clearml._online import OnlineTask, task_of
 from runcast.integrations.clearml._reports import Reports
 from runcast.integrations.clearml._target import Target, TaskOptions
 
-_AGENT_VARIABLES = ("CLEARML_TASK_ID", "TRAINS_TASK_ID")
+_claimed: set[str] = set()
 
 
 class ClearMLBackend(Backend):
@@ -31,11 +33,14 @@ class ClearMLBackend(Backend):
         output_uri: Where checkpoints go. By default the SDK's `default_output_uri`, else its
             file server.
         adopt: Report into the task that the user opened with `Task.init`, if there is one.
+        trial: Set by runcast under an agent.
     """
 
     name = "clearml"
     requires = ("clearml",)
     uploads_checkpoints = True
+    shows_console = True
+    overrides_everything = True
     process_options = ("offline", "adopt")
 
     def __init__(
@@ -45,6 +50,7 @@ class ClearMLBackend(Backend):
         task_type: str = "training",
         output_uri: str | None = None,
         adopt: bool = True,
+        trial: Mapping[str, Any] | None = None,
     ) -> None:
         check_flag(self.name, "offline", offline)
         check_flag(self.name, "adopt", adopt)
@@ -52,15 +58,26 @@ class ClearMLBackend(Backend):
         self._offline = offline
         self._adopt = adopt
         self._adopted: Any = None
-        self._is_under_agent = False
+        self._trial = trial or {}
+        self._step = 0
         self._target: Target | None = None
 
-    def attach(self) -> bool:
+    def claim_trial(self) -> Trial | None:
+        """The first run of an agent's process is its task. Later ones, such as folds, are new."""
+        if not (task := os.environ.get("CLEARML_TASK_ID") or os.environ.get("TRAINS_TASK_ID")):
+            return None
+        is_main = self._adopt and task not in _claimed
+        _claimed.update([task] if is_main else [])
+        return Trial(options={"trial": {"task": task, "is_main": is_main}})
+
+    def overrides(self) -> Mapping[str, Any]:
+        return parameters_in(Api(), self._trial["task"]) if self._trial else {}
+
+    def attach(self, flush: Callable[[], None]) -> bool:
         # `Task.current_task()` would call `Task.init` in any child of a process that has a task.
         task_class = getattr(sys.modules.get("clearml"), "Task", None)
         self._adopted = getattr(task_class, "_Task__main_task", None) if self._adopt else None
-        self._is_under_agent = self._adopt and any(map(os.environ.get, _AGENT_VARIABLES))
-        return self._adopted is not None or self._is_under_agent
+        return self._adopted is not None
 
     def destination(self) -> str:
         from clearml.backend_api import Session
@@ -71,7 +88,8 @@ class ClearMLBackend(Backend):
         self._context = context
         target: Target
         if not self._is_offline():
-            target = OnlineTask(context, self._options, self._adopted or self._task_of_agent())
+            agents = AgentsTask(self._trial["task"]) if self._trial.get("is_main") else None
+            target = OnlineTask(context, self._options, self._adopted or agents)
         elif self._adopted:
             target = AdoptedOfflineTask(context, self._options, self._adopted)
         else:
@@ -84,7 +102,11 @@ class ClearMLBackend(Backend):
         assert self._target is not None
         if any(isinstance(event, events.Hparams) for event in batch):
             self._target.set_parameters(self._context.hparams)
-        if reports := [report for event in batch for report in self._reports.of(event)]:
+        # The SDK or the agent sends the console of a task of theirs.
+        is_theirs = self._adopted is not None or self._trial.get("is_main")
+        shown = [e for e in batch if not (is_theirs and isinstance(e, events.Console))]
+        self._step = next((e.step for e in batch[::-1] if isinstance(e, events.Point)), self._step)
+        if reports := [report for event in shown for report in self._reports.of(event)]:
             self._target.send(reports)
         for event in batch:
             if isinstance(event, events.Checkpoint):
@@ -97,6 +119,9 @@ class ClearMLBackend(Backend):
     def flush(self) -> None:
         assert self._target is not None
         self._target.keep_alive()
+        origin = self._context.origin
+        if self._adopted is None and (origin.is_this_process or origin.is_parent_process):
+            self._target.send(machine_reports(self._target.id, self._step, self._context.run_dir))
 
     def close(self, status: Status | None) -> None:
         target, self._target = self._target, None
@@ -120,12 +145,3 @@ class ClearMLBackend(Backend):
 
         follows_sdk = self._offline is None or self._adopted is not None
         return bool(Task.is_offline() if follows_sdk else self._offline)
-
-    def _task_of_agent(self) -> Any:
-        """Under an agent, only `Task.init` finds the task that is being run."""
-        from clearml import Task
-
-        if not self._is_under_agent:
-            return None
-        Task.set_random_seed(None)
-        return Task.init(auto_connect_frameworks=False, auto_connect_arg_parser=False)

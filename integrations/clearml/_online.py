@@ -111,7 +111,7 @@ class OnlineTask(Target):
     def native(self) -> Any:
         from clearml import Task
 
-        return self._adopted or Task.get_task(task_id=self.id)
+        return self._adopted if isinstance(self._adopted, Task) else Task.get_task(task_id=self.id)
 
     def _check_still_running(self) -> None:
         """A task that was deleted or published refuses every point, through no fault of theirs."""

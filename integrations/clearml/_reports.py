@@ -39,6 +39,10 @@ class Reports:
             case Scalars():
                 for key, value in event.values.items():
                     yield from self._scalar(event, key, value)
+            case events.Console():
+                where = {"task": self._target.id, "worker": self._context.origin.host}
+                line = {"type": "log", "level": "info", "msg": event.text}
+                yield {**line, **where, "timestamp": round(event.time * 1000)}
             case Media():
                 forms: list[Media] = []
                 with self._context.converting(event):

@@ -123,7 +123,9 @@ def script_of(source: Source, origin: Origin) -> dict[str, Any]:
         "branch": source.branch or "",
         "version_num": source.commit or "",
         "working_dir": source.working_dir,
-        "entry_point": source.entry_point or "",
+        "entry_point": shlex.join([source.entry_point, *origin.arguments])
+        if source.entry_point
+        else "",
         "diff": source.diff,
         "requirements": {"pip": "\n".join([f"# Python {origin.python}", *source.packages, ""])},
     }

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from runcast import events
-from runcast.backend import Backend, Context, RunInfo
+from runcast.backend import Backend, Context, RunInfo, Trial
 from runcast.events import Event, Status
 from runcast.integrations._common import check_flag
-from runcast.integrations.wandb import _exit, _globals
+from runcast.integrations.wandb import _exit, _globals, _sweep
 from runcast.integrations.wandb._artifacts import download, model_name
 from runcast.integrations.wandb._recovery import recover
 from runcast.integrations.wandb._session import Session
@@ -22,6 +22,8 @@ from runcast.integrations.wandb._start import (
     online_settings,
     start_run,
 )
+
+_SHOWN = (events.Point, events.Hparams, events.Upload)
 
 
 class WandbBackend(Backend):
@@ -37,6 +39,7 @@ class WandbBackend(Backend):
         adopt: Report into the run that the user opened with `wandb.init`, if there is one. It may
             also be a `wandb.Run` to report into.
         set_global: Have `native()` also make the run `wandb.run`, as `wandb.log` needs.
+        trial: Set by runcast under a sweep's agent.
     """
 
     name = "wandb"
@@ -55,6 +58,7 @@ class WandbBackend(Backend):
         artifact_name: str | None = None,
         adopt: Any = True,
         set_global: bool = False,
+        trial: Mapping[str, Any] | None = None,
     ) -> None:
         check_flag(self.name, "offline", offline)
         if not hasattr(adopt, "log_artifact"):
@@ -62,15 +66,25 @@ class WandbBackend(Backend):
         check_flag(self.name, "set_global", set_global)
         self._set_global = set_global
         self._artifact_name = artifact_name
-        self._options = RunOptions(entity, offline, job_type, notes, dict(settings or {}))
+        self._options = RunOptions(
+            entity, offline, job_type, notes, dict(settings or {}), trial or {}
+        )
         self._adopt = adopt
         self._adopted: Any = None
         self._run: Any = None
         self._has_session = False
 
-    def attach(self) -> bool:
+    def claim_trial(self) -> Trial | None:
+        return _sweep.claim_trial()
+
+    def overrides(self) -> Mapping[str, Any]:
+        return dict(self._options.trial.get("config", {}))
+
+    def attach(self, flush: Callable[[], None]) -> bool:
         current = _globals.users_run()
         self._adopted = current if self._adopt is True else self._adopt or None
+        if self._adopted is not None:
+            _globals.before_finish(self._adopted, flush)
         return self._adopted is not None
 
     def destination(self) -> str:
@@ -82,7 +96,7 @@ class WandbBackend(Backend):
         return f"offline, in {run.settings.sync_dir}" if run.offline else str(run.url)
 
     def write(self, batch: Sequence[Event]) -> None:
-        self._mend()
+        self._mend(has_more=any(isinstance(event, _SHOWN) for event in batch))
         if any(isinstance(event, events.Hparams) for event in batch):
             self._session.send_hparams()
         for event in batch:
@@ -102,7 +116,7 @@ class WandbBackend(Backend):
                 self._session.receipts.leave_to_owner()
             elif is_whole:
                 if status is not None:
-                    self._mend()
+                    self._mend(has_more=True)
                 self._session.finish(status)
                 while status is not None and self._session.refusal():
                     self._mend()
@@ -137,11 +151,14 @@ class WandbBackend(Backend):
         run = self._run
         self._context.state["run"] = {"entity": run.entity, "project": run.project, "id": run.id}
         self._context.save_state()
-        self._session, self._has_session = Session(self._context, run, self._artifact_name), True
+        self._session, self._has_session = (
+            Session(self._context, run, self._artifact_name, self.overrides()),
+            True,
+        )
         return self._session
 
-    def _mend(self) -> None:
-        if self._run._is_finished and not self._session.refusal():
+    def _mend(self, has_more: bool = False) -> None:
+        if has_more and self._run._is_finished and not self._session.refusal():
             self._start()  # The user called `wandb.finish()`.
         if self._run is self._adopted or not self._session.refusal():
             return

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 _lent: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -21,3 +22,10 @@ def lend(run: Any) -> None:
         _lent.add(run)
         # In public only `wandb.init` sets it, and then it would end or return any other open run.
         wandb.sdk.wandb_init._set_global_run(run)
+
+
+def before_finish(run: Any, action: Callable[[], None]) -> None:
+    """However the user or an agent finishes their run. The SDK has only a private hook for that."""
+    from wandb.sdk.wandb_run import TeardownHook, TeardownStage
+
+    run._teardown_hooks.append(TeardownHook(action, TeardownStage.EARLY))

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from runcast import events
+from runcast._values.hparams import merge
 from runcast.backend import Context, UnavailableError
 from runcast.events import Event, Status
 from runcast.integrations.wandb._artifacts import Artifacts
@@ -27,7 +29,10 @@ _MEDIA_REFUSED = re.compile(
 
 
 class Session:
-    def __init__(self, context: Context, run: Any, artifact_name: str | None) -> None:
+    def __init__(
+        self, context: Context, run: Any, artifact_name: str | None, swept: Mapping[str, Any]
+    ) -> None:
+        self._swept = swept
         self.run = run
         self._context = context
         self._log = Path(run.settings.log_internal)
@@ -39,8 +44,12 @@ class Session:
         self.send_hparams()
 
     def send_hparams(self) -> None:
-        if self._context.hparams:
-            self.run.config.update(dict(self._context.hparams), allow_val_change=True)
+        # The sweep's charts look for its values under its own spelling of their names.
+        config = merge(self._context.hparams, self._swept)
+        if self.run.sweep_id and self.run.settings.sweep_param_path:
+            config = {key: config[key] for key in config if key not in self._swept}  # Locked.
+        if config:
+            self.run.config.update(config, allow_val_change=True)
 
     def send(self, event: Event) -> None:
         if event.position <= self.receipts.confirmed:

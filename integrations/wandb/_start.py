@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,6 +29,7 @@ class RunOptions:
     job_type: str | None
     notes: str | None
     settings: dict[str, Any]
+    trial: Mapping[str, Any]
 
 
 def destination_of(options: RunOptions, adopted: Any) -> str:
@@ -40,9 +42,11 @@ def destination_of(options: RunOptions, adopted: Any) -> str:
 def identity_of(info: RunInfo, options: RunOptions, settings: Any) -> dict[str, Any]:
     project = info.project if info.project != DEFAULT_PROJECT else settings.project or info.project
     return {
-        "entity": options.entity,
-        "project": re.sub(r"[/\\#?%:,]", "-", project)[:_LONGEST_PROJECT],
-        "id": info.id,
+        "entity": options.trial.get("entity") or options.entity,
+        "project": re.sub(r"[/\\#?%:,]", "-", options.trial.get("project") or project)[
+            :_LONGEST_PROJECT
+        ],
+        "id": options.trial.get("id") or info.id,
     }
 
 
@@ -77,7 +81,11 @@ def start_run(context: Context, options: RunOptions, adopted: Any) -> Any:
     }
     if adopted is not None:
         identity = {"entity": adopted.entity, "project": adopted.project, "id": adopted.id}
-    is_users_own = identity["id"] != info.id
+    is_users_own = identity["id"] not in (info.id, options.trial.get("id")) or adopted is not None
+    if (current := wandb.setup().settings).sweep_id and current.run_id != identity["id"]:
+        raise UnavailableError(
+            "under a sweep's agent the SDK would put it into another trial's run"
+        )
     ours = {
         "silent": True,
         "init_timeout": 30,
@@ -86,6 +94,7 @@ def start_run(context: Context, options: RunOptions, adopted: Any) -> Any:
         "x_transaction_log_flush_interval": 2,
         "x_file_stream_retry_wait_max_seconds": _LONGEST_RETRY_WAIT,
         "x_graphql_retry_wait_max_seconds": _LONGEST_RETRY_WAIT,
+        "sweep_id": options.trial.get("sweep_id"),
         "x_update_finish_state": context.may_end,
         **_settings_of_origin(context),
     }

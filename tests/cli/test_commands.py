@@ -36,8 +36,8 @@ def test_ls_shows_status_step_and_what_is_lacking():
     _, _, first, second = (
         [c.strip() for c in line.split("|")] for line in invoke("ls").stdout.splitlines()
     )
-    assert first == ["default", "done", "a\\x1b[2J", "finished", "7", "tensorboard has all"]
-    assert second == ["default", "live", "", "running", "3", "visualdl lacks 100%"]
+    assert first == ["default", "done", "a\\x1b[2J", "", "finished", "7", "tensorboard has all"]
+    assert second == ["default", "live", "", "", "running", "3", "visualdl lacks 100%"]
     for folder in (".", "runs/default", done.dir):
         assert json.loads(invoke("ls", "--json", folder).stdout)[0]["id"] == "done"
 

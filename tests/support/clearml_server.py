@@ -1,6 +1,7 @@
 """A stand-in for ClearML's API server and file server, as far as runcast and the readers go."""
 
 import base64
+import copy
 import email
 import json
 import re
@@ -51,8 +52,8 @@ class ClearMLServer(Loopback):
             else:
                 status, data = 200, self._call(service, action, json.loads(request.body or "{}"))
             message = "OK" if status == 200 else "Unauthorized (invalid credentials)"
-        except Refusal as refusal:
-            status, data, message = 400, {}, str(refusal)
+        except (Refusal, LookupError, NotImplementedError) as refusal:  # Else the SDK retries.
+            status, data, message = 400, {}, repr(refusal)
         endpoint = {"name": f"{service}.{action}", "requested_version": "2.23"}
         meta = {"id": "0", "trx": "0", "endpoint": {**endpoint, "actual_version": "1.0"}}
         result = {"result_code": status, "result_subcode": 0, "result_msg": message}
@@ -113,6 +114,11 @@ class ClearMLServer(Loopback):
         elif action not in ("ping", "set_requirements"):
             raise NotImplementedError(f"{service}.{action}")
         return {"updated": 1, "fields": {}}
+
+    def _tasks_clone(self, data):
+        copied = ("project", "type", "script", "hyperparams", "tags")
+        fields = copy.deepcopy({name: self.tasks[data["task"]].get(name) for name in copied})
+        return self._call("tasks", "create", {**fields, "name": data.get("new_task_name", "clone")})
 
     def _tasks_edit_hyper_params(self, data):
         sections = self.tasks[data["task"]]["hyperparams"]

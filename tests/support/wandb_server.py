@@ -27,6 +27,8 @@ class StoredRun:
 
 class WandbServer(Loopback):
     def __init__(self):
+        self.trials = []
+        """The configs that an agent is yet to be given."""
         self.runs, self.artifacts, self.blobs = {}, {}, {}
         super().__init__()
 
@@ -138,6 +140,20 @@ class WandbServer(Loopback):
         edges = [{"node": self._bucket(run), "cursor": ""} for run in runs]
         page = {"edges": edges, "pageInfo": _LAST_PAGE}
         return {"project": {"internalId": "1", "runCount": len(runs), "runs": page}}
+
+    def _on_UpsertSweep(self, v):
+        project = {"id": "1", "name": v["projectName"], "entity": {"id": "1", "name": ENTITY}}
+        return {"upsertSweep": {"sweep": {"name": "sweep1", "project": project}}}
+
+    def _on_CreateAgent(self, v):
+        return {"createAgent": {"agent": {"id": "agent1"}}}
+
+    def _on_Heartbeat(self, v):
+        commands = []
+        if self.trials and not json.loads(v["runState"]):
+            config = {key: {"value": value} for key, value in self.trials.pop(0).items()}
+            commands = [{"type": "run", "run_id": f"trial{len(self.trials)}", "args": config}]
+        return {"agentHeartbeat": {"agent": {"id": "agent1"}, "commands": json.dumps(commands)}}
 
     def _on_RunStoppedStatus(self, v):
         return {"project": {"run": {"stopped": False}}}

@@ -28,7 +28,7 @@ def read(task):
     parameters = task.get_parameters(cast=True)
     seen.hparams = {name.removeprefix("General/"): value for name, value in parameters.items()}
     for title, curves in task.get_all_reported_scalars().items():
-        for series, curve in curves.items():
+        for series, curve in curves.items() if not title.startswith(":monitor:") else ():
             seen.scalars[_key(title, series)] = sorted(zip(curve["x"], curve["y"], strict=True))
     for event in _events(task, "training_debug_image"):
         path = _download(event["url"])

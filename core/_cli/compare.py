@@ -1,0 +1,33 @@
+"""The trials of a sweep, side by side."""
+
+from __future__ import annotations
+
+import json
+import math
+from typing import Any
+
+from runcast._store.folder import RunFolder
+from runcast._store.overview import Overview
+from runcast._values.hparams import flatten
+from runcast.events import Scalars
+
+
+def compare(folders: list[RunFolder], metric: str) -> tuple[list[dict[str, Any]], set[str]]:
+    """Each run's last value of the metric and its differing parameters, and all metrics' keys."""
+    overviews = [Overview().catch_up(folder.journal) for folder in folders]
+    tables = [flatten(overview.hparams) for overview in overviews]
+    names = dict.fromkeys(name for table in tables for name in table)
+    differing = [name for name in names if len({json.dumps(t.get(name)) for t in tables}) > 1]
+    trials = [
+        {"value": _last(folder, overview, metric), "hparams": {n: table.get(n) for n in differing}}
+        for folder, overview, table in zip(folders, overviews, tables, strict=True)
+    ]
+    return trials, {key for overview in overviews for key in overview.latest}
+
+
+def _last(folder: RunFolder, overview: Overview, metric: str) -> float | None:
+    value = math.nan
+    for event in overview.surviving(folder.journal, overview.position):
+        if isinstance(event, Scalars):
+            value = event.values.get(metric, value)
+    return value if math.isfinite(value) else None

@@ -1,0 +1,60 @@
+"""Copies what the process prints, for the trackers that show it. The output itself is untouched."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from collections import deque
+from typing import Any
+
+from runcast._values.secrets import redact_text
+
+MAX_WRITES = 2000
+MAX_CHARACTERS = 64_000
+"""What is kept between two readings. The end is what counts, as it holds any traceback."""
+
+_listeners: set[Listener] = set()
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_listeners.clear)
+
+
+class Listener:
+    def __init__(self) -> None:
+        self._pieces: deque[str] = deque(maxlen=MAX_WRITES)
+        self._unfinished = ""
+        for stream in (sys.stdout, sys.stderr):
+            _tap(stream)
+        _listeners.add(self)
+
+    def read(self, *, is_last: bool = False) -> str:
+        """The whole lines since the last reading. Of a progress bar only its last state is left."""
+        if is_last:
+            _listeners.discard(self)
+        pieces, self._pieces = self._pieces, deque(maxlen=MAX_WRITES)
+        text = self._unfinished + "".join(tuple(pieces))
+        is_cut = len(pieces) == MAX_WRITES or len(text) > MAX_CHARACTERS
+        *lines, rest = (
+            line.rstrip("\r").rpartition("\r")[2].replace("\b", "")
+            for line in text[-MAX_CHARACTERS:].split("\n")
+        )
+        self._unfinished = "" if is_last else rest
+        lines += [rest] if is_last and rest else []
+        # A line that was cut may have lost the name that gives its credential away.
+        return redact_text("\n".join(["[...]", *lines[1:]] if is_cut and lines else lines))
+
+
+def _tap(stream: Any) -> None:
+    """On the stream itself, so that a log handler that holds it is heard too. It stays in place."""
+    if stream is None or getattr(stream, "_runcast_is_tapped", False):
+        return
+    write = stream.write
+
+    def write_and_copy(text: Any) -> Any:
+        for listener in tuple(_listeners) if isinstance(text, str) else ():
+            listener._pieces.append(text[-MAX_CHARACTERS:])
+        return write(text)
+
+    with contextlib.suppress(AttributeError):
+        stream.write, stream._runcast_is_tapped = write_and_copy, True

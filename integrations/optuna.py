@@ -1,0 +1,88 @@
+"""One run for each trial of an Optuna study."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from runcast import Run, _fronts
+from runcast._delivery.registry import Backends
+from runcast._process.shutdown import status_after
+from runcast._values.scalars import to_scalars
+from runcast.events import Status
+
+__all__ = ["track"]
+
+_Result = TypeVar("_Result")
+
+
+def track(
+    backends: Backends = None, *, metric: str = "objective", **options: Any
+) -> Callable[[Callable[[Any, Run], _Result]], Callable[[Any], _Result]]:
+    """Turn `objective(trial, run)` into an objective for `study.optimize`.
+
+    Each trial's run gets its parameters, its result and its status, and is delivered while the
+    next trial goes on. By default it is named `trial-<number>`, in the group of the study's name.
+
+    Args:
+        backends: As for `Run`.
+        metric: The key of the result, unless the study has names for its metrics.
+        options: The other arguments of `Run`, but for `id`.
+
+    Example::
+
+        @track(["wandb", "visualdl"], project="digits")
+        def objective(trial, run):
+            model = Classifier(lr=trial.suggest_float("lr", 1e-4, 1e-1, log=True))
+            trainer = Trainer(logger=RunLogger(run=run))
+            trainer.fit(model, train, valid)
+            return trainer.callback_metrics["eval/loss"].item()
+
+        optuna.create_study().optimize(objective, n_trials=20)
+    """
+    if callable(backends):
+        raise TypeError("Write @track() or @track(backends), with the brackets.")
+    if "id" in options:
+        raise ValueError("id= would merge the trials into one run. Give group= or name= instead.")
+    Run(backends, **options)  # A set-up mistake raises here, rather than in the first trial.
+
+    def decorate(objective: Callable[[Any, Run], _Result]) -> Callable[[Any], _Result]:
+        @functools.wraps(objective)
+        def tracked(trial: Any) -> _Result:
+            study = getattr(trial, "study", None)  # A fixed or frozen trial has none.
+            labels = {"name": f"trial-{trial.number}", "group": study and study.study_name}
+            run = Run(backends, **{**labels, **options})
+            trial.set_user_attr("runcast_id", run.id)
+            status: Status = "failed"
+            try:
+                result = objective(trial, run)
+                status = _log_result(run, result, getattr(study, "metric_names", None), metric)
+                return result
+            except BaseException as error:
+                status = status_after(error)
+                raise
+            finally:
+                try:
+                    run.log_hparams(trial.params)
+                finally:
+                    _fronts.expect_outcome(run, status)
+                    _fronts.end_behind(run)
+
+        return tracked
+
+    return decorate
+
+
+def _log_result(run: Run, result: Any, names: Sequence[str] | None, metric: str) -> Status:
+    """Optuna fails a trial whose result is not numbers, or is NaN."""
+    results = (
+        list(result) if isinstance(result, Sequence) and not isinstance(result, str) else [result]
+    )
+    keys = names or (
+        [metric] if len(results) == 1 else [f"{metric}/{i}" for i in range(len(results))]
+    )
+    values, rejected = to_scalars(dict(zip(keys, results, strict=False)))
+    run.log_metrics(values, run.last_step or 0)
+    return "failed" if rejected or any(map(math.isnan, values.values())) else "finished"
