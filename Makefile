@@ -1,7 +1,7 @@
 PYTHON ?= python3
 TOX := .venv/bin/tox
 
-.PHONY: test demo
+.PHONY: test demo bench
 
 test: $(TOX)
 	$(TOX) run
@@ -12,3 +12,6 @@ demo: $(TOX)
 $(TOX):
 	$(PYTHON) -m venv .venv
 	.venv/bin/pip install --quiet "tox>=4.22"
+
+bench: $(TOX)
+	$(TOX) run -q -e bench

@@ -1,0 +1,1 @@
+"""runcast beside the stock loggers. See docs/performance.md."""

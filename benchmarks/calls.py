@@ -1,0 +1,70 @@
+"""The cost of single calls. Each function is one sample, in a process of its own."""
+
+import time
+
+import numpy as np
+import psutil
+
+from benchmarks.contestants import build, check_arrival
+
+WARM_UP = 20
+
+
+def metrics_of(keys):
+    return {f"train/m{index}": 1 / (index + 3) for index in range(keys)}
+
+
+def cpu_seconds():
+    """Of this process and all below it, also those that have ended."""
+    me = psutil.Process()
+    return sum(sum(p.cpu_times()[:4]) for p in (me, *me.children(recursive=True)))
+
+
+def timed(call, count, pause=0.0):
+    seconds = []
+    for step in range(WARM_UP, WARM_UP + count):
+        started = time.perf_counter()
+        call(step)
+        seconds.append(time.perf_counter() - started)
+        time.sleep(pause) if pause else None
+    return seconds
+
+
+def scalars(name, keys=10, count=3000):
+    """The pauses let the background work overlap the calls, as it does in training."""
+    metrics = metrics_of(keys)
+    started = time.perf_counter()
+    logger = build(name)
+    logger.log_metrics(metrics, 0)
+    first = time.perf_counter() - started
+    for step in range(1, WARM_UP):
+        logger.log_metrics(metrics, step)
+    logger.settle()
+    before = cpu_seconds()
+    seconds = timed(lambda step: logger.log_metrics(metrics, step), count, pause=0.0005)
+    trackers = logger.close()
+    cpu = (cpu_seconds() - before) / count
+    check_arrival(trackers, WARM_UP + count)
+    return {
+        "median": np.median(seconds),
+        "p99": np.quantile(seconds, 0.99),
+        "cpu": cpu,
+        "first": first,
+    }
+
+
+def thousand_keys(name):
+    return scalars(name, keys=1000, count=30)
+
+
+def media(name):
+    random = np.random.default_rng(0)
+    pixels = random.integers(0, 256, (256, 256, 3), dtype=np.uint8)
+    values = random.normal(size=1_000_000).astype(np.float32)
+    logger = build(name)
+    logger.log_metrics(metrics_of(1), 0)
+    logger.settle()
+    image = timed(lambda step: logger.log_image("image", pixels, step), 15, pause=0.05)
+    histogram = timed(lambda step: logger.log_histogram("values", values, step), 15, pause=0.05)
+    check_arrival(logger.close(), 1)
+    return {"image": np.median(image), "histogram": np.median(histogram)}
