@@ -26,6 +26,7 @@ __all__ = [
     "Histogram",
     "Hparams",
     "Image",
+    "InputModel",
     "Media",
     "MediaFile",
     "PRCurve",
@@ -292,3 +293,8 @@ class Bookmark(Event):
 
     fingerprint: str
     step: int
+
+
+@dataclass(frozen=True, slots=True)
+class InputModel(Upload):
+    """A model that the run loaded. Its files are described, and never uploaded."""

@@ -166,7 +166,8 @@ class RecordFileBackend(Backend):
                         yield from self._media(form)
             case events.Upload():
                 record = json.dumps(record_of(event), indent=2, ensure_ascii=False)
-                key = f"{OWN_PREFIX}{type(event).__name__.lower()}s"
+                is_input = isinstance(event, events.InputModel)
+                key = f"{OWN_PREFIX}{'input_model' if is_input else type(event).__name__.lower()}s"
                 yield from self._media(
                     events.Text(event.time, event.step, key, self._verbatim(record))
                 )

@@ -52,6 +52,7 @@ _KINDS: dict[str, type[Event]] = {
     "confusion_matrix": events.ConfusionMatrix,
     "graph": events.Graph,
     "artifact": events.Artifact,
+    "input_model": events.InputModel,
 }
 _FIELDS = {
     kind: [field.name for field in dataclasses.fields(kind) if not field.kw_only]

@@ -11,7 +11,7 @@ from typing import Any
 from runcast._store.folder import RunFolder
 from runcast._store.glance import State, glance
 from runcast._store.overview import Overview
-from runcast.events import Artifact, Checkpoint, Image, Media, Scalars, Text
+from runcast.events import Artifact, Checkpoint, Image, InputModel, Media, Scalars, Text
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +35,7 @@ class RunData:
     """Every media event, text and images included, by its key."""
     checkpoints: list[Checkpoint]
     artifacts: list[Artifact]
+    input_models: list[InputModel]
 
 
 def read(run_dir: str | os.PathLike[str]) -> RunData:
@@ -80,4 +81,5 @@ def read(run_dir: str | os.PathLike[str]) -> RunData:
         media=dict(media),
         checkpoints=overview.checkpoints,
         artifacts=[upload for upload in overview.uploads if isinstance(upload, Artifact)],
+        input_models=[upload for upload in overview.uploads if isinstance(upload, InputModel)],
     )

@@ -1,4 +1,4 @@
-"""A task's checkpoints, as output models on a server.
+"""A task's checkpoints, as output models on a server, and what it loaded, as input models.
 
 `OutputModel` is not used: it registers a model before its upload, and hides a failed upload.
 """
@@ -6,17 +6,19 @@
 from __future__ import annotations
 
 import json
+import re
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from runcast.events import Checkpoint
+from runcast.events import Checkpoint, InputModel, Upload
 from runcast.integrations._common import as_text, record_of
 from runcast.integrations.clearml._api import Api
-from runcast.integrations.clearml._target import PACKAGE_TAG, long_enough
+from runcast.integrations.clearml._target import PACKAGE_TAG, location_uri, long_enough
 
 _MARK = "runcast "
+_INPUT_MARK = "Loaded by a runcast run"
 
 
 class Models:
@@ -38,6 +40,28 @@ class Models:
             self._retag(other, [tag for tag in other["tags"] if tag not in checkpoint.aliases])
         if known:
             self._retag(known, list(dict.fromkeys([*known["tags"], *checkpoint.aliases])))
+
+    def add_input(self, loaded: InputModel, project: str) -> None:
+        """Link the project's model that has these very files, or else register their location."""
+        name = long_enough(loaded.name)
+        query = {"name": f"^{re.escape(name)}$", "project": [project]}
+        namesakes = self._api.call("models.get_all", **query, only_fields=["id", "comment"])
+        hashes = [file["sha256"] for file in loaded.files]
+        for model in namesakes["models"]:
+            if hashes and all(digest in model.get("comment", "") for digest in hashes):
+                break
+        else:
+            model = self._api.call(
+                "models.create",
+                name=name,
+                uri=location_uri(loaded),
+                project=project,
+                comment=f"{_INPUT_MARK}\n{json.dumps(record_of(loaded))}",
+                labels={},
+                ready=False,
+            )
+        entry = {"name": _entry_name(loaded), "model": model["id"], "type": "input"}
+        self._api.call("tasks.add_or_update_model", task=self._task, **entry)
 
     def remove(self, checkpoints: list[Checkpoint]) -> None:
         ours = self._ours() if checkpoints else {}
@@ -100,5 +124,5 @@ class Models:
         return str(created["id"])
 
 
-def _entry_name(checkpoint: Checkpoint) -> str:
-    return f"{checkpoint.name}-{checkpoint.id[:6]}"
+def _entry_name(upload: Upload) -> str:
+    return f"{upload.name}-{upload.id[:6]}"

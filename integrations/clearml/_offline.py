@@ -10,13 +10,14 @@ import json
 import os
 import shutil
 from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from runcast._store.files import write_json
 from runcast._values.hparams import flatten
 from runcast.backend import Context
-from runcast.events import Artifact, Checkpoint, Source, Status, Upload
+from runcast.events import Artifact, Checkpoint, InputModel, Source, Status, Upload
 from runcast.integrations._common import as_text, record_of
 from runcast.integrations.clearml._target import (
     SECTION,
@@ -104,6 +105,13 @@ class OfflineTask(_Session):
             shutil.rmtree(self._context.kept_folder(old), ignore_errors=True)
             shutil.rmtree(self._packages(old), ignore_errors=True)
 
+    def add_input_model(self, loaded: InputModel) -> None:
+        """A session has no input models, so it is an input artifact."""
+        key = _input_key(loaded)
+        entry = artifact_entry(Artifact(**asdict(loaded)), location_uri(loaded), is_package=False)
+        self._artifacts[key] = {**entry, "key": key, "mode": "input"}
+        self._save()
+
     def add_artifact(self, artifact: Artifact) -> None:
         file, is_package = self._keep(artifact)
         uri = location_uri(artifact)
@@ -169,8 +177,15 @@ class AdoptedOfflineTask(_Session):
             artifact.name, file, dict(artifact.metadata), wait_on_upload=True
         )
 
+    def add_input_model(self, loaded: InputModel) -> None:
+        self._task.upload_artifact(_input_key(loaded), record_of(loaded), wait_on_upload=True)
+
     def native(self) -> Any:
         return self._task
+
+
+def _input_key(loaded: InputModel) -> str:
+    return f"input-{loaded.name}-{loaded.id[:6]}"
 
 
 def _description(checkpoint: Checkpoint) -> dict[str, Any]:

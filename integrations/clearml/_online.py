@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from runcast.backend import Context, RunInfo, UnavailableError
-from runcast.events import Artifact, Checkpoint, Source, Status, Upload
+from runcast.events import Artifact, Checkpoint, InputModel, Source, Status, Upload
 from runcast.integrations.clearml._api import Api, RefusedError
 from runcast.integrations.clearml._models import Models
 from runcast.integrations.clearml._target import (
@@ -88,6 +88,10 @@ class OnlineTask(Target):
             )
             with self._unless_refused("the deletion of an old checkpoint"):
                 models.remove(self._context.surplus(checkpoint))
+
+    def add_input_model(self, loaded: InputModel) -> None:
+        with self._unless_refused("an input model"):
+            Models(self._api, self.id).add_input(loaded, self._task.get("project"))
 
     def add_artifact(self, artifact: Artifact) -> None:
         with self._unless_refused("an artifact"):

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from runcast.backend import Context
-from runcast.events import Checkpoint, Upload
+from runcast.events import Checkpoint, InputModel, Upload
 from runcast.integrations._common import is_refusal, record_of
 from runcast.integrations.wandb._start import api_for
 
@@ -47,10 +47,15 @@ class Artifacts:
     def _artifact(self, upload: Upload) -> Any:
         import wandb
 
-        is_model = isinstance(upload, Checkpoint)
+        if isinstance(upload, Checkpoint):
+            artifact_name, kind = self._model_name, "model"
+        elif isinstance(upload, InputModel):
+            artifact_name, kind = _safe(f"input-{upload.name}"), "input-model"
+        else:
+            artifact_name, kind = _safe(upload.name), "files"
         artifact = wandb.Artifact(
-            self._model_name if is_model else _safe(upload.name),
-            type="model" if is_model else "files",
+            artifact_name,
+            type=kind,
             metadata={"step": upload.step, "location": upload.location, **upload.metadata},
         )
         if files := self._context.upload_files(upload, keep=self._run.offline):
