@@ -91,6 +91,8 @@ class ClearMLBackend(Backend):
                 self._target.add_model(event)
             elif isinstance(event, events.Artifact):
                 self._target.add_artifact(event)
+            elif isinstance(event, events.InputModel):
+                self._target.add_input_model(event)
             elif isinstance(event, events.Source):
                 self._target.set_source(event)
 

@@ -15,7 +15,7 @@ from typing import Any
 from runcast._problems import RuncastError
 from runcast._values.hparams import flatten
 from runcast.backend import Context, Origin
-from runcast.events import Artifact, Checkpoint, Source, Status, Upload
+from runcast.events import Artifact, Checkpoint, InputModel, Source, Status, Upload
 from runcast.integrations._common import as_text, record_of
 
 SECTION = "General"
@@ -63,6 +63,9 @@ class Target(ABC):
 
     @abstractmethod
     def add_model(self, checkpoint: Checkpoint) -> None: ...
+
+    @abstractmethod
+    def add_input_model(self, loaded: InputModel) -> None: ...
 
     @abstractmethod
     def add_artifact(self, artifact: Artifact) -> None: ...
