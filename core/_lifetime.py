@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import time
 import weakref
+from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol
 
@@ -32,6 +33,8 @@ holders: dict[Path, Member] = {}
 """Who has each run open."""
 unwaited: dict[Dispatch, float] = {}
 """Deliveries that exit must wait for, each with its `close_timeout`."""
+last_calls: list[Callable[[], None]] = []
+"""Called before the runs end with the process, by fronts that hold something back."""
 doorman = Doorman()
 
 
@@ -43,6 +46,8 @@ def wait_at_exit(dispatch: Dispatch, close_timeout: float) -> None:
 
 def _end_all(status: Status | None, longest: float | None) -> None:
     started = time.monotonic()
+    for call in list(last_calls):
+        call()
     for member in list(members):
         member.end(status, patience=None if longest is None else longest / 4)
     while unwaited:
