@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 import os
 import shutil
+import tempfile
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -19,6 +20,7 @@ from runcast._values.hparams import flatten
 from runcast.backend import Context
 from runcast.events import Artifact, Checkpoint, InputModel, Source, Status, Upload
 from runcast.integrations._common import as_text, record_of
+from runcast.integrations.clearml._arguments import SECTION_OF_ARGUMENTS, without_arguments
 from runcast.integrations.clearml._target import (
     SECTION,
     Report,
@@ -158,6 +160,8 @@ class AdoptedOfflineTask(_Session):
         self.place = f"offline, in {self._folder}"
 
     def set_parameters(self, hparams: Mapping[str, Any]) -> None:
+        arguments = self._task.get_parameters_as_dict().get(SECTION_OF_ARGUMENTS, {})
+        hparams = without_arguments(hparams, arguments)
         self._task.update_parameters({f"{SECTION}/{k}": v for k, v in flatten(hparams).items()})
 
     def add_model(self, checkpoint: Checkpoint) -> None:
@@ -166,7 +170,13 @@ class AdoptedOfflineTask(_Session):
         # Offline, the SDK's own `published` asks a server that is not there, and crashes.
         model_class = type("OfflineModel", (OutputModel,), {"published": False})
         model = model_class(task=self._task, **_description(checkpoint))
-        model.update_weights(auto_delete_file=False, **self._weights(checkpoint))
+        weights = self._weights(checkpoint)
+        with tempfile.TemporaryDirectory(dir=self._context.run_dir) as scratch:
+            if file := weights.get("weights_filename"):
+                # The SDK keeps its copy under the base name, so a later save would overwrite it.
+                unique = Path(scratch, weights["target_filename"])
+                weights["weights_filename"] = shutil.copyfile(file, str(unique))
+            model.update_weights(auto_delete_file=False, **weights)
         self._task.update_parameters({})  # This is what writes the models to `task.json`.
         if checkpoint.keep:
             self._context.notice("keep= cannot delete checkpoints from an adopted offline task.")

@@ -12,6 +12,7 @@ from typing import Any
 from runcast.backend import Context, RunInfo, UnavailableError
 from runcast.events import Artifact, Checkpoint, InputModel, Source, Status, Upload
 from runcast.integrations.clearml._api import Api, RefusedError
+from runcast.integrations.clearml._arguments import SECTION_OF_ARGUMENTS, without_arguments
 from runcast.integrations.clearml._models import Models
 from runcast.integrations.clearml._target import (
     Report,
@@ -57,6 +58,12 @@ class OnlineTask(Target):
             self._start()
 
     def set_parameters(self, hparams: Mapping[str, Any]) -> None:
+        if hparams and self._adopted:
+            [task] = self._api.call("tasks.get_all", id=[self.id], only_fields=["hyperparams"])[
+                "tasks"
+            ]
+            arguments = task.get("hyperparams", {}).get(SECTION_OF_ARGUMENTS, {}).values()
+            hparams = without_arguments(hparams, {a["name"]: a.get("value") for a in arguments})
         if parameters := parameters_of(hparams):
             with self._unless_refused("the hyperparameters"):
                 self._call("tasks.edit_hyper_params", hyperparams=parameters, force=True)
