@@ -14,6 +14,7 @@ from runcast.backend import Context
 from runcast.events import Media, Point
 from runcast.integrations._record_file import Hparams, RecordFileBackend
 from runcast.integrations.tensorboard import _projector, _summaries
+from runcast.integrations.tensorboard._checksum import checksum
 
 
 class TensorBoardBackend(RecordFileBackend):
@@ -58,8 +59,7 @@ class TensorBoardBackend(RecordFileBackend):
         return length + self._checksum(length) + message + self._checksum(message)
 
     def _checksum(self, data: bytes) -> bytes:
-        crc = self._crc32c(data)
-        return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
+        return checksum(self._crc32c(data))
 
     def _verbatim(self, text: str) -> str:
         return textwrap.indent(text, "    ")  # Text is shown as Markdown.

@@ -1,0 +1,67 @@
+"""The interface to one kind of log file. Each is found by an entry point."""
+
+from __future__ import annotations
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from importlib import metadata
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+from runcast import _fronts
+from runcast._media.draft import Draft
+from runcast._run import Run
+
+_GROUP = "runcast.log_formats"
+
+
+class Entry(NamedTuple):
+    time: float
+    step: int
+    key: str
+    value: float | str | Draft | Mapping[str, Any]
+    """A scalar, text, other media, or hyperparameters."""
+
+
+class LogFormat(ABC):
+    """One object reads the records of one log, in order."""
+
+    name: ClassVar[str]
+    file_mark: ClassVar[str]
+    """What the names of its files contain."""
+
+    @abstractmethod
+    def records(self, file: Path) -> Iterator[Any]:
+        """The intact records of a file. It raises `DamagedError` after them if there was more."""
+
+    @abstractmethod
+    def entries(self, record: Any) -> Iterator[Entry]:
+        """It needs no SDK beyond the one that made the record, and raises if it has no form."""
+
+    def unread(self, folder: Path) -> Iterator[Path]:
+        """Files of the log that hold something and are not read."""
+        return iter(())
+
+
+class DamagedError(Exception):
+    def __init__(self, size: int) -> None:
+        super().__init__(f"{size} bytes are torn or damaged")
+
+
+@functools.cache
+def log_formats() -> dict[str, type[LogFormat]]:
+    return {entry.name: entry.load() for entry in metadata.entry_points(group=_GROUP)}
+
+
+def log_entry(run: Run, entry: Entry) -> None:
+    time, step, key, value = entry
+    with _fronts.at_time(time):
+        if isinstance(value, Draft):
+            run._log(value.kind.__name__.lower(), key, step, lambda: [value])
+        elif isinstance(value, str):
+            run.log_text(key, value, step)
+        elif isinstance(value, Mapping):
+            run.log_hparams(value)
+        else:
+            run.log_metrics({key: value}, step)
