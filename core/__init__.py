@@ -9,6 +9,7 @@ Example::
         run.log_metrics({"train/loss": 0.42}, step=1)
 """
 
+from runcast._autolog import Autolog, autolog
 from runcast._download import download_checkpoint
 from runcast._problems import RuncastError, RuncastWarning, RunInUseError
 from runcast._run import Run
@@ -16,12 +17,14 @@ from runcast._store.reader import RunData, read
 from runcast.backend import Backend
 
 __all__ = [
+    "Autolog",
     "Backend",
     "Run",
     "RunData",
     "RunInUseError",
     "RuncastError",
     "RuncastWarning",
+    "autolog",
     "download_checkpoint",
     "read",
 ]

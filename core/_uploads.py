@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import secrets
+import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,9 @@ from runcast._values.secrets import redact_url
 from runcast.events import UploadFile
 
 StrPath = str | os.PathLike[str]
+
+logged_files: dict[str, tuple[float, set[str]]] = {}
+"""When this process last logged each file, and the outlets that it went to."""
 
 
 def check_keep(keep: int | None) -> int | None:
@@ -43,6 +47,8 @@ def fields_of_upload(
     upload = not (reference or is_remote)
     if upload:
         files, upload = _secure(recorder, id, staging.list_files(paths), names)
+    for source in (*map(str, paths), *(file["source"] for file in files)):
+        logged_files[source] = (time.monotonic(), outlets_of(recorder))
     location = redact_url(locations[0]) if is_remote else str(paths[0])
     return {
         "time": now(),
@@ -55,6 +61,11 @@ def fields_of_upload(
         "metadata": to_hparams(metadata, recorder.problems.notice),
         "upload": upload,
     }
+
+
+def outlets_of(recorder: Recorder) -> set[str]:
+    """Where a run's events end up. What two runs with an outlet in common log is there twice."""
+    return {spec.name for spec in recorder.settings.backends} or {str(recorder.folder.path)}
 
 
 def _secure(

@@ -16,6 +16,7 @@ from runcast._problems import Problems
 from runcast._process.imports import import_safely
 from runcast._recorder import given_time
 from runcast._run import Run
+from runcast._uploads import outlets_of
 from runcast._values.hparams import to_hparams
 from runcast.events import Bookmark, Hparams, Scalars, Status
 
@@ -68,6 +69,21 @@ def warn(message: str) -> None:
 
 def has_backend(run: Run, name: str) -> bool:
     return any(spec.name == name for spec in run._recorder.settings.backends)
+
+
+def outlets(run: Run) -> set[str]:
+    return outlets_of(run._recorder)
+
+
+def would_adopt(run: Run, name: str) -> bool:
+    """Whether the run, opened now, would report into a run of this tracker that the user opened."""
+    specs = run._recorder.settings.backends
+    return any(spec.name == name and not spec.given and spec.build().attach() for spec in specs)
+
+
+def begin(run: Run) -> None:
+    if run.is_primary:
+        run._recorder.open()
 
 
 def loaded(sdk: str) -> Any:

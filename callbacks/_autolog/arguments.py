@@ -1,0 +1,35 @@
+"""Records what argparse parses as hyperparameters."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+
+from runcast import _fronts
+from runcast._values.hparams import to_hparams
+from runcast.callbacks._autolog.patches import Call
+from runcast.callbacks._autolog.session import Session
+
+_METHODS = (
+    "parse_args",
+    "parse_known_args",
+    "parse_intermixed_args",
+    "parse_known_intermixed_args",
+)
+
+
+def watch(session: Session) -> None:
+    def record(namespace: object) -> None:
+        # Converted now, since scripts go on to change the namespace.
+        if values := to_hparams(namespace, _fronts.warn):
+            session.hold(lambda run: run.log_hparams(values))
+
+    def parsed(call: Call) -> None:
+        record(call.result[0] if isinstance(call.result, tuple) else call.result)
+
+    for name in _METHODS:
+        session.patches.after(argparse.ArgumentParser, name, parsed, family="argparse")
+    with session.patches.guarding("the arguments that were parsed before"):
+        for value in list(vars(sys.modules["__main__"]).values()):
+            if issubclass(type(value), argparse.Namespace):
+                record(value)
