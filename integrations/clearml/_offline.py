@@ -9,15 +9,18 @@ from __future__ import annotations
 import json
 import os
 import shutil
+import tempfile
 from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from runcast._store.files import write_json
 from runcast._values.hparams import flatten
 from runcast.backend import Context
-from runcast.events import Artifact, Checkpoint, Source, Status, Upload
+from runcast.events import Artifact, Checkpoint, InputModel, Source, Status, Upload
 from runcast.integrations._common import as_text, record_of
+from runcast.integrations.clearml._arguments import SECTION_OF_ARGUMENTS, without_arguments
 from runcast.integrations.clearml._target import (
     SECTION,
     Report,
@@ -104,6 +107,13 @@ class OfflineTask(_Session):
             shutil.rmtree(self._context.kept_folder(old), ignore_errors=True)
             shutil.rmtree(self._packages(old), ignore_errors=True)
 
+    def add_input_model(self, loaded: InputModel) -> None:
+        """A session has no input models, so it is an input artifact."""
+        key = _input_key(loaded)
+        entry = artifact_entry(Artifact(**asdict(loaded)), location_uri(loaded), is_package=False)
+        self._artifacts[key] = {**entry, "key": key, "mode": "input"}
+        self._save()
+
     def add_artifact(self, artifact: Artifact) -> None:
         file, is_package = self._keep(artifact)
         uri = location_uri(artifact)
@@ -150,6 +160,8 @@ class AdoptedOfflineTask(_Session):
         self.place = f"offline, in {self._folder}"
 
     def set_parameters(self, hparams: Mapping[str, Any]) -> None:
+        arguments = self._task.get_parameters_as_dict().get(SECTION_OF_ARGUMENTS, {})
+        hparams = without_arguments(hparams, arguments)
         self._task.update_parameters({f"{SECTION}/{k}": v for k, v in flatten(hparams).items()})
 
     def add_model(self, checkpoint: Checkpoint) -> None:
@@ -158,7 +170,13 @@ class AdoptedOfflineTask(_Session):
         # Offline, the SDK's own `published` asks a server that is not there, and crashes.
         model_class = type("OfflineModel", (OutputModel,), {"published": False})
         model = model_class(task=self._task, **_description(checkpoint))
-        model.update_weights(auto_delete_file=False, **self._weights(checkpoint))
+        weights = self._weights(checkpoint)
+        with tempfile.TemporaryDirectory(dir=self._context.run_dir) as scratch:
+            if file := weights.get("weights_filename"):
+                # The SDK keeps its copy under the base name, so a later save would overwrite it.
+                unique = Path(scratch, weights["target_filename"])
+                weights["weights_filename"] = shutil.copyfile(file, str(unique))
+            model.update_weights(auto_delete_file=False, **weights)
         self._task.update_parameters({})  # This is what writes the models to `task.json`.
         if checkpoint.keep:
             self._context.notice("keep= cannot delete checkpoints from an adopted offline task.")
@@ -169,8 +187,15 @@ class AdoptedOfflineTask(_Session):
             artifact.name, file, dict(artifact.metadata), wait_on_upload=True
         )
 
+    def add_input_model(self, loaded: InputModel) -> None:
+        self._task.upload_artifact(_input_key(loaded), record_of(loaded), wait_on_upload=True)
+
     def native(self) -> Any:
         return self._task
+
+
+def _input_key(loaded: InputModel) -> str:
+    return f"input-{loaded.name}-{loaded.id[:6]}"
 
 
 def _description(checkpoint: Checkpoint) -> dict[str, Any]:
