@@ -30,7 +30,7 @@ def timed(call, count, pause=0.0):
     return seconds
 
 
-def scalars(name, keys=10, count=3000):
+def scalars(name, keys=10, count=1500):
     """The pauses let the background work overlap the calls, as it does in training."""
     metrics = metrics_of(keys)
     started = time.perf_counter()

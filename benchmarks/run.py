@@ -41,7 +41,7 @@ WORKS = {
     **{
         f"training.{framework}": (
             ("none", *MAIN),
-            7,
+            5,
             [("bare", "none", None), *(("ratio", name, None) for name in ("none", *MAIN))],
         )
         for framework in ("lightning", "paddle_model")

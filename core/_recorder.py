@@ -22,11 +22,11 @@ from runcast._recording import OwnRecording, Recording
 from runcast._settings import Settings
 from runcast._store.claim import check_claim
 from runcast._store.folder import RunFolder
-from runcast._store.journal import encode
+from runcast._store.journal import encode, encode_scalars
 from runcast._store.overview import Overview
 from runcast._store.scribe import Backlog
 from runcast._values.scalars import to_step
-from runcast.events import Event, Hparams, Rewind, Status
+from runcast.events import Event, Hparams, Rewind, Scalars, Status
 
 _REOPEN_SECONDS = 5.0
 _STANDING_SECONDS = 0.5
@@ -106,6 +106,15 @@ class Recorder:
             else:
                 self._backlog.add(record)
                 _lifetime.shutdown.watch()
+
+    def record_scalars(self, step: int | None, values: dict[str, float]) -> None:
+        """`place` and `record` in one, for the call that training makes at every step."""
+        with self.lock:
+            if (recording := self.recording) is None or step is None:
+                self.record(Scalars(now(), self.place(step, values), values))
+            else:
+                self._overview.steps.place(step, values)
+                recording.scribe.append(encode_scalars(now(), step, values))
 
     def submit(self, what: str, size: int, make_event: Callable[[RunFolder], Event]) -> None:
         """Record what `make_event` returns. It is called in the background."""

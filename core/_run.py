@@ -134,8 +134,7 @@ class Run(MediaCalls):
                 return
         if values:
             at = step if type(step) is int and abs(step) < 1 << 62 else recorder.checked(step)
-            with recorder.lock:
-                recorder.record(events.Scalars(now(), recorder.place(at, values), values))
+            recorder.record_scalars(at, values)
         for key, reason in rejected.items():
             recorder.problems.report(f"Cannot log {key!r}: {reason}.", topic=("value", key))
         recorder.problems.raise_postponed()

@@ -77,7 +77,10 @@ class VisualDLBackend(RecordFileBackend):
 
     def _scalars(self, event: Point, values: Mapping[str, float]) -> Iterator[bytes]:
         # The reader takes only the first value of a record.
-        return (self._record(event, name, value=value) for name, value in values.items())
+        record = self._record_type()
+        point = record.values.add(id=event.step, timestamp=round(event.time * 1000))
+        for point.tag, point.value in values.items():
+            yield record.SerializeToString()
 
     def _media(self, event: Media) -> Iterator[bytes]:
         tag = event.key

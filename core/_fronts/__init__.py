@@ -78,7 +78,9 @@ def outlets(run: Run) -> set[str]:
 def would_adopt(run: Run, name: str) -> bool:
     """Whether the run, opened now, would report into a run of this tracker that the user opened."""
     specs = run._recorder.settings.backends
-    return any(spec.name == name and not spec.given and spec.build().attach() for spec in specs)
+    return any(
+        spec.name == name and not spec.given and spec.build().attach(lambda: None) for spec in specs
+    )
 
 
 def begin(run: Run) -> None:

@@ -13,6 +13,7 @@ import errno
 import operator
 import os
 import struct
+import threading
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -62,9 +63,25 @@ _FIELDS = {
 _LAYOUTS = {kind: (name, operator.attrgetter(*_FIELDS[kind])) for name, kind in _KINDS.items()}
 
 
+class _Packers(threading.local):
+    def __init__(self) -> None:
+        self.pack = msgpack.Packer(unicode_errors="backslashreplace").pack
+
+
+_packers = _Packers()
+
+
 def encode(event: Event) -> bytes:
     name, fields_of = _LAYOUTS[type(event)]
-    payload: bytes = msgpack.packb((name, *fields_of(event)), unicode_errors="backslashreplace")
+    return _frame(_packers.pack((name, *fields_of(event))))
+
+
+def encode_scalars(time: float, step: int, values: dict[str, float]) -> bytes:
+    """As `encode`, without the cost of building the event."""
+    return _frame(_packers.pack(("scalars", time, step, values)))
+
+
+def _frame(payload: bytes) -> bytes:
     if len(payload) > MAX_RECORD_BYTES:
         raise ValueError(f"it is over {MAX_RECORD_BYTES >> 20} MiB; log it in smaller parts")
     return _HEADER.pack(_MARKER, len(payload), zlib.crc32(payload)) + payload

@@ -80,7 +80,8 @@ class Scribe:
             if self._is_closed:
                 return
             try:
-                self._backlog.write_to(self._journal)
+                if self._backlog.records:
+                    self._backlog.write_to(self._journal)
                 if record is not None:
                     self._journal.append(record)
             except OSError as error:

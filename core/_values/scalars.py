@@ -17,6 +17,8 @@ _MAX_STEP = 2**63 - 1
 
 def to_scalars(metrics: Mapping[Any, Any]) -> tuple[dict[str, float], dict[str, str]]:
     """Flatten nested metrics. Returns the good values, and why each other key was left out."""
+    if type(metrics) is dict and _is_plain(metrics):
+        return metrics.copy(), {}
     values: dict[str, float] = {}
     rejected: dict[str, str] = {}
     if isinstance(metrics, Mapping):
@@ -59,6 +61,13 @@ def weighted_mean(parts: Sequence[tuple[Mapping[str, float], float]]) -> dict[st
             totals[key] = totals.get(key, 0.0) + value * weight
             weights[key] = weights.get(key, 0.0) + weight
     return {key: total / weights[key] for key, total in totals.items()}
+
+
+def _is_plain(metrics: dict[Any, Any]) -> bool:
+    for key, value in metrics.items():  # A loop is the fastest way, and most calls come here.
+        if type(value) is not float or type(key) is not str:
+            return False
+    return True
 
 
 def _collect(

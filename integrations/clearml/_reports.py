@@ -5,6 +5,7 @@ The SDK's `Logger` is not used: it confirms nothing, stores NaN as 0, and queues
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import tempfile
 from collections.abc import Iterator
@@ -18,6 +19,7 @@ from runcast.events import Event, Media, Point, Scalars
 from runcast.integrations.clearml._target import Report, Target
 
 
+@functools.lru_cache(maxsize=4096)
 def title_and_series(name: str) -> tuple[str, str]:
     title, _, series = name.rpartition("/")
     return (title, series) if title and series else (name, name)
