@@ -12,6 +12,7 @@ from types import TracebackType
 from typing import Any, get_args
 
 from runcast import _lifetime, events
+from runcast._config_file import Config, build_run
 from runcast._delivery.registry import Backends
 from runcast._media_calls import MediaCalls
 from runcast._problems import OnError, RuncastError
@@ -88,6 +89,14 @@ class Run(MediaCalls):
             rank=rank,
         )
         self._adopt(Recorder(settings, settings.id or new_id(settings.name)))
+
+    @classmethod
+    def from_config(cls, config: Config, *, section: str | None = None, **overrides: Any) -> Run:
+        """Take the arguments from a mapping, or from a YAML, JSON or TOML file.
+
+        `section` picks a part of it, such as "tool.runcast". `overrides` win, unless they are None.
+        """
+        return build_run(cls, config, section, overrides)
 
     @property
     def id(self) -> str:
