@@ -19,7 +19,7 @@ from runcast._values.scalars import to_float
 from runcast.callbacks.paddle._callback import Logs, resumed_from
 from runcast.callbacks.paddle._companion import Companion
 from runcast.callbacks.paddle._meters import Epoch
-from runcast.callbacks.paddle._store import CheckpointStore, Record, files_of
+from runcast.callbacks.paddle._store import CheckpointStore, Record, files_of, prefix_of, record_of
 
 _FINAL = "final"
 
@@ -90,13 +90,12 @@ class ModelCheckpoint(Companion, paddle.callbacks.ModelCheckpoint):
         """
         if path is None and (path := self.last_path) is None:
             return 0
-        prefix = Path(re.sub(r"\.(pdparams|pdopt|json)$", "", os.fspath(path)))
+        prefix = prefix_of(path)
         if prefix.is_dir() and (inside := CheckpointStore(prefix).records()):
             prefix /= inside[-1].name
-        found = [r for r in CheckpointStore(prefix.parent).records() if r.name == prefix.name]
-        if not found:
+        if (record := record_of(prefix)) is None:
             raise RuncastError(f"{prefix} is no whole save of a ModelCheckpoint. Use Model.load.")
-        record = resumed_from[model] = found[0]
+        resumed_from[model] = record
         model.load(f"{prefix}.pdparams")
         self._step, self._epoch = record.step, record.epoch
         self._ours = {r.name for r in self._on_disk() if r.run_id == record.run_id}

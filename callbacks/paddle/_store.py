@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
+import re
 import tempfile
 import time
 from collections.abc import Callable
@@ -33,6 +34,17 @@ class Record:
 
 def files_of(prefix: str) -> list[str]:
     return [prefix + suffix for suffix in SUFFIXES if os.path.exists(prefix + suffix)]
+
+
+def prefix_of(path: str | os.PathLike[str]) -> Path:
+    """A checkpoint's prefix, from that or from any of its files."""
+    return Path(re.sub(r"\.(pdparams|pdopt|json)$", "", os.path.expanduser(path)))
+
+
+def record_of(prefix: Path) -> Record | None:
+    """None if the checkpoint is not whole, or was saved by other code."""
+    records = CheckpointStore(prefix.parent).records()
+    return next((record for record in records if record.name == prefix.name), None)
 
 
 class CheckpointStore:
@@ -63,6 +75,10 @@ class CheckpointStore:
             self.remove(record.name)
             for draft in drafts:
                 draft.replace(self.folder / draft.name)
+        self.add(record)
+
+    def add(self, record: Record) -> None:
+        """Record a checkpoint whose files are in place."""
         write_json(self.folder / f"{record.name}.json", {"runcast": dataclasses.asdict(record)})
 
     def remove(self, name: str) -> None:
