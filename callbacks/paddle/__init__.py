@@ -1,4 +1,4 @@
-"""Callbacks for `paddle.Model`."""
+"""Callbacks for `paddle.Model`, a template for hand-written loops, and PaddleOCR's logger."""
 
 import importlib.util as _util
 
@@ -7,6 +7,8 @@ if _util.find_spec("paddle") is None:
 
 from runcast.callbacks.paddle._callback import RunCallback
 from runcast.callbacks.paddle._checkpoint import ModelCheckpoint
+from runcast.callbacks.paddle._experiment import Experiment
+from runcast.callbacks.paddle._ocr import PaddleOCRLogger
 from runcast.callbacks.paddle._trackers import (
     ClearMLCallback,
     TensorBoardCallback,
@@ -17,9 +19,11 @@ from runcast.callbacks.paddle._watching import LogHistograms, LogSamples
 
 __all__ = [
     "ClearMLCallback",
+    "Experiment",
     "LogHistograms",
     "LogSamples",
     "ModelCheckpoint",
+    "PaddleOCRLogger",
     "RunCallback",
     "TensorBoardCallback",
     "VisualDLCallback",

@@ -1,0 +1,35 @@
+"""Reads a training config of any common kind, and makes the run that its `runcast` section asks."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from runcast import Run, _fronts
+from runcast._delivery.registry import Backends
+from runcast.callbacks.paddle._store import Record
+
+SECTION = "runcast"
+
+
+def lookup(config: Any, path: str, default: Any = None) -> Any:
+    """The value at a dotted path, through mappings and attributes alike."""
+    for name in path.split("."):
+        config = config.get(name) if isinstance(config, Mapping) else getattr(config, name, None)
+    return default if config is None else config
+
+
+def configured_run(config: Any, backends: Backends, run: Run | None, **options: Any) -> Run:
+    """The arguments win over the section."""
+    section = lookup(config, SECTION)
+    if run is not None or section is None:
+        return _fronts.run_for(backends, run, **options)
+    if not isinstance(section, Mapping) and hasattr(section, "__dict__"):
+        section = vars(section)
+    return Run.from_config(section, backends=backends, **options)
+
+
+def continue_run(run: Run, record: Record | None) -> None:
+    """Log to the run that saved a checkpoint, unless the user chose another."""
+    if record and record.run_id and _fronts.may_continue(run, record.project):
+        _fronts.switch_to(run, record.run_id)

@@ -1,0 +1,233 @@
+"""A template for hand-written Paddle loops, in the manner of Parakeet's `ExperimentBase`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import paddle
+
+from runcast import Run, RuncastError, _fronts
+from runcast._delivery.registry import Backends
+from runcast._fronts.log_model import LogModel, ModelLog, Save
+from runcast._process.shutdown import status_after
+from runcast.callbacks.paddle import _output, _parallel, _steps
+from runcast.callbacks.paddle._config import SECTION, configured_run, continue_run, lookup
+from runcast.callbacks.paddle._schedule import Schedule
+from runcast.callbacks.paddle._signals import HeldSignals
+from runcast.callbacks.paddle._store import SUFFIXES, Record, files_of
+from runcast.events import Status
+
+_END = object()
+
+
+class Experiment:
+    """Write `setup_model`, `setup_dataloader`, `train_batch` and `valid`; call `setup` and `run`.
+
+    It saves whole checkpoints, also on Ctrl-C and SIGTERM, and resumes into the run that saved
+    them. That `Run` is `tracker`. It, `visualizer` and `logger` are safe to call on every rank.
+
+    Args:
+        config: Has `training.max_iteration`, `valid_interval` and `save_interval`. A section
+            `runcast` may give the arguments of `Run`.
+        args: Has `output`, and may have `device`, `nprocs` and `checkpoint_path`.
+        backends: As for `Run`.
+        run: An existing run to report to. It is left open.
+        log_model: True uploads the last save, "all" each, and "reference" records where each is.
+        keep: Have the trackers keep only this many checkpoints.
+        options: The other arguments of `Run`. `dir` is by default `runs` in the output folder.
+    """
+
+    model: Any = None
+    optimizer: Any = None
+    scaler: Any = None
+    train_loader: Any = None
+    valid_loader: Any = None
+
+    def __init__(
+        self,
+        config: Any,
+        args: Any,
+        backends: Backends = None,
+        *,
+        run: Run | None = None,
+        log_model: LogModel = False,
+        keep: int | None = None,
+        **options: Any,
+    ) -> None:
+        self.config, self.args = config, args
+        self.iteration = self.epoch = 0
+        self.iterator: Iterator[Any] = iter(())
+        self._schedule = Schedule.of(config)
+        if not (output := lookup(args, "output")):
+            raise ValueError("args.output is missing. Set it to the folder for logs and saves.")
+        self.output_dir = Path(output).expanduser().absolute()
+        self.checkpoint_dir = self.output_dir / "checkpoints"
+        chosen = lookup(args, "checkpoint_path")
+        self._start = _steps.find(chosen) if chosen else _steps.latest_in(self.checkpoint_dir)
+        self._resumed = _steps.describe(self._start) if self._start else None
+        has_dir = lookup(config, f"{SECTION}.dir") or os.environ.get("RUNCAST_DIR")
+        if run is None and not (has_dir or options.get("dir")):
+            options["dir"] = _output.runs_folder(self.output_dir, self._start, self._resumed)
+        self.tracker = configured_run(config, backends, run, **options)
+        continue_run(self.tracker, self._resumed)
+        self._owns_run = run is None
+        self._model_log = ModelLog(self.tracker, log_model, keep)
+        self._saved_at = 0
+
+    @classmethod
+    def launch(cls, config: Any, args: Any, *more: Any, **named: Any) -> None:
+        """Build, set up and run it in `args.nprocs` processes, unless a launcher has made them."""
+        work = (cls, (config, args, *more), named)
+        if (count := lookup(args, "nprocs", 1)) > 1 and not _parallel.has_peers():
+            _parallel.spawn(_work, work, count, cpu=lookup(args, "device") == "cpu")
+        else:
+            _work(*work)
+
+    def setup_model(self) -> None:
+        """Set `model`, and `optimizer` and `scaler` if there are any. Those three are saved."""
+        raise NotImplementedError(f"{type(self).__name__} must define setup_model.")
+
+    def setup_dataloader(self) -> None:
+        """Set `train_loader`, and whatever `valid` reads."""
+        raise NotImplementedError(f"{type(self).__name__} must define setup_dataloader.")
+
+    def train_batch(self) -> None:
+        """Make one update from `read_batch()`. `iteration` is 1 in the first call."""
+        raise NotImplementedError(f"{type(self).__name__} must define train_batch.")
+
+    def valid(self) -> None:
+        """Validate. It is called on every rank."""
+        raise NotImplementedError(f"{type(self).__name__} must define valid.")
+
+    @property
+    def parallel(self) -> bool:
+        return _parallel.has_peers()
+
+    @property
+    def rank(self) -> int:
+        return int(paddle.distributed.get_rank())
+
+    def setup(self) -> None:
+        _parallel.take_place(lookup(self.args, "device"), lookup(self.args, "nprocs", 1))
+        _parallel.check_same_start(self._resumed.step if self._resumed else 0)
+        self.checkpoint_dir.mkdir(parents=True, exist_ok=True)
+        if self.rank == 0:
+            _output.dump_config(self.config, self.output_dir / "config.yaml")
+        self.logger = _output.worker_logger(self.output_dir, self.rank)
+        self.visualizer = _output.Visualizer(self.tracker, lambda: self.iteration)
+        self.tracker.log_hparams(self.config)
+        self.tracker.log_hparams({"args": self.args})
+        self.setup_dataloader()
+        self.setup_model()
+
+    def run(self) -> None:
+        """Resume if there is a checkpoint, train to `max_iteration`, and end the run."""
+        if self.model is None or not hasattr(self, "logger"):
+            raise RuncastError("Call setup() before run(), and set self.model in setup_model.")
+        try:
+            self.resume_or_load()
+            self.train()
+        except BaseException as error:
+            if (status := status_after(error)) == "failed":
+                self.logger.exception("Failed after iteration %d.", self.iteration)
+            self._end(status)
+            raise
+        self._end("finished")
+
+    def train(self) -> None:
+        self._schedule = Schedule.of(self.config)  # `setup_model` may have changed it.
+        with HeldSignals() as signals:
+            try:
+                while self.iteration < self._schedule.max_iteration:
+                    if _parallel.agree_to_stop(signals):
+                        break
+                    self._iterate()
+            except BaseException as error:
+                if signals.explain(error):
+                    self._save_if_new()
+                    self._end("interrupted")
+                raise
+            self._save_if_new()
+            if _parallel.agree_to_stop(signals):
+                self.logger.info("Interrupted at iteration %d.", self.iteration)
+                self._end("interrupted")
+                _parallel.wait_for_all()  # A launcher kills the rest as soon as one rank dies.
+
+    def read_batch(self) -> Any:
+        """The next batch of `train_loader`, which starts over whenever it runs out."""
+        if (batch := next(self.iterator, _END)) is _END:
+            self.new_epoch()
+            if (batch := next(self.iterator, _END)) is _END:
+                raise RuncastError("train_loader is empty. It must give batches in every epoch.")
+        return batch
+
+    def new_epoch(self) -> None:
+        self.epoch += 1
+        sampler = getattr(self.train_loader, "batch_sampler", None)
+        if set_epoch := getattr(sampler, "set_epoch", None):
+            set_epoch(self.epoch)
+        self.iterator = iter(self.train_loader)
+
+    def save(self) -> None:
+        """Write `checkpoints/step-<iteration>`, on rank zero."""
+        self._saved_at = step = self.iteration
+        if self.rank != 0:
+            return
+        project = _fronts.project_of(self.tracker)
+        record = Record(_steps.name_of(step), step, self.epoch, project, self.tracker.id)
+        _fronts.save(self.tracker)  # A resume will not log again what came before.
+        _steps.save(self.checkpoint_dir, record, self._parts())
+        prefix = self.checkpoint_dir / record.name
+        self.logger.info("Saved %s.", prefix)
+        files = [*files_of(str(prefix)), f"{prefix}.json"]
+        self._model_log.note(Save(files, step, {"epoch": self.epoch}), [])
+
+    def resume_or_load(self) -> None:
+        start, self._start = self._start, None  # A second `run` goes on from where it is.
+        if start is None or (record := self._resumed) is None:
+            return
+        for suffix in _steps.load(start, self._parts()):
+            self.logger.warning("There is no %s%s, so that part starts afresh.", start, suffix)
+        self.iteration = self._saved_at = record.step
+        self.epoch, self.iterator = record.epoch, iter(())
+        if record.run_id == self.tracker.id:
+            self.tracker.rewind(record.step)
+        self.logger.info("Loaded %s, of iteration %d.", start, record.step)
+
+    def _iterate(self) -> None:
+        self.iteration += 1
+        try:
+            self.train_batch()
+        except BaseException:
+            self.iteration -= 1  # It does not count as done.
+            raise
+        if self._schedule.validates_at(self.iteration):
+            self.valid()
+        if self._schedule.saves_at(self.iteration):
+            self._save_if_new()
+
+    def _save_if_new(self) -> None:
+        if self._saved_at != self.iteration:
+            self.save()
+            self._saved_at = self.iteration  # Also where `save` is overridden.
+
+    def _parts(self) -> _steps.Parts:
+        return dict(zip(SUFFIXES, (self.model, self.optimizer, self.scaler), strict=True))
+
+    def _end(self, status: Status) -> None:
+        self._model_log.release()
+        if self._owns_run:
+            self.tracker.finish(status)
+        elif status != "finished":
+            _fronts.expect_outcome(self.tracker, status)
+        for handler in self.logger.handlers:
+            handler.close()  # A later line opens the file again.
+
+
+def _work(kind: type[Experiment], arguments: tuple[Any, ...], named: dict[str, Any]) -> None:
+    experiment = kind(*arguments, **named)
+    experiment.setup()
+    experiment.run()

@@ -1,0 +1,150 @@
+"""The logger that PaddleOCR's training loop calls."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from runcast import Run, _fronts
+from runcast._delivery.registry import Backends
+from runcast._fronts.log_model import LogModel, ModelLog, Save
+from runcast._values.hparams import to_hparams
+from runcast.callbacks.paddle._config import configured_run, continue_run, lookup
+from runcast.callbacks.paddle._store import CheckpointStore, Record, files_of, prefix_of, record_of
+
+
+class PaddleOCRLogger:
+    """Takes the calls of PaddleOCR's `log_writer`, and logs them to a run.
+
+    PaddleOCR builds its loggers for evaluation and inference too, so nothing is logged, not even
+    the config, before the first call.
+
+    Args:
+        backends: As for `Run`.
+        config: PaddleOCR's config. It gives the hyperparameters, the folder of the saves, the save
+            that training resumes from, and in a section `runcast` the arguments of `Run`.
+        save_dir: Where PaddleOCR saves. By default the config's `Global.save_model_dir`.
+        run: An existing run to report to. `close` leaves it open.
+        log_model: "all" uploads each save, True the best and the last at `close`, and False none.
+            "reference" records only where each one is.
+        keep: Have the trackers keep only this many checkpoints, and those that hold an alias.
+        options: The other arguments of `Run`.
+
+    Example::
+
+        loggers.append(PaddleOCRLogger(["visualdl", "clearml"], config=config))
+    """
+
+    def __init__(
+        self,
+        backends: Backends = None,
+        *,
+        config: Any = None,
+        save_dir: str | os.PathLike[str] | None = None,
+        run: Run | None = None,
+        log_model: LogModel = "all",
+        keep: int | None = None,
+        **options: Any,
+    ) -> None:
+        self.run = configured_run(config, backends, run, **options)
+        self._owns_run = run is None
+        self._config = config
+        folder = save_dir or lookup(config, "Global.save_model_dir")
+        self._save_dir = Path(folder).expanduser().absolute() if folder else None
+        self._model_log = ModelLog(self.run, log_model, keep)
+        self._uploads_each = log_model is not True
+        loaded = lookup(config, "Global.checkpoints")
+        self._resumed = record_of(prefix_of(loaded)) if loaded else None
+        continue_run(self.run, self._resumed)
+        self._has_begun = False
+        self._step_offset: int | None = None
+        self._seen: dict[Path, tuple[int, int]] = {}
+        if self._resumed and self._save_dir:
+            # What the earlier job saved is not news, and belongs to an earlier step.
+            for weights in filter(Path.is_file, self._save_dir.rglob("*.pdparams")):
+                self._is_new(str(weights))
+
+    def log_metrics(
+        self, metrics: Mapping[str, Any], prefix: str | None = None, step: int | None = None
+    ) -> None:
+        """Log each value under `<prefix>/<key>`."""
+        self._begin()
+        self.run.log_metrics({prefix: metrics} if prefix else metrics, self._continued(step))
+
+    def log_model(
+        self, is_best: bool, prefix: str, metadata: Mapping[str, Any] | None = None
+    ) -> None:
+        """Log the save of this name, unless it is as it was at the last call."""
+        if not self.run.is_primary:
+            return
+        self._begin()
+        files = self._files_of(prefix)
+        if not files:
+            if self._model_log.is_on:
+                _fronts.report(
+                    self.run,
+                    f"Cannot log the model {prefix!r}: it is not in save_dir={self._save_dir}. "
+                    "Give PaddleOCRLogger the config=, or the save_dir= that PaddleOCR saves to.",
+                )
+            return
+        # The loop announces its best model after every evaluation, improved or not.
+        if not self._is_new(files[0]):
+            return
+        step = self.run.last_step or 0
+        if os.path.isfile(files[0]):
+            self._note_run_beside(prefix_of(files[0]), step)
+        # With `log_model=True`, an alias is what holds a save back for upload.
+        aliases = [*([prefix] if self._uploads_each else []), *(["best"] if is_best else [])]
+        # A copy, since the loop goes on changing its dict.
+        self._model_log.note(Save(files, step, to_hparams(metadata, _fronts.warn)), aliases)
+
+    def close(self) -> None:
+        self._model_log.release()
+        if self._owns_run:
+            self.run.__exit__(*sys.exc_info())
+        else:
+            _fronts.save(self.run)
+
+    def _begin(self) -> None:
+        if self._has_begun:
+            return
+        self._has_begun = True
+        if self._resumed and self._resumed.run_id == self.run.id:
+            self.run.rewind(self._resumed.step)
+        if self._config is not None:
+            self.run.log_hparams(self._config)
+
+    def _continued(self, step: int | None) -> int | None:
+        """After a resume, PaddleOCR restores its epoch but may count steps from 1 again."""
+        if step is None or self._resumed is None:
+            return step
+        if self._step_offset is None:
+            self._step_offset = self._resumed.step if step <= self._resumed.step else 0
+        return step + self._step_offset
+
+    def _files_of(self, name: str) -> list[str]:
+        if self._save_dir is None:
+            return []
+        folder = self._save_dir / name
+        # The second is the layout of `Global.uniform_output_enabled`.
+        for prefix in (folder, folder / name):
+            if os.path.isfile(f"{prefix}.pdparams"):
+                return [*files_of(str(prefix)), *filter(os.path.exists, [f"{prefix}.states"])]
+        return [str(folder)] if any(folder.glob("*.pdparams")) else []  # As KIE models save.
+
+    def _is_new(self, path: str) -> bool:
+        weights = Path(path) if os.path.isfile(path) else min(Path(path).glob("*.pdparams"))
+        status = weights.stat()
+        before = self._seen.get(weights)
+        self._seen[weights] = (status.st_mtime_ns, status.st_size)
+        return before != self._seen[weights]
+
+    def _note_run_beside(self, prefix: Path, step: int) -> None:
+        record = Record(prefix.name, step, 0, _fronts.project_of(self.run), self.run.id)
+        try:
+            CheckpointStore(prefix.parent).add(record)
+        except OSError as error:
+            _fronts.report(self.run, f"A resume from {prefix} will start a new run: {error}.")

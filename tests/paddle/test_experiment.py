@@ -1,0 +1,166 @@
+import signal
+from argparse import Namespace
+from pathlib import Path
+
+import numpy as np
+import paddle
+import pytest
+import yaml
+from omegaconf import OmegaConf
+from yacs.config import CfgNode
+
+from runcast import Run, RuncastError, read
+from support import trackers
+from support.experiment import Line, config
+from support.processes import only_run
+
+
+def trained(settings, kind=Line, options=(), **args):
+    experiment = kind(settings, Namespace(**{"output": "out", **args}), **dict(options))
+    experiment.setup()
+    experiment.run()
+    return experiment
+
+
+def saves(output="out"):
+    return sorted(path.stem for path in Path(output, "checkpoints").glob("*.pdparams"))
+
+
+def seen(output="out"):
+    return trackers.TENSORBOARD.read("default", f"{output}/runs")
+
+
+@pytest.mark.parametrize("kind", [dict, CfgNode, OmegaConf.create])
+def test_it_follows_the_config_and_fills_the_output_folder(kind):
+    handlers = [signal.getsignal(signal.SIGINT)]
+    experiment = trained(kind(config()), output="deep/out", device="cpu", nprocs=1)
+
+    assert seen("deep/out").steps("loss") == [1, 2, 3, 4, 5, 6]
+    assert seen("deep/out").scalars["epoch"] == [(3, 2), (6, 3)]
+    assert seen("deep/out").hparams["training/save_interval"] == 4
+    assert saves("deep/out") == ["step-4", "step-6"]
+    assert yaml.safe_load(Path("deep/out/config.yaml").read_text()) == config()
+    assert Path("deep/out/worker_0.log").read_text().count("rank 0 did") == 6
+    assert experiment.train_loader.batch_sampler.epoch == 3
+    assert read(experiment.tracker.dir).status == "finished"
+    assert [signal.getsignal(signal.SIGINT)] == handlers
+
+
+def test_a_resume_trains_as_if_it_had_never_stopped():
+    whole = trained(config(10), output="whole")
+    first, second = trained(config(4)), trained(config(10))
+    assert first.tracker.id == second.tracker.id
+    assert seen().scalars == seen("whole").scalars
+    np.testing.assert_array_equal(second.model.weight, whole.model.weight)
+
+
+@pytest.mark.parametrize("path", ["step-4", "step-4.pdparams"])
+@pytest.mark.parametrize("output", ["out", "elsewhere"])
+def test_checkpoint_path_rewinds_the_same_run(path, output):
+    first = trained(config(8))
+    second = trained(config(5), output=output, checkpoint_path=f"out/checkpoints/{path}")
+    assert second.tracker.dir == first.tracker.dir
+    assert seen().steps("loss") == [1, 2, 3, 4, 5]
+    assert trained(config(0), output=output).iteration == 5
+
+
+def test_another_id_leaves_the_checkpoints_run_alone():
+    first = trained(config(8))
+    branch = trained(config(5), options={"id": "branch"}, checkpoint_path="out/checkpoints/step-4")
+    assert read(first.tracker.dir).last_step == 8
+    assert [step for step, _ in read(branch.tracker.dir).metrics["loss"]] == [5]
+
+
+@pytest.mark.parametrize("has_index", [True, False])
+def test_parakeets_folders_load(has_index):
+    source = trained(config(4), output="source")
+    for step in (9, 10):
+        paddle.save(source.model.state_dict(), f"out/checkpoints/step-{step}.pdparams")
+        paddle.save(source.optimizer.state_dict(), f"out/checkpoints/step-{step}.pdopt")
+    index = Path("out/checkpoints/checkpoint")
+    if has_index:
+        index.write_text("model_checkpoint_path: step-10")
+        Path("out/checkpoints/step-11.pdparams").write_bytes(b"half written")
+
+    loaded = trained(config(10))
+    np.testing.assert_array_equal(loaded.model.weight, source.model.weight)
+    assert loaded.rate.last_epoch == 4
+    trained(config(12))
+    assert index.read_text() == "model_checkpoint_path: step-12"
+
+
+def test_a_save_that_fails_leaves_the_last_one_to_resume_from():
+    class Unsaveable(Line):
+        def valid(self):
+            if self.iteration == 6:
+                self.optimizer.state_dict = lambda: 1 / 0
+
+    with pytest.raises(ZeroDivisionError):
+        trained(config(), Unsaveable)
+    assert saves() == ["step-4"]
+    assert only_run(root="out/runs").status == "failed"
+    assert "ZeroDivisionError" in Path("out/worker_0.log").read_text()
+    trained(config())
+    assert seen().steps("loss") == [1, 2, 3, 4, 5, 6]
+
+
+def test_the_scaler_is_restored():
+    class Scaled(Line):
+        def setup_model(self):
+            super().setup_model()
+            self.scaler = paddle.amp.GradScaler(init_loss_scaling=self.args.scale)
+            self.scaler._enable = True  # Paddle switches it off on a CPU.
+            self.scaler._scale = paddle.to_tensor([self.args.scale])
+            for name in ("incr_ratio", "decr_ratio", "incr_every_n_steps", "incr_count"):
+                setattr(self.scaler, f"_{name}", 2)
+            for name in ("decr_every_n_nan_or_inf", "decr_count", "use_dynamic_loss_scaling"):
+                setattr(self.scaler, f"_{name}", 1)
+
+    trained(config(1), Scaled, scale=64.0)
+    assert trained(config(1), Scaled, scale=2.0).scaler.state_dict()["scale"] == 64
+
+
+def test_the_visualizer_takes_visualdls_keywords_and_knows_the_iteration():
+    class Watched(Line):
+        def valid(self):
+            self.visualizer.add_scalar(tag="named", value=1, step=50)
+            self.visualizer.add_scalar("bare", 1)
+            self.visualizer.add_image("map", img=np.zeros((4, 5, 3)), step=2, dataformats="HWC")
+
+    trained(config(3), Watched)
+    assert (seen().steps("named"), seen().steps("bare")) == ([50], [3])
+    assert [(step, image.shape) for step, image in seen().images["map"]] == [(2, (4, 5, 3))]
+
+
+def test_log_model_uploads_the_last_save_to_a_given_run(project):
+    with Run("clearml", project=project) as run:
+        trained(config(), options={"run": run, "log_model": True})
+        assert read(run.dir).status == "running"
+    [model] = trackers.CLEARML.read(project).models
+    assert model.files["step-6.pdparams"] == Path("out/checkpoints/step-6.pdparams").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("settings", "args", "message"),
+    [
+        ({"training": {"max_iteration": 1}}, {}, "config.training.valid_interval is missing"),
+        (config("1e3"), {}, "max_iteration is '1e3'"),
+        (config(runcast={"projetc": "x"}), {}, "Did you mean 'project'"),
+        (config(), {"output": None}, "args.output is missing"),
+        (config(), {"nprocs": 2}, "Start it with launch"),
+        (config(), {"checkpoint_path": "nowhere"}, "no checkpoint at nowhere"),
+    ],
+)
+def test_a_mistake_is_named_before_anything_is_written(settings, args, message):
+    with pytest.raises((ValueError, RuncastError), match=message):
+        trained(settings, **args)
+    assert not list(Path().iterdir())
+
+
+def test_an_empty_loader_is_named():
+    class Starved(Line):
+        def setup_dataloader(self):
+            self.train_loader = []
+
+    with pytest.raises(RuncastError, match="train_loader is empty"):
+        trained(config(), Starved)
