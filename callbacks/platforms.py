@@ -1,0 +1,199 @@
+"""The `TrainPlatform` interface that motion-diffusion projects share, for every tracker."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+import inspect
+import os
+import sys
+from pathlib import Path
+from types import TracebackType
+from typing import Any, ClassVar
+
+from runcast import Run, RuncastError, _fronts
+from runcast._delivery.registry import Backends
+from runcast._store.folder import RunFolder
+from runcast._uploads import StrPath
+from runcast._values.hparams import to_hparams
+
+__all__ = [
+    "ClearmlPlatform",
+    "CombinedPlatform",
+    "NoPlatform",
+    "TensorboardPlatform",
+    "TrainPlatform",
+    "VisualDLPlatform",
+    "WandBPlatform",
+    "WandbPlatform",
+]
+
+_PROJECT = "motion_diffusion"
+_TRACKERS = ("clearml", "tensorboard", "visualdl", "wandb")
+
+
+class TrainPlatform:
+    """Reports to a run that lies in `save_dir` and is named after it. The same again continues it.
+
+    These scripts report their arguments and then refuse a `save_dir` that exists, so nothing is
+    written before the first scalar or video.
+
+    Args:
+        save_dir: The training's output folder.
+        backends: As for `Run`.
+        config: Hyperparameters to log.
+        run: An existing run to report to. `close` leaves it open.
+        options: The other arguments of `Run`. `project` is by default "motion_diffusion".
+
+    Example::
+
+        platform = CombinedPlatform(args.save_dir, ["tensorboard", "clearml"])
+        platform.report_args(args, name="Args")
+        platform.report_scalar("loss", loss, iteration=step, group_name="Loss")
+        platform.close()
+    """
+
+    def __init__(
+        self,
+        save_dir: StrPath,
+        backends: Backends = None,
+        *,
+        config: object = None,
+        run: Run | None = None,
+        **options: Any,
+    ) -> None:
+        folder = Path(os.path.abspath(os.path.expanduser(save_dir)))
+        self.name = str(options.get("name") or folder.name)
+        if run is None:
+            project = os.environ.get("RUNCAST_PROJECT") or _PROJECT
+            given = {key: value for key, value in options.items() if value is not None}
+            options = {"dir": folder, "project": project, **given, "name": self.name}
+        self._run = _fronts.run_for(backends, run, **options)
+        self._owns_run = run is None
+        # Elsewhere than in `save_dir`, an equal name may be another training's.
+        self._may_continue = options.get("dir") == folder and "id" not in options
+        if config is not None:
+            _fronts.hold_hparams(self._run, config)
+
+    @property
+    def run(self) -> Run:
+        # Not sooner, or a script that refuses its `save_dir` would mark the earlier run failed.
+        if self._may_continue:
+            self._may_continue = False
+            if earlier := _first_run_named(self.name, self._run.dir.parent):
+                _fronts.switch_to(self._run, earlier)
+        return self._run
+
+    def report_scalar(
+        self, name: str, value: Any, iteration: int, group_name: str | None = None
+    ) -> None:
+        self.run.log_metrics({_key(group_name, name): value}, iteration)
+
+    def report_args(self, args: object, name: str) -> None:
+        """Log a namespace or any other config as the hyperparameters under `name`."""
+        if self._run.is_primary:
+            values = to_hparams(args, _fronts.warn)
+            _fronts.hold_hparams(self._run, {name: values} if name else values)
+
+    def report_video(
+        self, name: str, local_path: StrPath, iteration: int, group_name: str | None = None
+    ) -> None:
+        self.run.log_video(_key(group_name, name), local_path, iteration)
+
+    def report_video_list(
+        self, name: str, mp4_root_path: StrPath, iteration: int, group_name: str | None = None
+    ) -> None:
+        """Log each video of a folder under `<group_name>/<name>/<its own name>`."""
+        self.run.log_video(_key(group_name, name), mp4_root_path, iteration)
+
+    def report_media(self, title: str, series: str, iteration: int, local_path: StrPath) -> None:
+        """The original project's call for a video or a folder of them."""
+        self.report_video(series, local_path, iteration, title)
+
+    def close(self) -> None:
+        self.__exit__(*sys.exc_info())
+
+    def __enter__(self) -> TrainPlatform:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if self._owns_run:
+            (self._run if error else self.run).__exit__(kind, error, traceback)
+        else:
+            _fronts.save(self.run)
+
+
+class CombinedPlatform(TrainPlatform):
+    """Several trackers: `backends`, else `RUNCAST_BACKENDS`, else all four as far as installed."""
+
+    def __init__(self, save_dir: StrPath, backends: Backends = None, **options: Any) -> None:
+        if backends is None and not (options.get("run") or os.environ.get("RUNCAST_BACKENDS")):
+            backends = [name for name in _TRACKERS if importlib.util.find_spec(name)] or None
+        super().__init__(save_dir, backends, **options)
+
+
+class NoPlatform(TrainPlatform):
+    """Takes any arguments and every call, and writes nothing."""
+
+    def __init__(self, save_dir: StrPath | None = None, *unused: Any, **named: Any) -> None:
+        # Any rank but zero is silent.
+        super().__init__(save_dir or ".", run=Run([], rank=1))
+
+
+class _OneTracker(TrainPlatform):
+    _backend: ClassVar[str]
+
+    def __init__(self, save_dir: StrPath, config: object = None, **options: Any) -> None:
+        """Options that `Run` does not take, such as `offline`, are the tracker's."""
+        of_run = {*inspect.signature(Run).parameters, "run"}
+        own = {name: options.pop(name) for name in list(options) if name not in of_run}
+        backends = None if options.get("run") and not own else {self._backend: own}
+        super().__init__(save_dir, backends, config=config, **options)
+
+
+class ClearmlPlatform(_OneTracker):
+    """Reports to ClearML."""
+
+    _backend = "clearml"
+
+
+class TensorboardPlatform(_OneTracker):
+    """Writes TensorBoard's files below `save_dir`."""
+
+    _backend = "tensorboard"
+
+
+class VisualDLPlatform(_OneTracker):
+    """Writes VisualDL's files below `save_dir`."""
+
+    _backend = "visualdl"
+
+
+class WandbPlatform(_OneTracker):
+    """Reports to Weights & Biases."""
+
+    _backend = "wandb"
+
+
+WandBPlatform = WandbPlatform  # The original project's spelling.
+
+
+def _key(group_name: str | None, name: str) -> str:
+    return f"{group_name}/{name}" if group_name else str(name)
+
+
+def _first_run_named(name: str, project_dir: Path) -> str | None:
+    """The one that was made first. Any later one is what a refused start left behind."""
+    found = []
+    for path in project_dir.glob("*"):
+        folder = RunFolder(path)
+        with contextlib.suppress(RuncastError, OSError):
+            if folder.read_info().name == name:
+                # An id tells its time only to the second.
+                found.append((path.name[:15], folder.manifest.stat().st_mtime_ns, path.name))
+    return min(found)[-1] if found else None
