@@ -20,6 +20,7 @@ _R = TypeVar("_R")
 
 _TEXTS = ("project", "name", "id", "dir", "group")
 _CHOICES = ("delivery", "on_error")
+_NUMBERS = {"close_timeout": float, "rank": int}
 
 
 def build_run(
@@ -87,8 +88,8 @@ def _arguments(
             arguments[key] = [_text("Each tag", tag) for tag in tags]
         elif key == "backends":
             arguments[key] = _backends(value)
-        elif isinstance(value, bool):
-            raise ValueError(f"{key} must be a number, not {value}.")
+        elif key in _NUMBERS:
+            arguments[key] = _number(key, value)
     return arguments
 
 
@@ -103,6 +104,14 @@ def _text(what: str, value: Any) -> str:
     if value is None or isinstance(value, (dict, list)):
         raise ValueError(f"{what} must be one piece of text. Put it in quotes.")
     return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
+
+
+def _number(key: str, value: Any) -> Any:
+    """Templates put numbers in quotes, and YAML reads 1e3 as text."""
+    try:
+        return _NUMBERS[key](str(value))
+    except ValueError:
+        raise ValueError(f"{key} must be a number, not {value!r}.") from None
 
 
 def _backends(value: Any) -> Any:

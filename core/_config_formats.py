@@ -30,6 +30,8 @@ def read_config(path: Path) -> tuple[Any, Any]:
     if parse is None:
         raise ValueError(f"Its name must end in one of {', '.join(_PARSERS)}, to tell its format.")
     text = _read_text(path)
+    if not text.strip():  # Valid TOML, but more likely a failed save than a wish for the defaults.
+        raise ValueError("It is empty. Give it keys such as 'backends' and 'project'.")
     try:
         return parse(text)
     except RecursionError:

@@ -65,6 +65,11 @@ def test_yaml_does_not_respell_an_id(text):
     assert from_text(f"backends: []\nid: {text}").id == text
 
 
+def test_a_number_may_be_in_quotes():
+    assert from_text("backends: []\nrank: '0'\nclose_timeout: 1e3").is_primary
+    assert not from_text("backends: []\nrank: '1'").is_primary
+
+
 def test_a_tracker_that_is_not_named_is_never_imported():
     Path("run.yaml").write_text("backends: {tensorboard: true, wandb: false}")
     source = """
@@ -90,7 +95,8 @@ def test_a_tracker_that_is_not_named_is_never_imported():
         ("toml", "name = 'a'\nName = 'b'", "'name' is given twice"),
         ("yaml", "name: [a]", "one piece of text"),
         ("yaml", "rank: yes", "must be a number"),
-        ("yaml", "", "holds nothing"),
+        ("yaml", "# later", "holds nothing"),
+        ("toml", "", "is empty"),
         ("json", "[]", "holds a list"),
         ("yaml", "name: a\n\tid: b", "not valid YAML.*line 2"),
         ("yaml", "name: !!python/name:os.getcwd", "not valid YAML"),
