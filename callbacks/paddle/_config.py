@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -27,6 +28,11 @@ def configured_run(config: Any, backends: Backends, run: Run | None, **options: 
     if not isinstance(section, Mapping) and hasattr(section, "__dict__"):
         section = vars(section)
     return Run.from_config(section, backends=backends, **options)
+
+
+def names_a_dir(config: Any) -> bool:
+    """Whether the section or the environment says where runs go."""
+    return bool(lookup(config, f"{SECTION}.dir") or os.environ.get("RUNCAST_DIR"))
 
 
 def continue_run(run: Run, record: Record | None) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from runcast._delivery.registry import Backends
 from runcast._fronts.log_model import LogModel, ModelLog, Save
 from runcast._process.shutdown import status_after
 from runcast.callbacks.paddle import _output, _parallel, _steps
-from runcast.callbacks.paddle._config import SECTION, configured_run, continue_run, lookup
+from runcast.callbacks.paddle._config import configured_run, continue_run, lookup, names_a_dir
 from runcast.callbacks.paddle._schedule import Schedule
 from runcast.callbacks.paddle._signals import HeldSignals
 from runcast.callbacks.paddle._store import SUFFIXES, Record, files_of
@@ -68,14 +67,15 @@ class Experiment:
         chosen = lookup(args, "checkpoint_path")
         self._start = _steps.find(chosen) if chosen else _steps.latest_in(self.checkpoint_dir)
         self._resumed = _steps.describe(self._start) if self._start else None
-        has_dir = lookup(config, f"{SECTION}.dir") or os.environ.get("RUNCAST_DIR")
-        if run is None and not (has_dir or options.get("dir")):
+        if run is None and not (options.get("dir") or names_a_dir(config)):
             options["dir"] = _output.runs_folder(self.output_dir, self._start, self._resumed)
         self.tracker = configured_run(config, backends, run, **options)
         continue_run(self.tracker, self._resumed)
         self._owns_run = run is None
         self._model_log = ModelLog(self.tracker, log_model, keep)
         self._saved_at = 0
+        self._batch: Any = _END
+        self._signals = HeldSignals()
 
     @classmethod
     def launch(cls, config: Any, args: Any, *more: Any, **named: Any) -> None:
@@ -139,7 +139,8 @@ class Experiment:
 
     def train(self) -> None:
         self._schedule = Schedule.of(self.config)  # `setup_model` may have changed it.
-        with HeldSignals() as signals:
+        self._signals = HeldSignals()
+        with self._signals as signals:
             try:
                 while self.iteration < self._schedule.max_iteration:
                     if _parallel.agree_to_stop(signals):
@@ -158,11 +159,13 @@ class Experiment:
 
     def read_batch(self) -> Any:
         """The next batch of `train_loader`, which starts over whenever it runs out."""
-        if (batch := next(self.iterator, _END)) is _END:
-            self.new_epoch()
-            if (batch := next(self.iterator, _END)) is _END:
-                raise RuncastError("train_loader is empty. It must give batches in every epoch.")
-        return batch
+        try:
+            self._batch = self._next_batch()
+        except Exception:
+            # The signal has killed this rank's workers. The others wait for its gradients.
+            if not (self.parallel and self._signals.received and self._batch is not _END):
+                raise
+        return self._batch
 
     def new_epoch(self) -> None:
         self.epoch += 1
@@ -196,6 +199,13 @@ class Experiment:
         if record.run_id == self.tracker.id:
             self.tracker.rewind(record.step)
         self.logger.info("Loaded %s, of iteration %d.", start, record.step)
+
+    def _next_batch(self) -> Any:
+        if (batch := next(self.iterator, _END)) is _END:
+            self.new_epoch()
+            if (batch := next(self.iterator, _END)) is _END:
+                raise RuncastError("train_loader is empty. It must give batches in every epoch.")
+        return batch
 
     def _iterate(self) -> None:
         self.iteration += 1

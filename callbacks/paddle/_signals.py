@@ -24,6 +24,7 @@ class HeldSignals:
         self._has_had_ctrl_c = False
         self._pid = os.getpid()
         self._handlers: dict[int, Any] = {}
+        self._on_child: Any = None
 
     def __enter__(self) -> HeldSignals:
         if threading.current_thread() is threading.main_thread():
@@ -37,8 +38,12 @@ class HeldSignals:
         for number, handler in self._handlers.items():
             if signal.getsignal(number) == self._hold:
                 signal.signal(number, handler)
-        if self.received in self._handlers and not self._is_forced:
-            signal.raise_signal(self.received)
+        try:
+            if self.received in self._handlers and not self._is_forced:
+                signal.raise_signal(self.received)
+        finally:
+            if self._on_child is not None:
+                signal.signal(signal.SIGCHLD, self._on_child)
 
     def explain(self, error: BaseException) -> bool:
         """Whether `error` came of a request to stop, as when that killed a loader's workers."""
@@ -59,4 +64,11 @@ class HeldSignals:
                 raise KeyboardInterrupt
             self._has_had_ctrl_c = True
             say("stopping after this iteration. Press Ctrl-C again to stop now, without saving.")
-        self.received = self.received or number
+        if self.received is None:
+            self.received = number
+            self._mute_worker_deaths()
+
+    def _mute_worker_deaths(self) -> None:
+        """If the signal kills a loader's workers, Paddle would raise amid an update or a save."""
+        if hasattr(signal, "SIGCHLD") and callable(signal.getsignal(signal.SIGCHLD)):
+            self._on_child = signal.signal(signal.SIGCHLD, lambda number, frame: None)

@@ -62,6 +62,12 @@ def test_spawned_ranks_save_when_only_their_parent_is_told_to_stop():
         assert Path(f"out/worker_{rank}.log").read_text().count(f"rank {rank} did") == last
 
 
+def test_a_rank_whose_loader_the_signal_kills_does_not_hang_the_other():
+    python(JOB, "--nprocs=2", "--loader-dies-at=3", code=1)
+    assert saved_steps() == [3]
+    assert_one_curve(3, "interrupted")
+
+
 def test_launched_ranks_resume_and_stop_together_when_one_is_signalled():
     Line.launch(config(2), Namespace(output="out"))
     launcher = ("-m", "paddle.distributed.launch", "--nproc_per_node=2", "--host=127.0.0.1")

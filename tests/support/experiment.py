@@ -15,6 +15,12 @@ def config(iterations=6, **more):
     return {"training": training, "runcast": {"backends": ["tensorboard"]}, **more}
 
 
+def dying_loader():
+    signal.raise_signal(signal.SIGTERM)
+    raise RuntimeError("the workers have exited")
+    yield
+
+
 class Line(Experiment):
     def setup_dataloader(self):
         data = Data(8)
@@ -32,6 +38,8 @@ class Line(Experiment):
         self.optimizer = paddle.optimizer.Momentum(self.rate, 0.8, model.parameters())
 
     def train_batch(self):
+        if self.iteration == getattr(self.args, "loader_dies_at", None) and self.rank == 1:
+            self.iterator = dying_loader()
         inputs, labels = self.read_batch()
         loss = paddle.nn.functional.cross_entropy(self.model(inputs), labels)
         loss.backward()
@@ -64,6 +72,7 @@ if __name__ == "__main__":
     parser.add_argument("--nprocs", type=int, default=1)
     parser.add_argument("--workers", type=int, default=0)
     parser.add_argument("--iterations", type=int, default=8)
+    parser.add_argument("--loader-dies-at", type=int)
     parser.add_argument("--at", type=int)
     parser.add_argument("--signals", nargs="*")
     parser.add_argument("--target", choices=["self", "parent", "group"], default="self")
