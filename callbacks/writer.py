@@ -95,8 +95,11 @@ class SummaryWriter:
         scalar_value: Any,
         global_step: int | None = None,
         walltime: float | None = None,
-        *_looks: Any,
-        **_named_looks: Any,
+        new_style: object = False,
+        double_precision: object = False,
+        *,
+        display_name: str = "",
+        summary_description: str = "",
     ) -> None:
         """A `(name, value)` pair or a mapping gives the keys `tag/name`."""
         if isinstance(scalar_value, (tuple, list)) and len(scalar_value) == 2:

@@ -111,6 +111,7 @@ class RunCallback(Callback):
     def on_train_begin(self, logs: Logs = None) -> None:
         self._declared = list(self.params.get("metrics") or ())
         if self.run.is_primary:
+            _fronts.watch_for_the_end()
             self._find_place()
             self.run.log_hparams({"fit": _model.describe_fit(self.model, self.params)})
             self._saves.start(self.model)

@@ -66,7 +66,11 @@ class Shutdown:
                 threading._register_atexit(self._exit)  # type: ignore[attr-defined]
             atexit.register(self._exit)  # For what other threads log after the main one ends.
         is_main_thread = threading.current_thread() is threading.main_thread()
-        if is_main_thread and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+        # Again if it is ours already: importing Paddle replaces it without Python's knowledge.
+        if is_main_thread and signal.getsignal(signal.SIGTERM) in (
+            signal.SIG_DFL,
+            self._handle_sigterm,
+        ):
             signal.signal(signal.SIGTERM, self._handle_sigterm)
             self._watch_for_stuck_main_thread()
 

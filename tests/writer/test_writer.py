@@ -48,8 +48,6 @@ def test_each_method_binds_torchs_arguments(name):
         inspect.signature(getattr(torch.utils.tensorboard.SummaryWriter, name)).parameters
     )
     ours = list(inspect.signature(getattr(SummaryWriter, name)).parameters)
-    if name == "add_scalar":
-        theirs = theirs[:5]
     assert ours[: len(theirs)] == theirs
 
 
