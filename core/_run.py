@@ -163,10 +163,11 @@ class Run(MediaCalls):
         """
         recorder, changes = self._recorder, []
         for spec in recorder.settings.backends:
-            overrides = spec.build().overrides()
-            params, changed, unknown = apply_overrides(params, overrides)
+            backend = spec.build()
+            are_chosen = not backend.overrides_everything
+            params, changed, unknown = apply_overrides(params, backend.overrides(), are_chosen)
             changes.append(changed)
-            if unknown and recorder.is_primary and not spec.build().overrides_everything:
+            if unknown and are_chosen and recorder.is_primary:
                 message = f"The sweep sets {', '.join(unknown)}, which the connected config lacks."
                 recorder.problems.notice(message)
         self.log_hparams(params)

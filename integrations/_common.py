@@ -45,7 +45,7 @@ def is_refusal(message: str) -> bool:
     """
     pattern = r"(?:HTTP|status|error|code|\()[ :=]*(4\d\d)\b"
     found = re.search(pattern, message, re.IGNORECASE)
-    return found is not None and found[1] not in ("401", "408", "429")
+    return found is not None and found[1] not in ("401", "404", "408", "429")
 
 
 def check_flag(backend: str, option: str, value: object) -> None:

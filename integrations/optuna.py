@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from runcast import Run, _fronts
-from runcast._delivery.registry import Backends
+from runcast._delivery.registry import Backends, resolve
 from runcast._process.shutdown import status_after
 from runcast._values.scalars import to_scalars
 from runcast.events import Status
@@ -46,7 +46,10 @@ def track(
         raise TypeError("Write @track() or @track(backends), with the brackets.")
     if "id" in options:
         raise ValueError("id= would merge the trials into one run. Give group= or name= instead.")
-    Run(backends, **options)  # A set-up mistake raises here, rather than in the first trial.
+    # A set-up mistake raises here, and not in the first trial.
+    # A run with backends claims an agent's task.
+    resolve(backends)
+    Run([], **options)
 
     def decorate(objective: Callable[[Any, Run], _Result]) -> Callable[[Any], _Result]:
         @functools.wraps(objective)

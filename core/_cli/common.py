@@ -49,6 +49,10 @@ class Finder:
                 f"There is no run in {', '.join(map(str, self._roots))}. Give a run's folder, or "
                 f"one up to {MAX_DEPTH} levels above it."
             )
+        for root in self._roots:
+            if not any(folder.path.is_relative_to(root) for folder in folders):
+                self.unreadable.add(root)
+                say(f"there is no run in {root}.")
         return [(folder, seen) for folder in folders if (seen := self.glance(folder))]
 
     def glance(self, folder: RunFolder) -> Glance | None:

@@ -49,7 +49,7 @@ def export(
     is_json = kind == "jsonl" if kind else bool(output and "json" in output.suffix.lower())
     rows = (row for folder, seen in runs for row in _rows(folder, seen.info, only))
     try:
-        with replacing(output) if output else contextlib.nullcontext(sys.stdout.buffer) as file:
+        with _opened(output) as file:
             # Without its mark, Excel reads a file in the machine's legacy encoding.
             _write(file, rows, is_json, "utf-8-sig" if output and not is_json else "utf-8")
     except BrokenPipeError:
@@ -59,6 +59,14 @@ def export(
             f"Cannot write {output or 'the output'}: {error.strerror}."
         ) from None
     sys.exit(bool(finder.unreadable))
+
+
+def _opened(output: Path | None) -> contextlib.AbstractContextManager[BinaryIO]:
+    """A file is replaced once the new one is whole. A link, pipe or device is written through."""
+    if output is None:
+        return contextlib.nullcontext(sys.stdout.buffer)
+    is_special = output.is_symlink() or (output.exists() and not output.is_file())
+    return output.open("wb") if is_special else replacing(output)
 
 
 def _rows(folder: RunFolder, info: RunInfo, only: str | None) -> Iterator[Row]:

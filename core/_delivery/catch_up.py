@@ -105,6 +105,9 @@ class CatchUp:
                 path, courier.name, "failed", progress.trouble or "it was not done in time"
             )
         self._unreachable.discard(courier.name)
+        if courier.has_opened and self._horizon() < self.stop > progress.sent:
+            detail = "its job may still be writing on another machine; sync again once it has ended"
+            return Outcome(path, courier.name, "failed", detail)
         result: Literal["delivered", "unchanged"] = (
             "delivered" if courier.has_opened else "unchanged"
         )

@@ -5,12 +5,10 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
-from collections import deque
 from typing import Any
 
 from runcast._values.secrets import redact_text
 
-MAX_WRITES = 2000
 MAX_CHARACTERS = 64_000
 """What is kept between two readings. The end is what counts, as it holds any traceback."""
 
@@ -22,19 +20,29 @@ if hasattr(os, "register_at_fork"):
 
 class Listener:
     def __init__(self) -> None:
-        self._pieces: deque[str] = deque(maxlen=MAX_WRITES)
+        self._pieces: list[str] = []
+        self._size = 0
         self._unfinished = ""
         for stream in (sys.stdout, sys.stderr):
             _tap(stream)
         _listeners.add(self)
 
+    def hear(self, text: str) -> None:
+        self._pieces.append(text)
+        self._size += len(text)
+        if self._size > 2 * MAX_CHARACTERS:
+            self._pieces, self._size = (
+                ["".join(self._pieces)[-MAX_CHARACTERS - 1 :]],
+                MAX_CHARACTERS,
+            )
+
     def read(self, *, is_last: bool = False) -> str:
         """The whole lines since the last reading. Of a progress bar only its last state is left."""
         if is_last:
             _listeners.discard(self)
-        pieces, self._pieces = self._pieces, deque(maxlen=MAX_WRITES)
+        pieces, self._pieces, self._size = self._pieces, [], 0
         text = self._unfinished + "".join(tuple(pieces))
-        is_cut = len(pieces) == MAX_WRITES or len(text) > MAX_CHARACTERS
+        is_cut = len(text) > MAX_CHARACTERS
         *lines, rest = (
             line.rstrip("\r").rpartition("\r")[2].replace("\b", "")
             for line in text[-MAX_CHARACTERS:].split("\n")
@@ -53,7 +61,7 @@ def _tap(stream: Any) -> None:
 
     def write_and_copy(text: Any) -> Any:
         for listener in tuple(_listeners) if isinstance(text, str) else ():
-            listener._pieces.append(text[-MAX_CHARACTERS:])
+            listener.hear(text)
         return write(text)
 
     with contextlib.suppress(AttributeError):

@@ -35,12 +35,15 @@ class Origin:
     executable: str = ""
     folder: str = ""
     program: str | None = None
+    module: str | None = None
+    """The program's name, if it was started with `python -m`."""
     arguments: tuple[str, ...] = ()
     """With credentials redacted."""
 
     @classmethod
     def here(cls) -> Origin:
         program = getattr(sys.modules.get("__main__"), "__file__", None)
+        spec = getattr(sys.modules.get("__main__"), "__spec__", None)
         user = ""
         with contextlib.suppress(KeyError, OSError):  # A container's user may have no name.
             user = getpass.getuser()
@@ -53,6 +56,7 @@ class Origin:
             executable=sys.executable,
             folder=os.getcwd(),
             program=program and os.path.abspath(program),
+            module=spec and spec.name.removesuffix(".__main__"),
             arguments=tuple(redact_arguments(sys.argv[1:])),
         )
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import copy
-import dataclasses
 import enum
 import json
 import re
@@ -36,19 +35,29 @@ class Overridden(NamedTuple):
     unknown: list[str]
 
 
-def apply_overrides(config: Any, overrides: Mapping[str, Any]) -> Overridden:
-    """A name may spell its path with dots or slashes. The config itself is left as it is."""
+def apply_overrides(
+    config: Any, overrides: Mapping[str, Any], are_all_chosen: bool = False
+) -> Overridden:
+    """A name may spell its path with dots or slashes. The config itself is left as it is.
+
+    Unless `are_all_chosen`, a value that only repeats how its default was recorded is no override.
+    """
+    original = config
     changes: dict[str, Any] = {}
     unknown = []
-    for name, given in _leaves(overrides, ""):
-        if (found := _find(config, name)) is None:
+    for name, given in _leaves(original, overrides, ""):
+        # In the original, so that a value derived from a swept one is not taken for swept itself.
+        if (found := _find(original, name)) is None:
             unknown.append(name)
             continue
         path, default = found
-        if isinstance(given, str) and (REDACTED in given or given == _as_recorded(default)):
-            continue  # This is only how the default was recorded.
-        value = _cast(given, default, name)
-        config = _replaced(config, path, value)
+        is_as_recorded = isinstance(given, str) and given == _as_recorded(default)
+        if (is_as_recorded and not are_all_chosen) or (
+            isinstance(given, str) and REDACTED in given
+        ):
+            continue
+        value = default if is_as_recorded else _cast(given, default, name)
+        config = config if is_as_recorded else _replaced(config, path, value)
         level = changes
         for key in path[:-1]:
             level = level.setdefault(str(key), {})
@@ -56,12 +65,14 @@ def apply_overrides(config: Any, overrides: Mapping[str, Any]) -> Overridden:
     return Overridden(config, changes, unknown)
 
 
-def _leaves(values: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+def _leaves(config: Any, values: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
     for key, value in values.items():
-        if isinstance(value, Mapping) and value:
-            yield from _leaves(value, f"{prefix}{key}/")
+        name = f"{prefix}{key}"
+        takes_it_whole = (found := _find(config, name)) is not None and found[1] is None
+        if isinstance(value, Mapping) and value and not takes_it_whole:
+            yield from _leaves(config, value, f"{name}/")
         else:
-            yield f"{prefix}{key}", value
+            yield name, value
 
 
 def _find(config: Any, name: str) -> tuple[Path, Any] | None:
@@ -145,8 +156,6 @@ def _replaced(config: Any, path: Path, value: Any) -> Any:
         return config
     if rest:
         value = _replaced((fields_of(config, any_object=False) or {})[key], tuple(rest), value)
-    if dataclasses.is_dataclass(config) and not isinstance(config, type):
-        return dataclasses.replace(config, **{key: value})
     if isinstance(config, tuple):
         return config._replace(**{key: value})  # type: ignore[attr-defined]
     if hasattr(type(config), "model_copy"):
@@ -155,5 +164,6 @@ def _replaced(config: Any, path: Path, value: Any) -> Any:
     if isinstance(config, Mapping):
         changed[key] = value
     else:
-        setattr(changed, key, value)
+        # Also on a frozen dataclass, and without running its `__post_init__` a second time.
+        object.__setattr__(changed, key, value)
     return changed

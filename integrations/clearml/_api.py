@@ -95,10 +95,12 @@ def _data(response: Any) -> dict[str, Any]:
     if response.status_code == 200:
         return dict(response.json()["data"])
     try:
-        reason = response.json()["meta"]["result_msg"]
+        reason, is_clearmls = response.json()["meta"]["result_msg"], True
     except (ValueError, KeyError, TypeError):
-        reason = response.reason
-    message = f"HTTP {response.status_code}: {reason}"
-    if response.status_code in (401, 403):
+        reason, is_clearmls = response.reason, False
+    status, message = response.status_code, f"HTTP {response.status_code}: {reason}"
+    if status in (401, 403):
         raise UnavailableError(f"the credentials were refused ({message}). {_SET_UP}")
-    raise RefusedError(message) if is_refusal(message) else ConnectionError(message)
+    # A proxy's 400 or 404, as during a redeployment, says nothing of the request. Its 413 does.
+    is_final = status == 413 or (is_clearmls and is_refusal(message))
+    raise RefusedError(message) if is_final else ConnectionError(message)

@@ -120,15 +120,14 @@ def parameters_of(hparams: Mapping[str, Any]) -> list[dict[str, str]]:
 
 def script_of(source: Source, origin: Origin) -> dict[str, Any]:
     """What an agent needs to run the task again."""
+    start = ["-m", origin.module] if origin.module and source.commit else [source.entry_point or ""]
     return {
         "binary": f"python{origin.python.rpartition('.')[0]}",
         "repository": source.repository or "",
         "branch": source.branch or "",
         "version_num": source.commit or "",
         "working_dir": source.working_dir,
-        "entry_point": shlex.join([source.entry_point, *origin.arguments])
-        if source.entry_point
-        else "",
+        "entry_point": shlex.join([*start, *origin.arguments]) if source.entry_point else "",
         "diff": source.diff,
         "requirements": {"pip": "\n".join([f"# Python {origin.python}", *source.packages, ""])},
     }

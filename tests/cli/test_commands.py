@@ -140,3 +140,23 @@ def test_a_newer_format_is_refused_and_left_alone():
     result = cli("ls", code=1)
     assert ("usual" in result.stdout, "Upgrade runcast" in result.stderr) == (True, True)
     assert Path("runs/default/newer/journal.bin").read_bytes() == before
+
+
+def test_export_writes_through_a_link_and_a_mistyped_folder_is_an_error():
+    with Run([]) as run:
+        run.log_metrics({"x": 1})
+    Path("link.csv").symlink_to("target.csv")
+    invoke("export", "runs", "rnus", "-o", "link.csv", code=1)
+    assert Path("link.csv").is_symlink()
+    assert ",metric,x," in Path("target.csv").read_text()
+
+
+def test_sync_does_not_call_a_run_delivered_whose_tail_it_held_back():
+    run = Run("tensorboard", delivery="later")
+    run.log_metrics({"x": 1})
+    run.flush()
+    copy = Path(shutil.copytree(run.dir, "copy"))
+    edit(copy / "writer.json", origin={"host": "elsewhere"}, position=0)
+    assert "sync again" in cli("sync", copy, code=1).stdout
+    edit(copy / "writer.json", alive_at=0)
+    assert "delivered" in cli("sync", copy).stdout

@@ -65,8 +65,10 @@ def test_the_repository_and_its_changes_are_recorded_without_credentials(project
             ["git", *identity, *arguments], check=True, capture_output=True
         ).stdout
 
-    Path("code").mkdir()
-    path = script("import runcast\nruncast.Run('clearml').log_metrics({'x': 1})\n", "code/train.py")
+    Path("project").mkdir()
+    path = script(
+        "import runcast\nruncast.Run('clearml').log_metrics({'x': 1})\n", "project/train.py"
+    )
     git("init", "-b", "trunk")
     git("remote", "add", "origin", "https://me:s3cr3t@git.invalid/code.git")
     git("add", ".")
@@ -78,9 +80,13 @@ def test_the_repository_and_its_changes_are_recorded_without_credentials(project
     assert (code.repository, code.branch) == ("https://git.invalid/code.git", "trunk")
     assert (code.version_num, code.entry_point) == (
         git("rev-parse", "HEAD").decode().strip(),
-        "code/train.py",
+        "project/train.py",
     )
     assert code.diff.endswith('+api_key = "[redacted]"\n+num_tokens = "many"\n')
+    python("-m", "project.train", RUNCAST_PROJECT=f"{project}-m")
+    assert (
+        trackers.CLEARML.read(f"{project}-m").native.data.script.entry_point == "-m project.train"
+    )
     assert "\nnumpy==" in code.requirements["pip"]
 
 

@@ -122,6 +122,14 @@ for step in range(2):
     assert stored.state == "finished"
 
 
+def test_a_proxys_passing_404_is_no_refusal(servers, project):
+    python(script(JOB + "log(range(2))"), RUNCAST_PROJECT=project, RUNCAST_DELIVERY="later")
+    with servers["clearml"].failing(404, "add_batch"):
+        cli("sync", "--timeout=4", "--to=clearml", code=1)
+    cli("sync")
+    assert_has_all(project, 2)
+
+
 def test_a_run_is_not_called_delivered_when_finish_returns_with_rows_missing(servers, project):
     with servers["wandb"].failing(400, "history.jsonl"):
         stderr = python(script(JOB + "log(range(2))"), RUNCAST_PROJECT=project, TIMEOUT=5).stderr

@@ -135,3 +135,21 @@ def test_a_gpu_build_of_paddle_is_required_with_its_index(cuda, line):
     Path("paddle/version/__init__.py").write_text(f"cuda_version     = '{cuda}'\n")
     index, package = requirements(["."])
     assert (index.endswith(line), package) == (True, "paddlepaddle-gpu==3.3.1")
+
+
+def test_a_derived_value_follows_the_swept_one():
+    config = OmegaConf.create({"epochs": 10, "t_max": "${epochs}"})
+    assert apply_overrides(config, {"epochs": "50", "t_max": "10"}).config.t_max == 50
+
+
+def test_a_dataclass_is_not_initialised_again():
+    @dataclasses.dataclass
+    class Scaled:
+        lr: float = 1
+        extra: dict | None = None
+
+        def __post_init__(self):
+            self.lr *= 4
+
+    config = apply_overrides(Scaled(), {"extra": {"name": "sgd"}}).config
+    assert (config.lr, config.extra) == (4, {"name": "sgd"})
