@@ -1,17 +1,24 @@
 PYTHON ?= python3
 TOX := .venv/bin/tox
+BIN := .tox/test/bin
+OFFLINE := CLEARML_OFFLINE_MODE=1 WANDB_MODE=offline WANDB_ERROR_REPORTING=false
 
-.PHONY: test demo bench
+.PHONY: test demo bench environment
 
 test: $(TOX)
 	$(TOX) run
 
-demo: $(TOX)
-	$(TOX) run -q -e demo
+demo: environment
+	$(OFFLINE) $(BIN)/python examples/digits_lightning.py
+	$(OFFLINE) $(BIN)/python examples/digits_paddle.py
+	@echo "Open the charts with: $(BIN)/runcast view"
+
+bench: environment
+	$(BIN)/python -m benchmarks.run
+
+environment: $(TOX)
+	$(TOX) run -q -e test --notest
 
 $(TOX):
 	$(PYTHON) -m venv .venv
 	.venv/bin/pip install --quiet "tox>=4.22"
-
-bench: $(TOX)
-	$(TOX) run -q -e bench
