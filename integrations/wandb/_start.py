@@ -102,7 +102,7 @@ def start_run(context: Context, options: RunOptions, adopted: Any) -> Any:
         return wandb.init(
             **{name: value or None for name, value in identity.items()},
             **({} if is_users_own else labels),
-            dir=os.environ.get("WANDB_DIR") or context.run_dir,
+            dir=os.path.abspath(os.environ.get("WANDB_DIR") or context.run_dir),
             mode="offline" if _is_offline(settings) else "online",
             resume=None if _is_offline(settings) else "allow",
             reinit="create_new",

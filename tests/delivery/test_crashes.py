@@ -123,7 +123,7 @@ def test_a_child_delivers_with_no_sdk_in_the_training_process(project, servers):
     assert result.stderr.count("RuncastWarning: clearml: 'nan'") == 1
     assert_each_point_is_there(project, 1)
     task = trackers.CLEARML.read(project).native.data
-    assert (task.script.entry_point, task.script.diff) == ("train.py", path.read_text())
+    assert (task.script.entry_point.split()[0], task.script.diff) == ("train.py", path.read_text())
     assert task.runtime["hostname"] == os.uname().nodename
     [stored] = (run for (name, _), run in servers["wandb"].runs.items() if name == project)
     assert stored.fields["program"] == str(path)

@@ -77,7 +77,7 @@ def test_artifacts_come_back_by_their_checkpoint_name(project):
 def test_a_given_experiment_is_reported_into(project):
     import wandb
 
-    with wandb.init(project=project, dir=".", name="own", reinit="create_new") as own:
+    with wandb.init(project=project, dir=Path.cwd(), name="own", reinit="create_new") as own:
         logger = ours.WandbLogger(experiment=own)
         logger.log_metrics({"x": 1}, 0)
         logger.run.finish()
