@@ -1,9 +1,9 @@
 """A W&B sweep over the Lightning classifier. It needs an account, since the server searches."""
 
+import wandb
 from digits_lightning import Classifier, fit_briefly
 
 import runcast
-import wandb
 
 SWEEP = {
     "method": "random",

@@ -195,7 +195,6 @@ def test_logging_leaves_the_random_state_alone(project, tmp_path):
 
 def test_native_gives_the_sdks_own_objects(project):
     import clearml
-
     import wandb
 
     with Run(["wandb", "clearml"], project=project) as run:
