@@ -1,15 +1,19 @@
 """Runs the contestants in turns, and prints each ratio as its median and range over the rounds."""
 
 import argparse
+import contextlib
 import importlib
+import math
 import multiprocessing
 import os
 import statistics
 import tempfile
 import traceback
-from collections import defaultdict
+
+import psutil
 
 FOUR = ("visualdl", "tensorboard", "wandb", "clearml")
+PATIENCE_SECONDS = 45
 MAIN = ("runcast", "runcast:process", "stock:tuned", "stock:default")
 SINGLE = tuple(f"{family}:{tracker}" for tracker in FOUR for family in ("runcast", "stock"))
 
@@ -73,28 +77,35 @@ def sample(work, name, results):
             results.send(traceback.format_exc())
 
 
+def take(context, work, name):
+    """One sample. None if a stock logger hangs, as ClearML's default reporter can at its close."""
+    receiver, sender = context.Pipe(duplex=False)
+    process = context.Process(target=sample, args=(work, name, sender))
+    process.start()
+    sender.close()
+    has_hung = not receiver.poll(PATIENCE_SECONDS if name.startswith("stock") else None)
+    result = None if has_hung else receiver.recv()
+    process.join(0 if has_hung else 5)
+    with contextlib.suppress(psutil.NoSuchProcess):
+        root = psutil.Process(process.pid)
+        for member in (*root.children(recursive=True), root):
+            member.kill()
+    if isinstance(result, str):
+        raise SystemExit(f"{work} failed for {name}:\n{result}")
+    if has_hung:
+        print(f"  {name} hung, so one of its samples is missing", flush=True)
+    return result
+
+
 def measure(context, work, names, rounds):
-    samples = defaultdict(list)
-    for turn in range(rounds):
-        for name in names[:: -1 if turn % 2 else 1]:
-            receiver, sender = context.Pipe(duplex=False)
-            process = context.Process(target=sample, args=(work, name, sender))
-            process.start()
-            sender.close()
-            result = receiver.recv()
-            process.join()
-            if isinstance(result, str):
-                raise SystemExit(f"{work} failed for {name}:\n{result}")
-            samples[name].append(result)
-    return samples
+    orders = (names[:: -1 if turn % 2 else 1] for turn in range(rounds))
+    return [{name: take(context, work, name) for name in order} for order in orders]
 
 
-def report(samples, field, name, other):
-    values = [result[field] for result in samples[name]]
-    if other:
-        values = [
-            value / result[field] for value, result in zip(values, samples[other], strict=True)
-        ]
+def report(rounds, field, name, other):
+    whole = [turn for turn in rounds if turn[name] and turn[other or name]]
+    values = [turn[name][field] / (turn[other][field] if other else 1) for turn in whole]
+    values = values or [math.nan]
     label = f"{field}: {name}" + (f" / {other}" if other else "")
     spread = f"({min(values):.3g} to {max(values):.3g})"
     print(f"  {label:52}{statistics.median(values):10.3g}  {spread}", flush=True)
