@@ -15,6 +15,7 @@ from runcast._delivery.errand import Errand
 from runcast._delivery.registry import BackendSpec
 from runcast._delivery.remote import Child
 from runcast._problems import Problems, say
+from runcast._process.imports import forestall_half_imports
 from runcast._store.folder import RunFolder
 from runcast.events import Status
 
@@ -44,6 +45,8 @@ class Dispatch:
             # What the user opened or built lives in this process.
             is_attached = backend.attach(functools.partial(self._flush_one, spec.name))
             if is_attached or spec.given or not (by_child or spec.needs_own_process):
+                if backend.requires:
+                    forestall_half_imports()
                 self._errands[spec.name] = Courier(backend, folder, problems, announce)
             else:
                 elsewhere.append(spec)

@@ -9,9 +9,11 @@ from __future__ import annotations
 import contextlib
 import importlib
 import os
+import sys
 import threading
 
 _FORK_PATIENCE = 30.0
+_PEEKERS = ("plotly", "sklearn", "narwhals")
 
 _importing = threading.RLock()
 
@@ -20,6 +22,16 @@ def import_safely(*modules: str) -> None:
     for module in modules:
         with _importing:
             importlib.import_module(module)
+
+
+def forestall_half_imports() -> None:
+    """Import pandas on the user's thread, if a library of theirs would trip over half of it.
+
+    The SDKs import it in the background, and these take it from `sys.modules` without waiting.
+    """
+    if "pandas" not in sys.modules and any(name in sys.modules for name in _PEEKERS):
+        with contextlib.suppress(Exception):  # It need not be installed, or work.
+            import_safely("pandas")
 
 
 def _before_fork() -> None:

@@ -95,3 +95,14 @@ def test_recording_the_source_can_be_switched_off(monkeypatch):
     with Run(backend := Recording()) as run:
         run.log_metrics({"x": 1})
     assert [type(event).__name__ for event in backend.events] == ["Start", "Scalars", "End"]
+
+
+def test_plotly_never_meets_a_pandas_that_a_courier_has_half_loaded():
+    source = """
+        import sys, plotly.graph_objects as go, runcast
+        run = runcast.Run({"clearml": {"offline": True}})
+        run.log_metrics({"x": 1})
+        assert hasattr(sys.modules.get("pandas"), "Series")
+        run.log_figure("figure", go.Figure(go.Bar(y=[1])))
+    """
+    assert "Warning" not in python(script(source)).stderr
