@@ -15,7 +15,7 @@ from typing import Any
 
 from runcast import _lifetime
 from runcast._delivery.dispatch import Dispatch
-from runcast._problems import Problems, RuncastError, RunInUseError, describe, say_once
+from runcast._problems import Problems, RuncastError, RunInUseError, describe
 from runcast._process import rank
 from runcast._process.guests import Door, is_child_of
 from runcast._recording import OwnRecording, Recording
@@ -221,7 +221,6 @@ class Recorder:
                 self.family,
                 self._backlog,
                 self.problems,
-                say_once,
                 self._standing,
             )
         _lifetime.holders[folder.path] = self

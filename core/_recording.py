@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from runcast._delivery.dispatch import Dispatch, sync_command
-from runcast._problems import Problems, say
+from runcast._problems import Problems, say, say_once
 from runcast._process.console import Listener
 from runcast._process.origin import describe_source, records_source
 from runcast._settings import Settings
@@ -63,7 +63,6 @@ class OwnRecording(Recording):
         family: str,
         backlog: Backlog,
         problems: Problems,
-        announce: Callable[[str], None],
         standing: Standing,
     ) -> None:
         self._close_timeout = settings.close_timeout
@@ -85,12 +84,12 @@ class OwnRecording(Recording):
                     settings.backends,
                     folder,
                     problems,
-                    announce,
+                    say_once,
                     by_child=by_child,
                     patience=settings.close_timeout,
                 )
             elif settings.backends:
-                announce(f"to deliver this run: {sync_command(folder)}")
+                say_once(f"to deliver this run: {sync_command(folder)}")
             undo.pop_all()
         if records_source():
             self.scribe.submit("the source code", 0, self._source_record)

@@ -252,8 +252,7 @@ class Run(MediaCalls):
         By default it has "finished", unless an exception is in flight or its fit has failed.
         """
         if status is None:
-            error = sys.exc_info()[1]
-            status = self._recorder.outcome if error is None else status_after(error)
+            status = self._status_after(sys.exc_info()[1])
         check_choice("status", status, get_args(Status))
         if self._original is not None:
             self._recorder.save()
@@ -273,7 +272,7 @@ class Run(MediaCalls):
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        self.finish(self._recorder.outcome if error is None else status_after(error))
+        self.finish(self._status_after(error))
 
     def __repr__(self) -> str:
         return f"Run(project={self._recorder.settings.project!r}, id={self.id!r})"
@@ -282,6 +281,9 @@ class Run(MediaCalls):
         recorder = self._recorder
         recorder.expect_guests()
         return _copy, (recorder.settings, self.id, recorder.family, os.getpid())
+
+    def _status_after(self, error: BaseException | None) -> Status:
+        return self._recorder.outcome if error is None else status_after(error)
 
     def _adopt(self, recorder: Recorder) -> None:
         self._recorder = recorder

@@ -17,6 +17,7 @@ from runcast._fronts.log_model import LogModel, ModelLog, Save
 from runcast._process import frameworks
 from runcast._process.shutdown import status_after
 from runcast.callbacks.paddle import _model
+from runcast.callbacks.paddle._config import continue_run
 from runcast.callbacks.paddle._meters import Epoch, Throughput
 from runcast.callbacks.paddle._saves import SaveWatch
 from runcast.callbacks.paddle._store import Record, files_of
@@ -193,8 +194,7 @@ class RunCallback(Callback):
         """Go on from the run's last step, or from the save that the model was loaded from."""
         if (record := resumed_from.get(self.model)) is not None:
             self._step, self._epoch = record.step, record.epoch
-            if record.run_id and _fronts.may_continue(self.run, record.project):
-                _fronts.switch_to(self.run, record.run_id)
+            continue_run(self.run, record)
             if self.run.id == record.run_id:
                 self.run.rewind(record.step)
             return
