@@ -39,9 +39,8 @@ doorman = Doorman()
 
 
 def wait_at_exit(dispatch: Dispatch, close_timeout: float) -> None:
-    for settled in [other for other in list(unwaited) if other.is_settled]:
-        unwaited.pop(settled, None)
     unwaited[dispatch] = close_timeout
+    dispatch.when_delivered(lambda: unwaited.pop(dispatch, None))
 
 
 def _end_all(status: Status | None, longest: float | None) -> None:
@@ -50,8 +49,8 @@ def _end_all(status: Status | None, longest: float | None) -> None:
         call()
     for member in list(members):
         member.end(status, patience=None if longest is None else longest / 4)
-    while unwaited:
-        dispatch, timeout = unwaited.popitem()
+    for dispatch, timeout in unwaited.copy().items():
+        unwaited.pop(dispatch, None)
         dispatch.wait(started + min(timeout, longest or timeout))
     remote.stop_children()
 

@@ -38,6 +38,10 @@ class Finder:
     def are_all_runs(self) -> bool:
         return all(RunFolder(root).exists() for root in self._roots)
 
+    @property
+    def exit_code(self) -> int:
+        return 1 if self.unreadable else 0
+
     def folders(self) -> list[RunFolder]:
         paths = dict.fromkeys(path for root in self._roots for path in _runs_below(root, MAX_DEPTH))
         return [RunFolder(path) for path in paths]

@@ -58,7 +58,7 @@ def export(
         raise click.ClickException(
             f"Cannot write {output or 'the output'}: {error.strerror}."
         ) from None
-    sys.exit(bool(finder.unreadable))
+    sys.exit(finder.exit_code)
 
 
 def _opened(output: Path | None) -> contextlib.AbstractContextManager[BinaryIO]:

@@ -82,7 +82,8 @@ def sync(
         print_table([["id", "tracker", "result", "detail"], *rows])
     else:
         say("no run names a tracker. Choose one with --to.")
-    sys.exit(code or any(o.result == "failed" for o in outcomes) or bool(syncer.finder.unreadable))
+    has_failed = any(outcome.result == "failed" for outcome in outcomes)
+    sys.exit(code or (1 if has_failed else syncer.finder.exit_code))
 
 
 class _Syncer:

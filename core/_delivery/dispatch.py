@@ -53,9 +53,16 @@ class Dispatch:
         if elsewhere:
             self._errands.update(Child(elsewhere, folder, problems, announce).errands)
 
-    @property
-    def is_settled(self) -> bool:
-        return all(e.progress.is_done and e.progress.delivered for e in self._errands.values())
+    def when_delivered(self, action: Callable[[], object]) -> None:
+        """Call `action`, at least once, if and when every tracker has the whole run."""
+
+        def check() -> None:
+            if all(e.progress.is_done and e.progress.delivered for e in self._errands.values()):
+                action()
+
+        for errand in self._errands.values():
+            errand.on_done = check
+        check()
 
     def flush(self, deadline: float) -> None:
         tickets = {errand: errand.ask_to_flush() for errand in self._errands.values()}

@@ -30,6 +30,7 @@ class Errand(ABC):
     def __init__(self, name: str) -> None:
         self.name = name
         self.progress = Progress()
+        self.on_done: Callable[[], None] = lambda: None
         self._changed = threading.Condition()
 
     @abstractmethod
@@ -53,3 +54,5 @@ class Errand(ABC):
     def notify(self) -> None:
         with self._changed:
             self._changed.notify_all()
+        if self.progress.is_done:
+            self.on_done()

@@ -105,14 +105,16 @@ def test_200_trials_that_are_never_finished_leak_nothing():
     source = """
         import gc, threading, time, psutil, runcast
 
+        trackers = ["visualdl", "tensorboard", "clearml", "wandb"]
+
         def usage_after(trials):
             for trial in trials:
-                run = runcast.Run(["visualdl", "tensorboard", "clearml", "wandb"], group="loop")
+                run = runcast.Run(trackers, group="loop")
                 run.log_hparams({"n": trial})
                 run.log_metrics({"x": trial})
                 time.sleep(0.02)
             del run
-            busy = {"runcast-journal", "runcast-wandb", "runcast-clearml"}
+            busy = {f"runcast-{name}" for name in ("journal", *trackers)}
             while busy & {thread.name for thread in threading.enumerate()}:
                 time.sleep(0.1)
             time.sleep(0.5)
@@ -127,7 +129,7 @@ def test_200_trials_that_are_never_finished_leak_nothing():
     threads, files, objects, *later = map(int, result.stdout.split())
     assert "Warning" not in result.stderr
     assert (later[0] <= threads + 4, later[1] <= files + 4) == (True, True), result.stdout
-    assert later[2] - objects < 50, result.stdout
+    assert max(objects, later[2]) < 20, result.stdout  # One trial that is kept makes about 60.
     listed = json.loads(cli("ls", "--json").stdout)
     assert len(listed) == 200
     assert "behind" not in {t["state"] for run in listed for t in run["trackers"].values()}
