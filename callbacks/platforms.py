@@ -13,8 +13,8 @@ from typing import Any, ClassVar
 
 from runcast import Run, RuncastError, _fronts
 from runcast._delivery.registry import Backends
+from runcast._run.uploads import StrPath
 from runcast._store.folder import RunFolder
-from runcast._uploads import StrPath
 from runcast._values.hparams import to_hparams
 
 __all__ = [

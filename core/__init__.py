@@ -12,7 +12,7 @@ Example::
 from runcast._autolog import Autolog, autolog
 from runcast._download import download_checkpoint
 from runcast._problems import RuncastError, RuncastWarning, RunInUseError
-from runcast._run import Run
+from runcast._run.run import Run
 from runcast._store.reader import RunData, read
 from runcast.backend import Backend
 

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from runcast._delivery.registry import Backends
 from runcast._fronts.log_model import LogModel
-from runcast._run import Run
+from runcast._run.run import Run
 
 _IMPLEMENTATION = "runcast.callbacks._autolog"
 

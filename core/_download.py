@@ -9,15 +9,15 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from runcast._config.settings import DEFAULT_PROJECT
 from runcast._delivery.cursor import Cursor
 from runcast._delivery.registry import Backends, BackendSpec, recorded, resolve
 from runcast._problems import RuncastError, describe
-from runcast._run import Run
-from runcast._settings import DEFAULT_PROJECT
+from runcast._run.run import Run
+from runcast._run.uploads import StrPath
 from runcast._store import staging
 from runcast._store.folder import RunFolder, RunInfo
 from runcast._store.overview import Overview
-from runcast._uploads import StrPath
 from runcast._values.secrets import redact_text
 from runcast.events import Checkpoint
 

@@ -46,9 +46,3 @@ def is_refusal(message: str) -> bool:
     pattern = r"(?:HTTP|status|error|code|\()[ :=]*(4\d\d)\b"
     found = re.search(pattern, message, re.IGNORECASE)
     return found is not None and found[1] not in ("401", "404", "408", "429")
-
-
-def check_flag(backend: str, option: str, value: object) -> None:
-    """The text "false" is true, so it must not pass for a flag."""
-    if value is not None and not isinstance(value, bool):
-        raise ValueError(f"{backend}: {option}={value!r} must be True or False.")

@@ -11,9 +11,7 @@ from typing import Any
 
 from runcast import Run, _fronts
 from runcast._delivery.registry import Backends
-from runcast._fronts.log_model import LogModel
-from runcast._settings import check_choice
-from runcast._uploads import check_keep
+from runcast._fronts.log_model import LogModel, check_uploading
 from runcast.callbacks._autolog import arguments, paddle_calls, writers
 from runcast.callbacks._autolog.patches import Call
 from runcast.callbacks._autolog.session import Session
@@ -39,8 +37,7 @@ def start(
     # A spawned child runs the top of the script again, and must stay in its parent's run.
     if earlier and (_is_inherited or request == _request):
         return earlier
-    check_choice("log_model", log_model, (False, True, "all", "reference"))
-    check_keep(keep)
+    check_uploading(log_model, keep)
     if run is None and not options.get("name"):
         options = {**options, "name": _script_name()}
     target = _fronts.run_for(backends, run, **options)

@@ -12,9 +12,10 @@ from collections.abc import Callable, Mapping
 from types import TracebackType
 from typing import Any
 
-from runcast import Run, _fronts, _lifetime
+from runcast import Run, _fronts
 from runcast._fronts.log_model import LogModel
 from runcast._logs.formats import Entry, log_entry
+from runcast._run import lifetime
 from runcast.callbacks._autolog.keys import Keys, Writer
 from runcast.callbacks._autolog.models import Loads, Saves
 from runcast.callbacks._autolog.patches import Patches
@@ -37,7 +38,7 @@ class Session:
         self._owns_run = owns_run
         self._has_begun = False
         self.start_afresh()
-        _lifetime.last_calls.append(self._release_all)
+        lifetime.last_calls.append(self._release_all)
         _fronts.watch_for_the_end()
 
     def start_afresh(self) -> None:
@@ -101,7 +102,7 @@ class Session:
     ) -> None:
         if self.patches.is_on:
             self.patches.undo()
-            _lifetime.last_calls.remove(self._release_all)
+            lifetime.last_calls.remove(self._release_all)
             self._release_all()
             if self._owns_run:
                 self.run.__exit__(kind, error, traceback)

@@ -10,10 +10,9 @@ from runcast import _fronts
 from runcast._fronts.log_model import LogModel
 from runcast._fronts.wandb_arguments import run_from_wandb_arguments
 from runcast._media import tables
+from runcast._run.uploads import StrPath
 from runcast.callbacks.lightning._logger import RunLogger
 from runcast.callbacks.lightning._trackers import native_or_void
-
-StrPath = str | os.PathLike[str]
 
 
 class WandbLogger(RunLogger):
@@ -73,9 +72,7 @@ class WandbLogger(RunLogger):
         self, key: str, images: list[Any], step: int | None = None, **kwargs: Any
     ) -> None:
         if kwargs.keys() - {"caption"} or _is_wandbs(images):
-            self._log_wrapped(
-                "Image", key, images, step, kwargs
-            )  # Masks and boxes are W&B's alone.
+            self._log_wandb_images(key, images, step, kwargs)  # Masks and boxes are its alone.
         else:
             self.run.log_image(self._prefixed(key), images, step, **kwargs)
 
@@ -146,11 +143,11 @@ class WandbLogger(RunLogger):
             for i, item in enumerate(items)
         ]
 
-    def _log_wrapped(
-        self, kind: str, key: str, items: list[Any], step: int | None, kwargs: Mapping[str, Any]
+    def _log_wandb_images(
+        self, key: str, items: list[Any], step: int | None, kwargs: Mapping[str, Any]
     ) -> None:
         if self.run.is_primary:
-            wrap = getattr(_fronts.loaded("wandb"), kind)
+            wrap = _fronts.loaded("wandb").Image
             wrapped = [
                 wrap(item, **options) for _, item, options in self._items(key, items, kwargs)
             ]

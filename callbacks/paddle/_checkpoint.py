@@ -14,7 +14,7 @@ import paddle
 
 from runcast import Run, RuncastError, _fronts
 from runcast._fronts.log_model import Save
-from runcast._settings import check_choice
+from runcast._values.checks import check_choice
 from runcast._values.scalars import to_float
 from runcast.callbacks.paddle._callback import Logs, resumed_from
 from runcast.callbacks.paddle._companion import Companion

@@ -14,7 +14,8 @@ from typing import Any, BinaryIO
 
 import click
 
-from runcast._cli.common import Finder, folders_argument
+from runcast._cli.finder import Finder
+from runcast._cli.options import folders_argument
 from runcast._store.files import replacing
 from runcast._store.folder import RunFolder, RunInfo
 from runcast._store.overview import Overview

@@ -14,7 +14,7 @@ from runcast._cli.sync import sync
 from runcast._logs.importing import Importer, Log, find_logs
 from runcast._problems import RuncastError, say
 from runcast._process.origin import SOURCE_VARIABLE
-from runcast._run import Run
+from runcast._run.run import Run
 
 
 @click.command("import")

@@ -9,12 +9,14 @@ from typing import Any
 
 import click
 
-from runcast._cli.common import Finder, folders_argument, json_option, print_json, print_table
 from runcast._cli.compare import compare
+from runcast._cli.finder import Finder
+from runcast._cli.options import folders_argument, json_option
+from runcast._cli.output import print_json, print_table
 from runcast._delivery.cursor import Cursor, trackers_of
-from runcast._delivery.registry import suggest
 from runcast._store.folder import RunFolder
 from runcast._store.glance import Glance
+from runcast._values.checks import suggest
 from runcast.backend import OFFLINE
 
 

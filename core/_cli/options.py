@@ -1,16 +1,23 @@
-"""The options of the commands that make runs."""
+"""The options that several commands share."""
 
 from __future__ import annotations
 
+from pathlib import Path
+
 import click
 
+from runcast._config.settings import default_dir
 from runcast._delivery.registry import resolve
 
 
+def names_in(given: tuple[str, ...]) -> list[str]:
+    """`--to` may be repeated, and each may hold several names."""
+    return list(dict.fromkeys(" ".join(given).replace(",", " ").lower().split()))
+
+
 def _check_trackers(context: object, parameter: object, given: tuple[str, ...]) -> list[str]:
-    names = list(dict.fromkeys(" ".join(given).replace(",", " ").lower().split()))
     try:
-        return [spec.name for spec in resolve(names or None)]
+        return [spec.name for spec in resolve(names_in(given) or None)]
     except (ValueError, ModuleNotFoundError) as error:
         raise click.BadParameter(str(error)) from None
 
@@ -30,3 +37,10 @@ dir_option = click.option(
 tags_option = click.option(
     "--tag", "tags", metavar="TAG", multiple=True, help="A label. It can be repeated."
 )
+folders_argument = click.argument(
+    "folders",
+    nargs=-1,
+    type=click.Path(file_okay=False, path_type=Path),
+    callback=lambda context, parameter, given: given or (Path(default_dir()),),
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

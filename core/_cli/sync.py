@@ -12,7 +12,9 @@ from pathlib import Path
 import click
 from tqdm import tqdm
 
-from runcast._cli.common import Finder, folders_argument, json_option, print_json, print_table
+from runcast._cli.finder import Finder
+from runcast._cli.options import folders_argument, json_option, names_in
+from runcast._cli.output import print_json, print_table
 from runcast._delivery.catch_up import CatchUp, Outcome
 from runcast._delivery.registry import backend_class
 from runcast._problems import RuncastWarning, say
@@ -26,7 +28,7 @@ _INTERRUPTED = 130
 
 
 def _check_names(context: object, parameter: object, given: tuple[str, ...]) -> list[str]:
-    names = list(dict.fromkeys(" ".join(given).replace(",", " ").lower().split()))
+    names = names_in(given)
     try:
         for name in names:
             backend_class(name)

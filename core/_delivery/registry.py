@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import difflib
 import functools
 import importlib.util
 import inspect
@@ -13,6 +12,7 @@ from dataclasses import dataclass
 from importlib import metadata
 from typing import Any
 
+from runcast._values.checks import suggest
 from runcast._values.hparams import to_hparams
 from runcast._values.secrets import REDACTED
 from runcast.backend import Backend, Trial
@@ -137,13 +137,6 @@ def default_backends(*preferred: str) -> str:
         "No backend was named, and neither VisualDL nor TensorBoard is installed. Run: "
         "pip install 'runcast[visualdl]', or pass backends=[] to keep the journal only."
     )
-
-
-def suggest(word: str, choices: Iterable[str]) -> str:
-    known = sorted(choices)
-    close = difflib.get_close_matches(word, known, n=1)
-    guess = f"Did you mean {close[0]!r}? " if close else ""
-    return f"{guess}Choose from: {', '.join(known)}." if known else "There are none."
 
 
 @functools.cache

@@ -10,13 +10,13 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
-from runcast import _lifetime
 from runcast._delivery.registry import Backends
 from runcast._problems import Problems
 from runcast._process.imports import import_safely
-from runcast._recorder import given_time
-from runcast._run import Run
-from runcast._uploads import outlets_of
+from runcast._run import lifetime
+from runcast._run.recorder import given_time
+from runcast._run.run import Run
+from runcast._run.uploads import outlets_of
 from runcast._values.hparams import to_hparams
 from runcast.events import Bookmark, Hparams, Scalars, Status
 
@@ -158,7 +158,7 @@ def release_held(run: Run) -> None:
 
 def watch_for_the_end() -> None:
     """Do now what opening a run would, before a framework puts its own SIGTERM handler in."""
-    _lifetime.shutdown.watch()
+    lifetime.shutdown.watch()
 
 
 def report(run: Run, message: str) -> None:

@@ -5,11 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from runcast._run import Run
-from runcast._settings import check_choice
-from runcast._uploads import check_keep
+from runcast._run.run import Run
+from runcast._values.checks import check_choice, check_count
 
 LogModel = bool | Literal["all", "reference"]
+
+
+def check_uploading(log_model: LogModel, keep: int | None) -> None:
+    check_choice("log_model", log_model, (False, True, "all", "reference"))
+    check_count("keep", keep, "checkpoints")
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,11 +25,11 @@ class Save:
 
 class ModelLog:
     def __init__(self, run: Run, log_model: LogModel, keep: int | None) -> None:
-        check_choice("log_model", log_model, (False, True, "all", "reference"))
+        check_uploading(log_model, keep)
         self.is_on = bool(log_model)
         self._run = run
         self._log_model = log_model
-        self._keep = check_keep(keep)
+        self._keep = keep
         self._modes: dict[str, str] = {}
         self._held: dict[str, Save] = {}
 

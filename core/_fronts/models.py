@@ -8,9 +8,9 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from runcast._run import Run
+from runcast._run.run import Run
+from runcast._run.uploads import fields_of_upload, logged_files, outlets_of
 from runcast._store import staging
-from runcast._uploads import fields_of_upload, logged_files, outlets_of
 from runcast.events import Checkpoint, InputModel
 
 

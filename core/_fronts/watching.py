@@ -11,15 +11,15 @@ from runcast._media import figures, tables
 from runcast._media.draft import is_gallery
 from runcast._process import frameworks
 from runcast._process.models import Network
-from runcast._run import Run
+from runcast._run.run import Run
+from runcast._values.checks import check_count
 
 
 class Schedule:
     def __init__(self, every_n_epochs: int | None, every_n_steps: int | None) -> None:
         """With neither, it is due after each epoch."""
-        for name, period in (("epochs", every_n_epochs), ("steps", every_n_steps)):
-            if period is not None and (not isinstance(period, int) or period < 1):
-                raise ValueError(f"every_n_{name}={period!r} must be a whole number, 1 or more.")
+        check_count("every_n_epochs", every_n_epochs, "epochs")
+        check_count("every_n_steps", every_n_steps, "steps")
         self._epochs = every_n_epochs or (None if every_n_steps else 1)
         self._steps = every_n_steps
 

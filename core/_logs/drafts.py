@@ -13,7 +13,7 @@ import PIL.Image
 from runcast import events
 from runcast._media import images
 from runcast._media.audio import CONTENT_TYPES
-from runcast._media.classification import _area
+from runcast._media.classification import area_under
 from runcast._media.draft import Desk, Draft
 from runcast._media.histograms import MAX_BINS
 
@@ -58,7 +58,7 @@ def curve(kind: type[events.Curve], true: Sequence[float], false: Sequence[float
         thresholds=np.linspace(0, 1, len(true)).tolist(),
         true_positives=list(map(float, true)),
         false_positives=list(map(float, false)),
-        area=_area(kind, *rising),
+        area=area_under(kind, *rising),
     )
 
 

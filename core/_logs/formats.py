@@ -1,4 +1,4 @@
-"""The interface to one kind of log file. Each is found by an entry point."""
+"""The interface to one kind of log file. Each is found by a private entry point."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from typing import Any, ClassVar, NamedTuple
 
 from runcast import _fronts
 from runcast._media.draft import Draft
-from runcast._run import Run
+from runcast._run.run import Run
 
-_GROUP = "runcast.log_formats"
+_GROUP = "runcast._log_formats"
 
 
 class Entry(NamedTuple):

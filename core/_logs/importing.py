@@ -17,7 +17,7 @@ from typing import Any
 
 from runcast._logs.formats import DamagedError, Entry, LogFormat, log_entry, log_formats
 from runcast._problems import Problems, say
-from runcast._run import Run
+from runcast._run.run import Run
 from runcast._store.folder import RunFolder
 from runcast._store.journal import read_events
 from runcast._store.overview import Overview, series_in

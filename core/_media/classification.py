@@ -110,11 +110,11 @@ def _curve(
         "thresholds": thresholds.tolist(),
         "true_positives": true[taken].tolist(),
         "false_positives": false[taken].tolist(),
-        "area": _area(kind, true[distinct], false[distinct]),
+        "area": area_under(kind, true[distinct], false[distinct]),
     }
 
 
-def _area(kind: type[Curve], true: Floats, false: Floats) -> float:
+def area_under(kind: type[Curve], true: Floats, false: Floats) -> float:
     """From every distinct score, not only the thresholds. NaN if a side has no samples."""
     with np.errstate(all="ignore"):
         if kind is PRCurve:

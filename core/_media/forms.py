@@ -9,7 +9,6 @@ from __future__ import annotations
 import dataclasses
 import json
 import threading
-import unicodedata
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
@@ -22,7 +21,8 @@ from runcast._media.draft import Desk
 from runcast._media.sketch import sketch, sketch_table
 from runcast._store.files import replacing
 from runcast._values.names import OWN_PREFIX
-from runcast.events import Cell, Media, Table
+from runcast._values.text import aligned, text_of
+from runcast.events import Media, Table
 
 MAX_TEXT_ROWS = 1000
 MAX_CHART_ROWS = 10_000
@@ -141,26 +141,6 @@ class Forms:
     def _note(self, event: events.MediaFile, reason: str) -> Media:
         self.desk.notice(f"{event.key!r} is shown as the path of its file: {reason}")
         return _as(events.Text, event, "files", text=event.file)
-
-
-def aligned(cells: list[list[str]]) -> str:
-    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
-    cells = [cells[0], ["-" * width for width in widths], *cells[1:]]
-    lines = (
-        " | ".join(
-            cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)
-        )
-        for row in cells
-    )
-    return "\n".join(line.rstrip() for line in lines)
-
-
-def text_of(cell: Cell) -> str:
-    return "" if cell is None else " ".join(str(cell).splitlines())
-
-
-def _width(text: str) -> int:
-    return sum(1 + (unicodedata.east_asian_width(letter) in "WF") for letter in text)
 
 
 def _layer_table(event: events.Graph) -> Table:

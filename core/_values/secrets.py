@@ -26,6 +26,7 @@ _VOCABULARY = {
     *("pad", "padding", "per", "placeholder", "initializer", "sep", "sos", "special", "start"),
     *("pooling", "stop", "unk", "unknown"),
 }
+_KINDS_OF_PASS = {"", "forward", "backward", "first", "second", "single", "two", "multi"}
 _SIGNATURES = {"key", "sig", "signature", "auth"}
 
 # A password may hold any character, so everything up to the last `@` before the path goes.
@@ -64,16 +65,7 @@ def is_secret(name: str, value: object) -> bool:
     if last in ("key", "keys"):
         return before in _SECRET_KEYS
     if last == "pass":
-        return before not in (
-            "",
-            "forward",
-            "backward",
-            "first",
-            "second",
-            "single",
-            "two",
-            "multi",
-        ) and isinstance(value, str)
+        return before not in _KINDS_OF_PASS and isinstance(value, str)
     return last in _SECRET_WORDS or last.endswith(_SECRET_ENDINGS)
 
 

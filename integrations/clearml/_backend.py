@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from runcast import events
+from runcast._values.checks import check_flag
 from runcast.backend import OFFLINE, Backend, Context, RunInfo, Trial
 from runcast.events import Event, Status
-from runcast.integrations._common import check_flag
 from runcast.integrations.clearml._agent import AgentsTask, parameters_in
 from runcast.integrations.clearml._api import Api
 from runcast.integrations.clearml._machine import machine_reports

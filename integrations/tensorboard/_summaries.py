@@ -7,7 +7,7 @@ from typing import Any
 
 from runcast import events
 from runcast._media.audio import content_type
-from runcast._media.forms import text_of
+from runcast._values.text import text_of
 
 Fields = dict[str, Any]
 

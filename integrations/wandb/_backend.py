@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from runcast import events
+from runcast._values.checks import check_flag
 from runcast.backend import Backend, Context, RunInfo, Trial
 from runcast.events import Event, Status
-from runcast.integrations._common import check_flag
 from runcast.integrations.wandb import _exit, _globals, _sweep
 from runcast.integrations.wandb._artifacts import download, model_name
 from runcast.integrations.wandb._recovery import recover

@@ -9,8 +9,8 @@ from typing import Any
 
 from runcast import events
 from runcast._media.embeddings import load_vectors
-from runcast._media.forms import text_of
 from runcast._values.names import Names
+from runcast._values.text import text_of
 from runcast.backend import Context
 from runcast.events import Event, Media, Point, Scalars
 from runcast.integrations.wandb._receipts import RECEIPT_KEY

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from runcast._settings import DEFAULT_PROJECT
+from runcast._config.settings import DEFAULT_PROJECT
 from runcast._values.secrets import redact_arguments
 from runcast.backend import OFFLINE, Context, RunInfo, UnavailableError
 from runcast.events import Source

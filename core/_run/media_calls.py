@@ -25,7 +25,7 @@ from runcast._media import (
 from runcast._media.classification import DEFAULT_THRESHOLDS
 from runcast._media.draft import Captions, Desk, Draft, each
 from runcast._media.images import ValueRange
-from runcast._recorder import Recorder, now
+from runcast._run.recorder import Recorder, now
 from runcast._store.folder import RunFolder
 from runcast._store.media import store_media
 

@@ -11,17 +11,19 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, TypeVar, get_args
 
-from runcast import _lifetime, events
-from runcast._config_file import Config, build_run
+from runcast import events
+from runcast._config.arguments import Config, build_run
+from runcast._config.settings import Delivery, Settings, new_id, settle
 from runcast._delivery.registry import Backends
-from runcast._media_calls import MediaCalls
 from runcast._problems import OnError, RuncastError
 from runcast._process import frameworks
 from runcast._process.rank import Void
 from runcast._process.shutdown import status_after
-from runcast._recorder import Recorder, now
-from runcast._settings import Delivery, Settings, check_choice, new_id, settle
-from runcast._uploads import StrPath, check_keep, fields_of_upload
+from runcast._run import lifetime
+from runcast._run.media_calls import MediaCalls
+from runcast._run.recorder import Recorder, now
+from runcast._run.uploads import StrPath, fields_of_upload
+from runcast._values.checks import check_choice, check_count
 from runcast._values.hparams import to_hparams
 from runcast._values.overrides import apply_overrides
 from runcast._values.scalars import to_float, to_scalars, to_step, weighted_mean
@@ -195,7 +197,8 @@ class Run(MediaCalls):
         recorder = self._recorder
         if recorder.is_primary:
             with recorder.problems.guarding(f"the checkpoint {path_or_paths}"):
-                at, keep = recorder.checked(step), check_keep(keep)
+                check_count("keep", keep, "checkpoints")
+                at = recorder.checked(step)
                 fields = fields_of_upload(recorder, path_or_paths, at, aliases, metadata, reference)
                 recorder.record(events.Checkpoint(**fields, keep=keep))
 
@@ -259,7 +262,7 @@ class Run(MediaCalls):
             return
         deadline = time.monotonic() + self._recorder.settings.close_timeout
         if dispatch := self._recorder.end(status):
-            _lifetime.unwaited.pop(dispatch, None)
+            lifetime.unwaited.pop(dispatch, None)
             dispatch.wait(deadline)
         self._recorder.problems.raise_postponed()
 

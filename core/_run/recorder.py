@@ -13,13 +13,13 @@ from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from typing import Any
 
-from runcast import _lifetime
+from runcast._config.settings import Settings
 from runcast._delivery.dispatch import Dispatch
 from runcast._problems import Problems, RuncastError, RunInUseError, describe
 from runcast._process import rank
 from runcast._process.guests import Door, is_child_of
-from runcast._recording import OwnRecording, Recording
-from runcast._settings import Settings
+from runcast._run import lifetime
+from runcast._run.recording import OwnRecording, Recording
 from runcast._store.claim import check_claim
 from runcast._store.folder import RunFolder
 from runcast._store.journal import encode, encode_scalars
@@ -49,7 +49,7 @@ class Recorder:
         self.folder = RunFolder(settings.project_dir / id)
         self._door = Door(settings.project_dir, self.family)
         self._start_afresh(host_pid)
-        _lifetime.members.add(self)
+        lifetime.members.add(self)
 
     def _start_afresh(self, host_pid: int | None) -> None:
         self.lock = threading.RLock()
@@ -105,7 +105,7 @@ class Recorder:
                 recording.scribe.append(record)
             else:
                 self._backlog.add(record)
-                _lifetime.shutdown.watch()
+                lifetime.shutdown.watch()
 
     def record_scalars(self, step: int | None, values: dict[str, float]) -> None:
         """`place` and `record` in one, for the call that training makes at every step."""
@@ -186,9 +186,9 @@ class Recorder:
 
     def expect_guests(self) -> None:
         """A copy has gone to another process, which may want to log."""
-        _lifetime.doorman.enlist(self._admit_guest)
+        lifetime.doorman.enlist(self._admit_guest)
         if not self._is_silent:
-            _lifetime.shutdown.watch()
+            lifetime.shutdown.watch()
 
     def become_guest(self) -> None:
         """In a forked child: forget the parent's open run without touching it."""
@@ -207,7 +207,7 @@ class Recorder:
             self.problems.report_later(f"Cannot open the run for a child: {describe(error)}")
 
     def _begin(self) -> Recording:
-        _lifetime.shutdown.watch()
+        lifetime.shutdown.watch()
         host, folder = self._host_pid, self.folder
         recording: Recording
         if host is not None and is_child_of(host) and self._door.knock(folder.path.name, host):
@@ -223,7 +223,7 @@ class Recorder:
                 self.problems,
                 self._standing,
             )
-        _lifetime.holders[folder.path] = self
+        lifetime.holders[folder.path] = self
         self.overview()
         return recording
 
@@ -240,7 +240,7 @@ class Recorder:
             self.lock.release()
 
     def _take_from_older_run(self) -> None:
-        if holder := _lifetime.holders.get(self.folder.path):
+        if holder := lifetime.holders.get(self.folder.path):
             if self._was_handed_over:
                 raise RunInUseError(
                     f"Two Run objects are logging to {self.folder.path} in turns. Give them "
@@ -266,6 +266,6 @@ class Recorder:
         except OSError as error:
             self._backlog.report(self.folder, error)
         finally:
-            _lifetime.holders.pop(recording.folder.path, None)
+            lifetime.holders.pop(recording.folder.path, None)
         if recording.dispatch:
-            _lifetime.wait_at_exit(recording.dispatch, self.settings.close_timeout)
+            lifetime.wait_at_exit(recording.dispatch, self.settings.close_timeout)

@@ -1,4 +1,4 @@
-"""VisualDL, written as its own protobuf records.
+"""Frames a run's events as the records of one VisualDL log file.
 
 Its `LogWriter` is not used: it hangs the caller once its thread has died, yields nothing readable
 after a full disk, and costs many times the CPU.
@@ -19,8 +19,6 @@ from runcast._values.names import OWN_PREFIX, Names
 from runcast.backend import Context
 from runcast.events import Media, Point
 from runcast.integrations._record_file import Hparams, RecordFileBackend
-
-__all__ = ["VisualDLBackend"]
 
 _HPARAM_TAG = "hparam"
 _METADATA_TAG = "meta_data_tag"

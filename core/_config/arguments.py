@@ -12,8 +12,9 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from pathlib import Path
 from typing import Any, TypeVar
 
-from runcast._config_formats import MAX_DEPTH, MAX_VALUES, TOO_DEEP, TOO_MANY, read_config
-from runcast._delivery.registry import backend_class, suggest
+from runcast._config.formats import MAX_DEPTH, MAX_VALUES, TOO_DEEP, TOO_MANY, read_config
+from runcast._delivery.registry import backend_class
+from runcast._values.checks import suggest
 
 Config = Mapping[str, Any] | str | os.PathLike[str]
 _R = TypeVar("_R")

@@ -16,6 +16,7 @@ from runcast._problems import OnError
 from runcast._process import hydra
 from runcast._process.rank import requested_rank
 from runcast._store.staging import staging_limit
+from runcast._values.checks import check_choice
 
 Delivery = Literal["thread", "process", "later"]
 
@@ -92,11 +93,6 @@ def settle(
 
 def default_dir() -> str:
     return os.environ.get("RUNCAST_DIR") or "runs"
-
-
-def check_choice(argument: str, value: object, choices: tuple[object, ...]) -> None:
-    if value not in choices:
-        raise ValueError(f"{argument}={value!r} must be one of {', '.join(map(repr, choices))}.")
 
 
 def check_id(id: object) -> str:

@@ -1,30 +1,18 @@
-"""What the commands share: finding runs, and printing."""
+"""Finds the runs that a command is meant for."""
 
 from __future__ import annotations
 
-import json
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import click
 
-from runcast._media.forms import aligned
 from runcast._problems import RuncastError, say
-from runcast._settings import default_dir
 from runcast._store.folder import RunFolder
 from runcast._store.glance import Glance, glance
 
 MAX_DEPTH = 8
-
-folders_argument = click.argument(
-    "folders",
-    nargs=-1,
-    type=click.Path(file_okay=False, path_type=Path),
-    callback=lambda context, parameter, given: given or (Path(default_dir()),),
-)
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 class Finder:
@@ -85,13 +73,3 @@ def _runs_below(path: Path, depth: int) -> Iterator[Path]:
 
 def _leads_back(path: Path) -> bool:
     return path.is_symlink() and path.parent.resolve().is_relative_to(path.resolve())
-
-
-def print_json(data: Any) -> None:
-    click.echo(json.dumps(data, indent=1, allow_nan=False))
-
-
-def print_table(rows: Iterable[Sequence[object]]) -> None:
-    """The first row is the header. A run's name must not be able to steer the terminal."""
-    texts = (["" if cell is None else str(cell) for cell in row] for row in rows)
-    click.echo(aligned([[t if t.isprintable() else ascii(t)[1:-1] for t in row] for row in texts]))

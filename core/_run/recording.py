@@ -8,11 +8,11 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from runcast._config.settings import Settings
 from runcast._delivery.dispatch import Dispatch, sync_command
 from runcast._problems import Problems, say, say_once
 from runcast._process.console import Listener
 from runcast._process.origin import describe_source, records_source
-from runcast._settings import Settings
 from runcast._store.claim import HEARTBEAT_SECONDS, Claim
 from runcast._store.folder import RunFolder, RunInfo
 from runcast._store.journal import encode

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from runcast._recorder import Recorder, now
+from runcast._run.recorder import Recorder, now
 from runcast._store import staging
 from runcast._values.hparams import to_hparams
 from runcast._values.secrets import redact_url
@@ -19,12 +19,6 @@ StrPath = str | os.PathLike[str]
 
 logged_files: dict[str, tuple[float, set[str]]] = {}
 """When this process last logged each file, and the outlets that it went to."""
-
-
-def check_keep(keep: int | None) -> int | None:
-    if keep is not None and (not isinstance(keep, int) or keep < 1):
-        raise ValueError(f"keep={keep!r} must be a number of checkpoints, 1 or more")
-    return keep
 
 
 def fields_of_upload(

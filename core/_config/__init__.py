@@ -1,0 +1,1 @@
+"""A run's settings: from arguments, the environment, or a configuration file."""
