@@ -8,14 +8,17 @@ import inspect
 import os
 import sys
 from pathlib import Path
-from types import TracebackType
 from typing import Any, ClassVar
 
-from runcast import Run, RuncastError, _fronts
+from runcast import Run, RuncastError
 from runcast._delivery.registry import Backends
+from runcast._fronts import journaling, ownership, resuming
+from runcast._problems import warn
+from runcast._run.closing import Closing
 from runcast._run.uploads import StrPath
 from runcast._store.folder import RunFolder
 from runcast._values.hparams import to_hparams
+from runcast.events import Status
 
 __all__ = [
     "ClearmlPlatform",
@@ -32,7 +35,7 @@ _PROJECT = "motion_diffusion"
 _TRACKERS = ("clearml", "tensorboard", "visualdl", "wandb")
 
 
-class TrainPlatform:
+class TrainPlatform(Closing):
     """Reports to a run that lies in `save_dir` and is named after it. The same again continues it.
 
     These scripts report their arguments and then refuse a `save_dir` that exists, so nothing is
@@ -68,12 +71,12 @@ class TrainPlatform:
             project = os.environ.get("RUNCAST_PROJECT") or _PROJECT
             given = {key: value for key, value in options.items() if value is not None}
             options = {"dir": folder, "project": project, **given, "name": self.name}
-        self._run = _fronts.run_for(backends, run, **options)
+        self._run = ownership.run_for(backends, run, **options)
         self._owns_run = run is None
         # Elsewhere than in `save_dir`, an equal name may be another training's.
         self._may_continue = options.get("dir") == folder and "id" not in options
         if config is not None:
-            _fronts.hold_hparams(self._run, config)
+            journaling.hold_hparams(self._run, config)
 
     @property
     def run(self) -> Run:
@@ -81,7 +84,7 @@ class TrainPlatform:
         if self._may_continue:
             self._may_continue = False
             if earlier := _first_run_named(self.name, self._run.dir.parent):
-                _fronts.switch_to(self._run, earlier)
+                resuming.switch_to(self._run, earlier)
         return self._run
 
     def report_scalar(
@@ -92,8 +95,8 @@ class TrainPlatform:
     def report_args(self, args: object, name: str) -> None:
         """Log a namespace or any other config as the hyperparameters under `name`."""
         if self._run.is_primary:
-            values = to_hparams(args, _fronts.warn)
-            _fronts.hold_hparams(self._run, {name: values} if name else values)
+            values = to_hparams(args, warn)
+            journaling.hold_hparams(self._run, {name: values} if name else values)
 
     def report_video(
         self, name: str, local_path: StrPath, iteration: int, group_name: str | None = None
@@ -113,19 +116,8 @@ class TrainPlatform:
     def close(self) -> None:
         self.__exit__(*sys.exc_info())
 
-    def __enter__(self) -> TrainPlatform:
-        return self
-
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        if self._owns_run:
-            (self._run if error else self.run).__exit__(kind, error, traceback)
-        else:
-            _fronts.save(self.run)
+    def _close(self, status: Status | None) -> None:
+        ownership.let_go(self._run if status else self.run, self._owns_run, status)
 
 
 class CombinedPlatform(TrainPlatform):

@@ -8,20 +8,22 @@ import sys
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from types import TracebackType
 from typing import Any
 
-from runcast import Run, _fronts
+from runcast import Run
 from runcast._delivery.registry import Backends, default_backends
+from runcast._fronts import journaling, ownership
 from runcast._media.classification import DEFAULT_THRESHOLDS
 from runcast._media.histograms import DEFAULT_BINS, MAX_BINS
 from runcast._media.images import CHANNEL_COUNTS
+from runcast._run.closing import Closing
 from runcast.callbacks._mxboard import also_mxboard
+from runcast.events import Status
 
 __all__ = ["SummaryWriter"]
 
 
-class SummaryWriter:
+class SummaryWriter(Closing):
     """Takes the calls of torch's, tensorboardX's and mxboard's writers, and logs them to a run.
 
     Args:
@@ -59,7 +61,7 @@ class SummaryWriter:
             backends = default_backends("tensorboard")
         # mxboard's second argument is the length of its queue.
         name = comment if isinstance(comment, str) and comment else None
-        self.run = _fronts.run_for(
+        self.run = ownership.run_for(
             backends, run, **{"dir": log_dir or logdir, "name": name, **options}
         )
         self._owns_run = run is None
@@ -104,7 +106,7 @@ class SummaryWriter:
         """A `(name, value)` pair or a mapping gives the keys `tag/name`."""
         if isinstance(scalar_value, (tuple, list)) and len(scalar_value) == 2:
             scalar_value = {scalar_value[0]: scalar_value[1]}
-        with _fronts.at_time(walltime):
+        with journaling.at_time(walltime):
             self.run.log_metrics({self._key(tag): scalar_value}, self._at(global_step))
 
     def add_scalars(
@@ -144,7 +146,7 @@ class SummaryWriter:
             bins = min(
                 DEFAULT_BINS if isinstance(bins, str) else bins, max_bins or MAX_BINS, MAX_BINS
             )
-        with _fronts.at_time(walltime):
+        with journaling.at_time(walltime):
             self.run.log_histogram(tag, values, self._at(global_step), bins=bins)
 
     @also_mxboard(image="img_tensor")
@@ -158,7 +160,7 @@ class SummaryWriter:
     ) -> None:
         """Without `dataformats`, the channels come before the height if they can."""
         layout = dataformats or _channels_first(img_tensor, "NCHW")
-        with _fronts.at_time(walltime):
+        with journaling.at_time(walltime):
             self.run.log_image(self._key(tag), img_tensor, self._at(global_step), layout=layout)
 
     add_images = add_image
@@ -171,7 +173,7 @@ class SummaryWriter:
         close: bool = True,
         walltime: float | None = None,
     ) -> None:
-        with _fronts.at_time(walltime):
+        with journaling.at_time(walltime):
             self.run.log_figure(self._key(tag), figure, self._at(global_step))
         if close and (pyplot := sys.modules.get("matplotlib.pyplot")):
             for item in figure if isinstance(figure, (list, tuple)) else [figure]:
@@ -188,7 +190,7 @@ class SummaryWriter:
         dataformats: str | None = None,
     ) -> None:
         layout = dataformats or _channels_first(vid_tensor, "NTCHW", fewest_axes=4)
-        with _fronts.at_time(walltime):
+        with journaling.at_time(walltime):
             self.run.log_video(
                 self._key(tag), vid_tensor, self._at(global_step), fps=fps, layout=layout
             )
@@ -202,7 +204,7 @@ class SummaryWriter:
         sample_rate: int = 44100,
         walltime: float | None = None,
     ) -> None:
-        with _fronts.at_time(walltime):
+        with journaling.at_time(walltime):
             self.run.log_audio(
                 self._key(tag), snd_tensor, self._at(global_step), sample_rate=sample_rate
             )
@@ -215,7 +217,7 @@ class SummaryWriter:
         global_step: int | None = None,
         walltime: float | None = None,
     ) -> None:
-        with _fronts.at_time(walltime):
+        with journaling.at_time(walltime):
             self.run.log_text(self._key(tag), text_string, self._at(global_step))
 
     @also_mxboard(
@@ -248,7 +250,7 @@ class SummaryWriter:
         walltime: float | None = None,
     ) -> None:
         key, step = self._key(tag), self._at(global_step)
-        with _fronts.at_time(walltime):
+        with journaling.at_time(walltime):
             self.run.log_pr_curve(
                 key, labels, predictions, step, weights=weights, thresholds=num_thresholds
             )
@@ -268,7 +270,7 @@ class SummaryWriter:
         if not self.run.is_primary:
             return
         series: dict[str, list[list[float]]] = {}
-        for event in _fronts.scalars_of(self.run):
+        for event in journaling.scalars_of(self.run):
             for key, value in event.values.items():
                 series.setdefault(f"{self.log_dir}/{key}", []).append(
                     [event.time, event.step, value]
@@ -279,7 +281,7 @@ class SummaryWriter:
 
     def flush(self) -> None:
         """Put what was logged on disk. Loops call this often, so it waits for no tracker."""
-        _fronts.save(self.run)
+        journaling.save(self.run)
 
     def close(self) -> None:
         self.__exit__(*sys.exc_info())
@@ -287,19 +289,8 @@ class SummaryWriter:
     def reopen(self) -> None:
         """Nothing is needed: logging after `close` continues the run."""
 
-    def __enter__(self) -> SummaryWriter:
-        return self
-
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        if self._owns_run:
-            self.run.__exit__(kind, error, traceback)
-        else:
-            self.flush()
+    def _close(self, status: Status | None) -> None:
+        ownership.let_go(self.run, self._owns_run, status)
 
     def _key(self, tag: str) -> str:
         return f"{tag}/{self._mode}" if self._mode else tag

@@ -46,7 +46,7 @@ class Problems:
         if self._raises:
             self._postponed.append(RuncastError(message))
         else:
-            _warn(message)
+            warn(message)
 
     @contextlib.contextmanager
     def guarding(self, what: str) -> Iterator[None]:
@@ -66,12 +66,21 @@ class Problems:
     def notice(self, message: str, *, topic: Hashable = None) -> None:
         """Warn of something that is no failure, so never raise."""
         if self._is_new(topic or message):
-            _warn(message)
+            warn(message)
 
     def _is_new(self, topic: Hashable) -> bool:
         is_new = topic not in self._told
         self._told.add(topic)
         return is_new
+
+
+def warn(message: str) -> None:
+    try:
+        # No line of code is to blame, least of all in a background thread.
+        warnings.warn_explicit(message, RuncastWarning, "runcast", 0)
+    except RuncastWarning:
+        # `-W error` would cut short a delivery or the other values of a call.
+        say(message)
 
 
 def say(message: str) -> None:
@@ -88,12 +97,3 @@ def say_once(message: str) -> None:
 
 def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}"
-
-
-def _warn(message: str) -> None:
-    try:
-        # No line of code is to blame, least of all in a background thread.
-        warnings.warn_explicit(message, RuncastWarning, "runcast", 0)
-    except RuncastWarning:
-        # `-W error` would cut short a delivery or the other values of a call.
-        say(message)

@@ -7,8 +7,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from runcast import Run, _fronts
+from runcast import Run
 from runcast._delivery.registry import Backends, resolve
+from runcast._fronts import ownership
 from runcast._process.shutdown import status_after
 from runcast._values.scalars import to_scalars
 from runcast.events import Status
@@ -70,8 +71,8 @@ def track(
                 try:
                     run.log_hparams(trial.params)
                 finally:
-                    _fronts.expect_outcome(run, status)
-                    _fronts.end_behind(run)
+                    ownership.expect_outcome(run, status)
+                    ownership.end_behind(run)
 
         return tracked
 

@@ -9,9 +9,11 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from runcast import Run, _fronts
+from runcast import Run
 from runcast._delivery.registry import Backends
+from runcast._fronts import ownership
 from runcast._fronts.log_model import LogModel, check_uploading
+from runcast._problems import warn
 from runcast.callbacks._autolog import arguments, paddle_calls, writers
 from runcast.callbacks._autolog.patches import Call
 from runcast.callbacks._autolog.session import Session
@@ -40,7 +42,7 @@ def start(
     check_uploading(log_model, keep)
     if run is None and not options.get("name"):
         options = {**options, "name": _script_name()}
-    target = _fronts.run_for(backends, run, **options)
+    target = ownership.run_for(backends, run, **options)
     held = earlier.take_held() if earlier else []
     if earlier:
         earlier.stop()
@@ -93,7 +95,7 @@ def _inherit(content: bytes) -> None:
         _switch_on(Session(run, False, log_model, keep))
         _is_inherited = True
     except Exception as error:  # A backend's class may not be importable this early.
-        _fronts.warn(f"autolog is off in the child process {os.getpid()}: {error}")
+        warn(f"autolog is off in the child process {os.getpid()}: {error}")
 
 
 def _after_fork() -> None:

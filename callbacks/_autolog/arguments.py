@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 
-from runcast import _fronts
+from runcast._problems import warn
 from runcast._values.hparams import to_hparams
 from runcast.callbacks._autolog.patches import Call
 from runcast.callbacks._autolog.session import Session
@@ -21,7 +21,7 @@ _METHODS = (
 def watch(session: Session) -> None:
     def record(namespace: object) -> None:
         # Converted now, since scripts go on to change the namespace.
-        if values := to_hparams(namespace, _fronts.warn):
+        if values := to_hparams(namespace, warn):
             session.hold(lambda run: run.log_hparams(values))
 
     def parsed(call: Call) -> None:

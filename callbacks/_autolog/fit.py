@@ -8,7 +8,8 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from runcast import _fronts
+from runcast._fronts import journaling, trackers
+from runcast._problems import warn
 from runcast._values.scalars import to_scalars
 from runcast.callbacks._autolog.keys import Writer
 from runcast.callbacks._autolog.patches import Call
@@ -24,11 +25,12 @@ _WRITER_CLASSES = (("visualdl", "LogWriter"), ("tensorboardX", "SummaryWriter"))
 def fitting(session: Session, call: Call) -> Iterator[None]:
     given = call.named()["callbacks"] or []
     callbacks = list(given) if isinstance(given, (list, tuple)) else [given]
-    outlets = _fronts.outlets(session.run)
-    ours = [c for c in callbacks if isinstance(c, RunCallback) and _fronts.outlets(c.run) & outlets]
+    outlets = trackers.outlets(session.run)
+    runcasts = (callback for callback in callbacks if isinstance(callback, RunCallback))
+    ours = [callback for callback in runcasts if trackers.outlets(callback.run) & outlets]
     if ours:
-        if left_out := outlets.difference(*(_fronts.outlets(c.run) for c in ours)):
-            _fronts.warn(
+        if left_out := outlets.difference(*(trackers.outlets(c.run) for c in ours)):
+            warn(
                 f"{', '.join(sorted(left_out))} gets nothing of this fit, since autolog leaves it "
                 "to your RunCallback. Add the tracker to that callback."
             )
@@ -92,4 +94,4 @@ class _AutoCallback(RunCallback):
         self._session.begin()
         super()._log({self._session.keys.of(_FIT, key): v for key, v in values.items()}, samples)
         for key, reason in rejected.items():
-            _fronts.report(self.run, f"Cannot log {key!r}: {reason}.")
+            journaling.report(self.run, f"Cannot log {key!r}: {reason}.")

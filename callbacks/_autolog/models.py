@@ -14,9 +14,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from runcast import Run, _fronts
+from runcast import Run
 from runcast._fronts import models
 from runcast._fronts.log_model import LogModel
+from runcast._problems import warn
 from runcast.callbacks._autolog import model_files
 from runcast.callbacks._autolog.model_files import Mark, marks_of
 from runcast.events import InputModel
@@ -146,7 +147,7 @@ class Loads:
         loaded = models.describe_loaded(prefix.name, files, step)
         self.waiting[prefix] = [*self.waiting.pop(prefix, ()), loaded]
         if len(self._seen) > MAX_LOADS:
-            _fronts.warn(f"Over {MAX_LOADS} files were loaded. No more become input models.")
+            warn(f"Over {MAX_LOADS} files were loaded. No more become input models.")
 
     def release(self, run: Run, only_settled: bool = False) -> None:
         for prefix, parts in list(self.waiting.items()):

@@ -9,21 +9,23 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Callable, Mapping
-from types import TracebackType
 from typing import Any
 
-from runcast import Run, _fronts
+from runcast import Run
+from runcast._fronts import journaling, ownership, trackers
 from runcast._fronts.log_model import LogModel
 from runcast._logs.formats import Entry, log_entry
 from runcast._run import lifetime
+from runcast._run.closing import Closing
 from runcast.callbacks._autolog.keys import Keys, Writer
 from runcast.callbacks._autolog.models import Loads, Saves
 from runcast.callbacks._autolog.patches import Patches
+from runcast.events import Status
 
 Log = Callable[[Run], None]
 
 
-class Session:
+class Session(Closing):
     def __init__(self, run: Run, owns_run: bool, log_model: LogModel, keep: int | None) -> None:
         self.run, self.log_model, self.keep = run, log_model, keep
         self.patches = Patches()
@@ -39,7 +41,7 @@ class Session:
         self._has_begun = False
         self.start_afresh()
         lifetime.last_calls.append(self._release_all)
-        _fronts.watch_for_the_end()
+        lifetime.watch()
 
     def start_afresh(self) -> None:
         """Also in a forked child, which must neither repeat nor wait for its parent."""
@@ -52,8 +54,8 @@ class Session:
         """The run, open and with all that was held back."""
         if not self._has_begun and self.run.is_primary:
             self._has_begun = True
-            self.shares_task = _fronts.would_adopt(self.run, "clearml")
-            _fronts.begin(self.run)
+            self.shares_task = trackers.would_adopt(self.run, "clearml")
+            journaling.begin(self.run)
             for log in self.take_held():
                 log(self.run)
         if self.loads.waiting:
@@ -69,7 +71,7 @@ class Session:
 
     def begin_if_placed(self) -> None:
         """Once the user has a task, waiting gains nothing, and they may close it."""
-        if not self._has_begun and _fronts.would_adopt(self.run, "clearml"):
+        if not self._has_begun and trackers.would_adopt(self.run, "clearml"):
             self.begin()
 
     def take_held(self) -> list[Log]:
@@ -79,7 +81,7 @@ class Session:
     def join(self, run: Run) -> None:
         """Report to the user's own run from now on, if that loses nothing and no tracker."""
         is_free = self._owns_run and not self._has_begun
-        if is_free and _fronts.outlets(self.run) <= _fronts.outlets(run):
+        if is_free and trackers.outlets(self.run) <= trackers.outlets(run):
             self.run, self._owns_run, self.fit_callback = run, False, None
 
     def mirror(self, writer: Writer, entry: Entry) -> None:
@@ -91,21 +93,12 @@ class Session:
     def stop(self) -> None:
         self.__exit__(*sys.exc_info())
 
-    def __enter__(self) -> Session:
-        return self
-
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def _close(self, status: Status | None) -> None:
         if self.patches.is_on:
             self.patches.undo()
             lifetime.last_calls.remove(self._release_all)
             self._release_all()
-            if self._owns_run:
-                self.run.__exit__(kind, error, traceback)
+            ownership.let_go(self.run, self._owns_run, status)
 
     def _release_all(self) -> None:
         with self.patches.guarding("what it held back"):

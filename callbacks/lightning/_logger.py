@@ -9,11 +9,14 @@ from typing import Any
 
 import torch
 
-from runcast import Run, _fronts
+from runcast import Run
 from runcast._delivery.registry import Backends
+from runcast._fronts import journaling, ownership, resuming
 from runcast._fronts.log_model import LogModel, ModelLog
+from runcast._problems import warn
 from runcast._process.rank import Void
 from runcast._process.shutdown import status_after
+from runcast._run import lifetime
 from runcast.callbacks.lightning._bases import Logger, take_log_dir_from
 from runcast.callbacks.lightning._uploads import SaveFinder
 from runcast.callbacks.writer import SummaryWriter
@@ -55,7 +58,7 @@ class RunLogger(Logger):
         **options: Any,
     ) -> None:
         super().__init__()
-        self.run = _fronts.run_for(backends, run, **options)
+        self.run = ownership.run_for(backends, run, **options)
         self._owns_run = run is None
         self._prefix = prefix
         self._has_trained = False
@@ -113,8 +116,8 @@ class RunLogger(Logger):
 
         A checkpoint may yet name another run, and opening this one would leave it as a stray.
         """
-        if _fronts.may_continue(self.run, _fronts.project_of(self.run)):
-            _fronts.hold_hparams(self.run, params)
+        if resuming.may_continue(self.run, resuming.project_of(self.run)):
+            journaling.hold_hparams(self.run, params)
         else:
             self.run.log_hparams(params)
         if metrics is not None:
@@ -124,13 +127,13 @@ class RunLogger(Logger):
 
     def save(self) -> None:
         if not undecided_resumes:
-            _fronts.release_held(self.run)
+            journaling.release_held(self.run)
 
     def log_graph(self, model: Any, input_array: Any = None) -> None:
         """Lightning calls this before every stage. It logs once, and only if that was asked for."""
         if not self.run.is_primary:
             return
-        _fronts.watch_for_the_end()
+        lifetime.watch()
         if not self._logs_graph and input_array is None:
             return
         self._logs_graph = False
@@ -154,25 +157,25 @@ class RunLogger(Logger):
             return
         self._saves.collect()
         self._model_log.release()
-        _fronts.save(self.run)
+        journaling.save(self.run)
         if status == "failed":
             error = sys.exc_info()[1]
-            _fronts.expect_outcome(self.run, "failed" if error is None else status_after(error))
+            ownership.expect_outcome(self.run, "failed" if error is None else status_after(error))
             if self._owns_run:
-                _fronts.end_behind(self.run)
+                ownership.end_behind(self.run)
             self._has_trained = False
         elif status == "finished":
-            _fronts.expect_outcome(self.run, "interrupted")  # SLURM is about to requeue the job.
+            ownership.expect_outcome(self.run, "interrupted")  # SLURM is about to requeue the job.
         else:
             # Evaluating a checkpoint does not make a failed fit a success.
-            earlier = None if self._has_trained else _fronts.last_ending(self.run)
-            _fronts.expect_outcome(self.run, earlier or "finished")
+            earlier = None if self._has_trained else resuming.last_ending(self.run)
+            ownership.expect_outcome(self.run, earlier or "finished")
 
     def _note_training(self, step: int | None) -> None:
         if not self._has_trained and step is not None:
             last = self._last_epoch_step() if self._owns_run else None
             if last is not None and step < last:
-                _fronts.warn(
+                warn(
                     f"Training goes on from step {step}, but run {self.run.id} has reached step "
                     f"{last}, so its curves will overlap. To resume, add the callback ResumeRun() "
                     "and give ckpt_path=. To start afresh, give the run another id."
@@ -183,7 +186,7 @@ class RunLogger(Logger):
 
     def _last_epoch_step(self) -> int | None:
         """Lightning adds the epoch to what is on the training axis, and not to other steps."""
-        point = _fronts.last_point(self.run, self._prefixed("epoch"))
+        point = resuming.last_point(self.run, self._prefixed("epoch"))
         return point[0] if point else None
 
     def _prefixed(self, key: str) -> str:

@@ -6,7 +6,8 @@ import contextlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from runcast import Run, _fronts
+from runcast import Run
+from runcast._fronts import journaling, resuming
 from runcast.callbacks.lightning._bases import Callback, is_model_checkpoint
 from runcast.callbacks.lightning._logger import training_steps, undecided_resumes
 from runcast.callbacks.lightning._trainer import logged_step, runs_of
@@ -47,11 +48,11 @@ class ResumeRun(Callback):
     def state_dict(self) -> dict[str, Any]:
         runs = [
             {
-                "project": _fronts.project_of(run),
+                "project": resuming.project_of(run),
                 "id": run.id,
                 # `self.log("step", ...)` puts the points on an axis of the user's own.
                 "step": max(self._step, training_steps.get(run, -1)),
-                "position": _fronts.journal_position(run),
+                "position": resuming.journal_position(run),
             }
             for run in self._runs
         ]
@@ -73,7 +74,7 @@ class ResumeRun(Callback):
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         while self._to_rewind:
             run, saved = self._to_rewind.pop()
-            _fronts.rewind_after(run, saved["step"], saved["position"])
+            resuming.rewind_after(run, saved["step"], saved["position"])
             training_steps[run] = saved["step"]
         self._release_hparams()
 
@@ -87,13 +88,13 @@ class ResumeRun(Callback):
     def _release_hparams(self) -> None:
         undecided_resumes.discard(self)
         for run in self._runs:
-            _fronts.save(run)
+            journaling.save(run)
 
     def _agree_on(self, trainer: Trainer, ids: list[str]) -> None:
         """Give every rank the ids that rank zero has chosen."""
         for run, id in zip(self._runs, trainer.strategy.broadcast(ids), strict=False):
-            before, had_begun = run.dir, _fronts.has_begun(run)
-            _fronts.switch_to(run, id)
+            before, had_begun = run.dir, resuming.has_begun(run)
+            resuming.switch_to(run, id)
             if run.dir == before:
                 continue
             _move_checkpoint_folders(trainer, before, run.dir)
@@ -102,8 +103,8 @@ class ResumeRun(Callback):
 
 
 def _id_to_use(run: Run, saved: dict[str, str], is_fit: bool) -> str:
-    is_settled = _fronts.has_begun(run) and not is_fit
-    return saved["id"] if _fronts.may_continue(run, saved["project"]) and not is_settled else run.id
+    may_change = is_fit or not resuming.has_begun(run)
+    return saved["id"] if may_change and resuming.may_continue(run, saved["project"]) else run.id
 
 
 def _move_checkpoint_folders(trainer: Any, before: Path, after: Path) -> None:

@@ -7,7 +7,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from runcast import Run, RuncastError, RunInUseError, _fronts
+from runcast import Run, RuncastError, RunInUseError
+from runcast._fronts import journaling, trackers
 from runcast._process.rank import Void
 from runcast.callbacks.lightning._logger import RunLogger
 
@@ -33,8 +34,8 @@ class Native:
         except RunInUseError:
             raise
         except RuncastError as error:
-            cause = str(error).rstrip(".")
-            _fronts.report(self._run, f"Calls on `experiment` do nothing, but for `log`: {cause}.")
+            message = f"Calls on `experiment` do nothing, but for `log`: {str(error).rstrip('.')}."
+            journaling.report(self._run, message)
             return Void()
 
     def _log(self, data: Mapping[str, Any], step: int | None = None, **options: Any) -> None:
@@ -43,7 +44,7 @@ class Native:
 
 
 def native_or_void(run: Run, backend: str) -> Any:
-    return Native(run, backend) if run.is_primary and _fronts.has_backend(run, backend) else Void()
+    return Native(run, backend) if run.is_primary and trackers.has_backend(run, backend) else Void()
 
 
 class ClearMLLogger(RunLogger):

@@ -6,7 +6,8 @@ import os
 import re
 from typing import Any
 
-from runcast import Run, _fronts
+from runcast import Run
+from runcast._fronts import resuming
 from runcast._fronts.log_model import ModelLog, Save
 
 
@@ -24,7 +25,7 @@ class SaveFinder:
         if best and best != path and best not in self._seen:
             # It is from before a resume, and the job that saved it may not have lived to log it.
             self._seen.add(best)
-            if not _fronts.has_checkpoint(self._run, best):
+            if not resuming.has_checkpoint(self._run, best):
                 named = re.search(r"step=(\d+)", os.path.basename(best))
                 self._add(callback, best, int(named[1]) if named else None)
         self._add(callback, path, step)

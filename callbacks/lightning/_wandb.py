@@ -6,10 +6,10 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from runcast import _fronts
 from runcast._fronts.log_model import LogModel
 from runcast._fronts.wandb_arguments import run_from_wandb_arguments
 from runcast._media import tables
+from runcast._process.imports import import_safely
 from runcast._run.uploads import StrPath
 from runcast.callbacks.lightning._logger import RunLogger
 from runcast.callbacks.lightning._trackers import native_or_void
@@ -101,7 +101,7 @@ class WandbLogger(RunLogger):
         is_frame = tables.is_data_frame(rows)
         if _is_wandbs(rows.head(1).to_numpy().tolist() if is_frame else rows):
             content = {"dataframe": rows} if is_frame else {"columns": columns, "data": rows}
-            self._log_natively({key: _fronts.loaded("wandb").Table(**content)}, step)
+            self._log_natively({key: import_safely("wandb").Table(**content)}, step)
         else:
             self.run.log_table(
                 self._prefixed(key), [] if rows is None else rows, step, columns=columns
@@ -124,7 +124,7 @@ class WandbLogger(RunLogger):
         artifact_type: str | None = None,
         use_artifact: bool | None = True,
     ) -> str:
-        wandb = _fronts.loaded("wandb")
+        wandb = import_safely("wandb")
         if wandb.run is not None and use_artifact:
             found = wandb.run.use_artifact(artifact)
         else:
@@ -147,7 +147,7 @@ class WandbLogger(RunLogger):
         self, key: str, items: list[Any], step: int | None, kwargs: Mapping[str, Any]
     ) -> None:
         if self.run.is_primary:
-            wrap = _fronts.loaded("wandb").Image
+            wrap = import_safely("wandb").Image
             wrapped = [
                 wrap(item, **options) for _, item, options in self._items(key, items, kwargs)
             ]

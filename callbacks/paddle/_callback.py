@@ -6,23 +6,25 @@ import itertools
 import os
 import weakref
 from collections.abc import Mapping
-from types import TracebackType
-from typing import Any, TypeVar
+from typing import Any
 
 from paddle.callbacks import Callback
 
-from runcast import Run, _fronts
+from runcast import Run
 from runcast._delivery.registry import Backends
+from runcast._fronts import journaling, ownership, resuming
 from runcast._fronts.log_model import LogModel, ModelLog, Save
 from runcast._process import frameworks
-from runcast._process.shutdown import status_after
+from runcast._run import lifetime
+from runcast._run.closing import Closing
+from runcast._values.checks import check_count
 from runcast.callbacks.paddle import _model
 from runcast.callbacks.paddle._config import continue_run
 from runcast.callbacks.paddle._meters import Epoch, Throughput
 from runcast.callbacks.paddle._saves import SaveWatch
 from runcast.callbacks.paddle._store import Record, files_of
+from runcast.events import Status
 
-_Self = TypeVar("_Self", bound="RunCallback")
 Logs = Any
 
 # What `EarlyStopping` and the default `ModelCheckpoint` call the best and the last model.
@@ -39,7 +41,7 @@ def callbacks_of_fit(params: object) -> list[RunCallback]:
     return sorted((c for c in _alive if c.params is params), key=lambda c: c._joined_at)
 
 
-class RunCallback(Callback):
+class RunCallback(Callback, Closing):
     """Reports `fit`, `evaluate` and `predict` to any set of trackers, as one run.
 
     The step is the count of training batches. It starts at 1, and goes on across fits and resumes.
@@ -72,9 +74,8 @@ class RunCallback(Callback):
         **options: Any,
     ) -> None:
         super().__init__()
-        if not isinstance(log_freq, int) or log_freq < 1:
-            raise ValueError(f"log_freq={log_freq!r} must be a number of batches, 1 or more.")
-        self.run = _fronts.run_for(backends, run, **options)
+        check_count("log_freq", log_freq or 0, "batches")
+        self.run = ownership.run_for(backends, run, **options)
         self._owns_run = run is None
         self._log_freq = log_freq
         self._model_log = ModelLog(self.run, log_model, keep)
@@ -87,22 +88,11 @@ class RunCallback(Callback):
         self._has_completed_a_fit = False
         self._saves = SaveWatch(self._on_save)
 
-    def __enter__(self: _Self) -> _Self:
-        return self
-
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def _close(self, status: Status | None) -> None:
         self._saves.stop()
         self._model_log.release()
         self._is_fitting = False
-        if self._owns_run:
-            self.run.__exit__(kind, error, traceback)
-        elif error is not None:
-            _fronts.expect_outcome(self.run, status_after(error))
+        ownership.let_go(self.run, self._owns_run, status)
 
     def set_params(self, params: Any) -> None:
         super().set_params(params)
@@ -112,12 +102,12 @@ class RunCallback(Callback):
     def on_train_begin(self, logs: Logs = None) -> None:
         self._declared = list(self.params.get("metrics") or ())
         if self.run.is_primary:
-            _fronts.watch_for_the_end()
+            lifetime.watch()
             self._find_place()
             self.run.log_hparams({"fit": _model.describe_fit(self.model, self.params)})
             self._saves.start(self.model)
             # No hook fires on an exception, so a fit has failed until it says that it has ended.
-            _fronts.expect_outcome(self.run, "failed")
+            ownership.expect_outcome(self.run, "failed")
         if self._sync_dist:
             # The ranks must log at the same batches, and only rank zero knows of a resume.
             self._step, self._epoch = frameworks.gather((self._step, self._epoch))[0]
@@ -154,8 +144,8 @@ class RunCallback(Callback):
     def on_train_end(self, logs: Logs = None) -> None:
         self._is_fitting, self._has_completed_a_fit = False, True
         self._saves.stop_after_final()
-        _fronts.expect_outcome(self.run, "finished")
-        _fronts.save(self.run)
+        ownership.expect_outcome(self.run, "finished")
+        journaling.save(self.run)
 
     def on_eval_begin(self, logs: Logs = None) -> None:
         self._evaluation = Epoch(logs["metrics"])
@@ -166,8 +156,7 @@ class RunCallback(Callback):
 
     def on_eval_end(self, logs: Logs = None) -> None:
         if self._takes_part():
-            values = {**self._evaluation.latest, **self._evaluation.losses()}
-            self._log({"eval": values}, self._evaluation.samples)
+            self._log({"eval": self._evaluation.summary()}, self._evaluation.samples)
 
     def on_predict_begin(self, logs: Logs = None) -> None:
         self._prediction = Throughput()
@@ -200,13 +189,13 @@ class RunCallback(Callback):
             return
         if self.run.last_step is None:
             return
-        if not self._has_completed_a_fit and (saves := _fronts.bookmarks(self.run)):
+        if not self._has_completed_a_fit and (saves := resuming.bookmarks(self.run)):
             saved_at = saves.get(_model.fingerprint(self.model))
             if saved_at is not None:
                 self.run.rewind(saved_at)
         if self.run.last_step != self._step:
             self._step = self.run.last_step
-            point = _fronts.last_point(self.run, "epoch")
+            point = resuming.last_point(self.run, "epoch")
             self._epoch = -1 if point is None else int(point[1])
 
     def _on_save(self, model: Any, prefix: str) -> None:
@@ -217,5 +206,5 @@ class RunCallback(Callback):
 
     def _note_save(self, save: Save, aliases: list[str]) -> None:
         if self.run.is_primary and save.files:
-            _fronts.set_bookmark(self.run, _model.fingerprint(self.model), save.step or 0)
+            resuming.set_bookmark(self.run, _model.fingerprint(self.model), save.step or 0)
             self._model_log.note(save, aliases)

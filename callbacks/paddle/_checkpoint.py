@@ -12,8 +12,10 @@ from typing import Any, Literal
 
 import paddle
 
-from runcast import Run, RuncastError, _fronts
+from runcast import Run, RuncastError
+from runcast._fronts import resuming
 from runcast._fronts.log_model import Save
+from runcast._problems import warn
 from runcast._values.checks import check_choice
 from runcast._values.scalars import to_float
 from runcast.callbacks.paddle._callback import Logs, resumed_from
@@ -120,7 +122,7 @@ class ModelCheckpoint(Companion, paddle.callbacks.ModelCheckpoint):
 
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
         losses = {f"epoch_{name}": mean for name, mean in self._training.losses().items()}
-        values = {**self._training.latest, **self._training.losses(), **losses}
+        values = {**self._training.summary(), **losses}
         self._scores = {f"train/{name}": value for name, value in values.items()}
 
     def on_eval_begin(self, logs: Logs = None) -> None:
@@ -131,7 +133,7 @@ class ModelCheckpoint(Companion, paddle.callbacks.ModelCheckpoint):
 
     def on_eval_end(self, logs: Logs = None) -> None:
         if self._scores is not None:
-            values = {**self._evaluation.latest, **self._evaluation.losses()}
+            values = self._evaluation.summary()
             self._scores.update({f"eval/{name}": value for name, value in values.items()})
 
     def on_train_end(self, logs: Logs = None) -> None:
@@ -161,11 +163,8 @@ class ModelCheckpoint(Companion, paddle.callbacks.ModelCheckpoint):
 
     def _name(self) -> str:
         """Like Paddle's own callback, it overwrites another training's saves if it prunes none."""
-        name = (
-            re.sub(r"\W+", "_", self._monitor) + f"-{self._epoch}"
-            if self._monitor
-            else str(self._epoch)
-        )
+        label = re.sub(r"\W+", "_", self._monitor) + "-" if self._monitor else ""
+        name = f"{label}{self._epoch}"
         prunes = self._monitor or self._top_k is not None
         taken = {record.name for record in self._store().records() if prunes} - self._ours
         names = itertools.chain([name], (f"{name}-v{count}" for count in itertools.count(1)))
@@ -175,7 +174,7 @@ class ModelCheckpoint(Companion, paddle.callbacks.ModelCheckpoint):
         """The job that saved it may not have lived to upload it."""
         for best in self._ranked(self._records())[:1]:
             weights = f"{self._store().prefix(best.name)}.pdparams"
-            if not all(_fronts.has_checkpoint(run, weights) for run in self._runs()):
+            if not all(resuming.has_checkpoint(run, weights) for run in self._runs()):
                 self._announce(best, is_best=True)
 
     def _score(self, scores: dict[str, Any], is_end: bool) -> float | None:
@@ -186,14 +185,14 @@ class ModelCheckpoint(Companion, paddle.callbacks.ModelCheckpoint):
         # With `eval_freq`, some epochs have no evaluation.
         if self._monitor and not self._has_scored and (is_end or "eval/" in "".join(scores)):
             known = ", ".join(scores)
-            _fronts.warn(f"monitor={self._monitor!r} is none of {known}, so no save is the best.")
+            warn(f"monitor={self._monitor!r} is none of {known}, so no save is the best.")
             self._has_scored = True
         return None
 
     def _describe(self, name: str, score: float | None) -> Record:
         record = Record(name, self._step, self._epoch, None, None, self._monitor, score)
         for run in self._runs()[:1]:
-            return dataclasses.replace(record, project=_fronts.project_of(run), run_id=run.id)
+            return dataclasses.replace(record, project=resuming.project_of(run), run_id=run.id)
         return record
 
     def _write(self, record: Record) -> None:

@@ -6,8 +6,9 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from runcast import Run, _fronts
+from runcast import Run
 from runcast._delivery.registry import Backends
+from runcast._fronts import ownership, resuming
 from runcast.callbacks.paddle._store import Record
 
 SECTION = "runcast"
@@ -24,7 +25,7 @@ def configured_run(config: Any, backends: Backends, run: Run | None, **options: 
     """The arguments win over the section."""
     section = lookup(config, SECTION)
     if run is not None or section is None:
-        return _fronts.run_for(backends, run, **options)
+        return ownership.run_for(backends, run, **options)
     if not isinstance(section, Mapping) and hasattr(section, "__dict__"):
         section = vars(section)
     return Run.from_config(section, backends=backends, **options)
@@ -37,5 +38,5 @@ def names_a_dir(config: Any) -> bool:
 
 def continue_run(run: Run, record: Record | None) -> None:
     """Log to the run that saved a checkpoint, unless the user chose another."""
-    if record and record.run_id and _fronts.may_continue(run, record.project):
-        _fronts.switch_to(run, record.run_id)
+    if record and record.run_id and resuming.may_continue(run, record.project):
+        resuming.switch_to(run, record.run_id)

@@ -8,8 +8,9 @@ from typing import Any
 
 import paddle
 
-from runcast import Run, RuncastError, _fronts
+from runcast import Run, RuncastError
 from runcast._delivery.registry import Backends
+from runcast._fronts import journaling, ownership, resuming
 from runcast._fronts.log_model import LogModel, ModelLog, Save
 from runcast._process.shutdown import status_after
 from runcast.callbacks.paddle import _output, _parallel, _steps
@@ -179,9 +180,9 @@ class Experiment:
         self._saved_at = step = self.iteration
         if self.rank != 0:
             return
-        project = _fronts.project_of(self.tracker)
+        project = resuming.project_of(self.tracker)
         record = Record(_steps.name_of(step), step, self.epoch, project, self.tracker.id)
-        _fronts.save(self.tracker)  # A resume will not log again what came before.
+        journaling.save(self.tracker)  # A resume will not log again what came before.
         _steps.save(self.checkpoint_dir, record, self._parts())
         prefix = self.checkpoint_dir / record.name
         self.logger.info("Saved %s.", prefix)
@@ -229,10 +230,7 @@ class Experiment:
 
     def _end(self, status: Status) -> None:
         self._model_log.release()
-        if self._owns_run:
-            self.tracker.finish(status)
-        elif status != "finished":
-            _fronts.expect_outcome(self.tracker, status)
+        ownership.let_go(self.tracker, self._owns_run, status)
         for handler in self.logger.handlers:
             handler.close()  # A later line opens the file again.
 

@@ -34,6 +34,9 @@ class Epoch:
         """The means over the samples."""
         return {name: total / self.samples for name, total in self._loss_sums.items()}
 
+    def summary(self) -> dict[str, Any]:
+        return {**self.latest, **self.losses()}
+
 
 class Throughput:
     def __init__(self) -> None:

@@ -8,15 +8,19 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from runcast import Run, _fronts
+from runcast import Run
 from runcast._delivery.registry import Backends
+from runcast._fronts import journaling, ownership, resuming
 from runcast._fronts.log_model import LogModel, ModelLog, Save
+from runcast._problems import warn
+from runcast._run.closing import Closing
 from runcast._values.hparams import to_hparams
 from runcast.callbacks.paddle._config import configured_run, continue_run, lookup
 from runcast.callbacks.paddle._store import CheckpointStore, Record, files_of, prefix_of, record_of
+from runcast.events import Status
 
 
-class PaddleOCRLogger:
+class PaddleOCRLogger(Closing):
     """Takes the calls of PaddleOCR's `log_writer`, and logs them to a run.
 
     PaddleOCR builds its loggers for evaluation and inference too, so nothing is logged, not even
@@ -84,7 +88,7 @@ class PaddleOCRLogger:
         files = self._files_of(prefix)
         if not files:
             if self._model_log.is_on:
-                _fronts.report(
+                journaling.report(
                     self.run,
                     f"Cannot log the model {prefix!r}: it is not in save_dir={self._save_dir}. "
                     "Give PaddleOCRLogger the config=, or the save_dir= that PaddleOCR saves to.",
@@ -99,14 +103,14 @@ class PaddleOCRLogger:
         # With `log_model=True`, an alias is what holds a save back for upload.
         aliases = [*([prefix] if self._uploads_each else []), *(["best"] if is_best else [])]
         # A copy, since the loop goes on changing its dict.
-        self._model_log.note(Save(files, step, to_hparams(metadata, _fronts.warn)), aliases)
+        self._model_log.note(Save(files, step, to_hparams(metadata, warn)), aliases)
 
     def close(self) -> None:
+        self.__exit__(*sys.exc_info())
+
+    def _close(self, status: Status | None) -> None:
         self._model_log.release()
-        if self._owns_run:
-            self.run.__exit__(*sys.exc_info())
-        else:
-            _fronts.save(self.run)
+        ownership.let_go(self.run, self._owns_run, status)
 
     def _begin(self) -> None:
         if self._has_begun:
@@ -143,8 +147,8 @@ class PaddleOCRLogger:
         return before != self._seen[weights]
 
     def _note_run_beside(self, prefix: Path, step: int) -> None:
-        record = Record(prefix.name, step, 0, _fronts.project_of(self.run), self.run.id)
+        record = Record(prefix.name, step, 0, resuming.project_of(self.run), self.run.id)
         try:
             CheckpointStore(prefix.parent).add(record)
         except OSError as error:
-            _fronts.report(self.run, f"A resume from {prefix} will start a new run: {error}.")
+            journaling.report(self.run, f"A resume from {prefix} will start a new run: {error}.")

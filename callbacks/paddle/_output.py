@@ -8,7 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from runcast import Run, _fronts
+from runcast import Run
+from runcast._problems import warn
 from runcast._store.files import replacing
 from runcast._values.hparams import to_hparams
 from runcast.callbacks.paddle._store import Record
@@ -38,7 +39,7 @@ def worker_logger(folder: Path, rank: int) -> logging.Logger:
 def dump_config(config: Any, path: Path) -> None:
     import yaml
 
-    plain = to_hparams(config, _fronts.warn)
+    plain = to_hparams(config, warn)
     with replacing(path) as file:
         file.write(yaml.safe_dump(plain, sort_keys=False, allow_unicode=True).encode())
 

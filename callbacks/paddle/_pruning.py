@@ -36,9 +36,8 @@ class OptunaPruning(Callback):
         self._is_to_stop = False
 
     def on_train_begin(self, logs: Logs = None) -> None:
-        if self._name not in (known := self.params["metrics"]) and not self._name.startswith(
-            "loss_"
-        ):
+        known = self.params["metrics"]
+        if self._name not in known and not self._name.startswith("loss_"):
             raise ValueError(f"monitor names {self._name!r}, but the model has {', '.join(known)}.")
 
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
@@ -65,6 +64,6 @@ class OptunaPruning(Callback):
 
     def _report(self, phase: str) -> None:
         if phase == self._phase and self._epoch >= 0:
-            value = {**self._pass.latest, **self._pass.losses()}[self._name]
+            value = self._pass.summary()[self._name]
             self._trial.report(to_float(value), self._epoch)
             self._is_to_stop = self._trial.should_prune()

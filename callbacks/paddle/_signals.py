@@ -8,8 +8,8 @@ import threading
 from types import FrameType
 from typing import Any
 
-from runcast import _fronts
 from runcast._problems import say
+from runcast._run import lifetime
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
@@ -28,7 +28,7 @@ class HeldSignals:
 
     def __enter__(self) -> HeldSignals:
         if threading.current_thread() is threading.main_thread():
-            _fronts.watch_for_the_end()
+            lifetime.watch()
             for number in SIGNALS:
                 if signal.getsignal(number) not in (signal.SIG_IGN, None):
                     self._handlers[number] = signal.signal(number, self._hold)

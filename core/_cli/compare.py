@@ -9,7 +9,6 @@ from typing import Any
 from runcast._store.folder import RunFolder
 from runcast._store.overview import Overview
 from runcast._values.hparams import flatten
-from runcast.events import Scalars
 
 
 def compare(folders: list[RunFolder], metric: str) -> tuple[list[dict[str, Any]], set[str]]:
@@ -26,8 +25,5 @@ def compare(folders: list[RunFolder], metric: str) -> tuple[list[dict[str, Any]]
 
 
 def _last(folder: RunFolder, overview: Overview, metric: str) -> float | None:
-    value = math.nan
-    for event in overview.surviving(folder.journal, overview.position):
-        if isinstance(event, Scalars):
-            value = event.values.get(metric, value)
-    return value if math.isfinite(value) else None
+    point = overview.last_point(folder.journal, metric)
+    return point[1] if point and math.isfinite(point[1]) else None

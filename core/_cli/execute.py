@@ -16,8 +16,9 @@ from typing import Any
 
 import click
 
-from runcast import _autolog, _fronts
+from runcast import _autolog
 from runcast._cli.options import dir_option, project_option, tags_option, trackers_option
+from runcast._fronts import ownership
 from runcast._process.shutdown import status_after
 
 _LAUNCHERS = ("paddle.distributed.launch", "paddle.distributed.fleet.launch")
@@ -100,7 +101,7 @@ def _run(words: list[str], is_module: bool) -> None:
     except SystemExit as ending:
         # No exit hook is told the code.
         if capture := _autolog.current():
-            _fronts.expect_outcome(capture.run, status_after(ending))
+            ownership.expect_outcome(capture.run, status_after(ending))
         raise
     except BaseException as error:
         _show_only(error.__traceback__ and error.__traceback__.tb_next)

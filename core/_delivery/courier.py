@@ -141,7 +141,8 @@ class Courier(Errand):
         return not is_final and is_worth_waiting and time.monotonic() < self._retry_until
 
     def _attempt(self, lock: FileLock) -> None:
-        import_safely(*self.backend.requires)
+        for module in self.backend.requires:
+            import_safely(module)
         while not lock.acquire():
             if time.monotonic() > self._retry_until:
                 raise UnavailableError("another process is delivering this run")

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from runcast._fronts import hold_hparams, warn
+from runcast._fronts.journaling import hold_hparams
+from runcast._problems import warn
 from runcast._run.run import Run
 from runcast._values.checks import check_choice
 from runcast._values.hparams import to_hparams

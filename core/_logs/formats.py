@@ -9,7 +9,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
-from runcast import _fronts
+from runcast._fronts import journaling
 from runcast._media.draft import Draft
 from runcast._run.run import Run
 
@@ -56,7 +56,7 @@ def log_formats() -> dict[str, type[LogFormat]]:
 
 def log_entry(run: Run, entry: Entry) -> None:
     time, step, key, value = entry
-    with _fronts.at_time(time):
+    with journaling.at_time(time):
         if isinstance(value, Draft):
             run._log(value.kind.__name__.lower(), key, step, lambda: [value])
         elif isinstance(value, str):

@@ -72,7 +72,7 @@ def capture(
 
 def preview(path: Path) -> bytes:
     """A GIF of bounded size that plays as long as the video does."""
-    with _av().open(str(path)) as container:
+    with import_safely("av").open(str(path)) as container:
         stream = container.streams.video[0]
         fps = float(stream.average_rate or stream.guessed_rate or DEFAULT_FPS)
         count = stream.frames or fps * (container.duration or 0) / 1e6
@@ -94,7 +94,7 @@ def _capture_file(content: bytes, suffix: str, caption: str | None, fps: float |
             frames = PIL.ImageSequence.Iterator(PIL.Image.open(io.BytesIO(content)))
             video = _to_gif((frame.convert("RGB") for frame in frames), fps), suffix
         elif fps and has_encoder():
-            with _av().open(io.BytesIO(content)) as container:
+            with import_safely("av").open(io.BytesIO(content)) as container:
                 video = _encode((frame.to_image() for frame in container.decode(video=0)), fps)
         elif fps:
             desk.notice(f"it keeps its own frame rate. To change it, run: {NEEDS_ENCODER}")
@@ -108,7 +108,7 @@ def _encode(frames: Frames, fps: float) -> tuple[bytes, str]:
 
 
 def _to_mp4(frames: Frames, fps: float) -> bytes:
-    av, buffer = _av(), io.BytesIO()
+    av, buffer = import_safely("av"), io.BytesIO()
     with av.open(buffer, "w", "mp4") as container:
         rate = Fraction(fps).limit_denominator(1001)
         stream = container.add_stream("libx264", rate, {"crf": "18", "threads": "1"})
@@ -142,8 +142,3 @@ def _milliseconds(fps: float) -> Iterator[int]:
 def _shrunk(frame: PIL.Image.Image) -> PIL.Image.Image:
     frame.thumbnail((PREVIEW_SIDE, PREVIEW_SIDE))
     return frame
-
-
-def _av() -> Any:
-    import_safely("av")
-    return importlib.import_module("av")

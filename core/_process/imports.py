@@ -11,6 +11,7 @@ import importlib
 import os
 import sys
 import threading
+from typing import Any
 
 _FORK_PATIENCE = 30.0
 _PEEKERS = ("plotly", "sklearn", "narwhals")
@@ -18,10 +19,9 @@ _PEEKERS = ("plotly", "sklearn", "narwhals")
 _importing = threading.RLock()
 
 
-def import_safely(*modules: str) -> None:
-    for module in modules:
-        with _importing:
-            importlib.import_module(module)
+def import_safely(module: str) -> Any:
+    with _importing:
+        return importlib.import_module(module)
 
 
 def forestall_half_imports() -> None:

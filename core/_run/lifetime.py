@@ -38,6 +38,11 @@ last_calls: list[Callable[[], None]] = []
 doorman = Doorman()
 
 
+def watch() -> None:
+    """Opening a run does this. A front does it sooner if its framework will handle SIGTERM."""
+    shutdown.watch()
+
+
 def wait_at_exit(dispatch: Dispatch, close_timeout: float) -> None:
     unwaited[dispatch] = close_timeout
     dispatch.when_delivered(lambda: unwaited.pop(dispatch, None))

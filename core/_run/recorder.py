@@ -105,7 +105,7 @@ class Recorder:
                 recording.scribe.append(record)
             else:
                 self._backlog.add(record)
-                lifetime.shutdown.watch()
+                lifetime.watch()
 
     def record_scalars(self, step: int | None, values: dict[str, float]) -> None:
         """`place` and `record` in one, for the call that training makes at every step."""
@@ -188,7 +188,7 @@ class Recorder:
         """A copy has gone to another process, which may want to log."""
         lifetime.doorman.enlist(self._admit_guest)
         if not self._is_silent:
-            lifetime.shutdown.watch()
+            lifetime.watch()
 
     def become_guest(self) -> None:
         """In a forked child: forget the parent's open run without touching it."""
@@ -207,7 +207,7 @@ class Recorder:
             self.problems.report_later(f"Cannot open the run for a child: {describe(error)}")
 
     def _begin(self) -> Recording:
-        lifetime.shutdown.watch()
+        lifetime.watch()
         host, folder = self._host_pid, self.folder
         recording: Recording
         if host is not None and is_child_of(host) and self._door.knock(folder.path.name, host):

@@ -8,7 +8,6 @@ import time
 import weakref
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from types import TracebackType
 from typing import Any, TypeVar, get_args
 
 from runcast import events
@@ -20,6 +19,7 @@ from runcast._process import frameworks
 from runcast._process.rank import Void
 from runcast._process.shutdown import status_after
 from runcast._run import lifetime
+from runcast._run.closing import Closing
 from runcast._run.media_calls import MediaCalls
 from runcast._run.recorder import Recorder, now
 from runcast._run.uploads import StrPath, fields_of_upload
@@ -33,7 +33,7 @@ _Config = TypeVar("_Config")
 _originals: weakref.WeakValueDictionary[str, Run] = weakref.WeakValueDictionary()
 
 
-class Run(MediaCalls):
+class Run(MediaCalls, Closing):
     """One training run, shown in every tracker that it is given.
 
     Building it checks the arguments and touches nothing. It opens at first use, on rank zero only.
@@ -255,7 +255,8 @@ class Run(MediaCalls):
         By default it has "finished", unless an exception is in flight or its fit has failed.
         """
         if status is None:
-            status = self._status_after(sys.exc_info()[1])
+            error = sys.exc_info()[1]
+            status = self._recorder.outcome if error is None else status_after(error)
         check_choice("status", status, get_args(Status))
         if self._original is not None:
             self._recorder.save()
@@ -266,17 +267,6 @@ class Run(MediaCalls):
             dispatch.wait(deadline)
         self._recorder.problems.raise_postponed()
 
-    def __enter__(self) -> Run:
-        return self
-
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        self.finish(self._status_after(error))
-
     def __repr__(self) -> str:
         return f"Run(project={self._recorder.settings.project!r}, id={self.id!r})"
 
@@ -285,8 +275,8 @@ class Run(MediaCalls):
         recorder.expect_guests()
         return _copy, (recorder.settings, self.id, recorder.family, os.getpid())
 
-    def _status_after(self, error: BaseException | None) -> Status:
-        return self._recorder.outcome if error is None else status_after(error)
+    def _close(self, status: Status | None) -> None:
+        self.finish(status or self._recorder.outcome)
 
     def _adopt(self, recorder: Recorder) -> None:
         self._recorder = recorder

@@ -57,7 +57,8 @@ class Overview:
         self._pinned: dict[str, Any] = {}
         self.series: dict[Series, None] = {}
         self.steps = StepAxis()
-        self.latest: dict[str, float] = {}
+        self.latest: dict[str, Scalars] = {}
+        """The last event with each key, even if a rewind has superseded it."""
         self.bookmarks: dict[str, events.Bookmark] = {}
         self.uploads: list[events.Upload] = []
         self._rewinds: list[events.Rewind] = []
@@ -79,7 +80,7 @@ class Overview:
             case Scalars():
                 if not event.values.keys() <= self.latest.keys():
                     self.series.update(dict.fromkeys(series_in(event)))
-                self.latest.update(event.values)
+                self.latest.update(dict.fromkeys(event.values, event))
                 self.steps.place(event.step, event.values)
             case Media():
                 self.series.update(dict.fromkeys(series_in(event)))
@@ -99,6 +100,16 @@ class Overview:
             case events.Rewind():
                 self._rewinds.append(event)
                 self.steps.rewind(event.step)
+
+    def last_point(self, journal: Path, key: str) -> tuple[int, float] | None:
+        """The step and value that a curve ends with. Only a rewind makes it read the journal."""
+        last = self.latest.get(key)
+        if last and any(r.after < last.position < r.position for r in self._rewinds):
+            last = None
+            for event in self.surviving(journal, self.position):
+                if isinstance(event, Scalars) and key in event.values:
+                    last = event
+        return (last.step, last.values[key]) if last else None
 
     def surviving(self, journal: Path, stop: int) -> Iterator[Event]:
         """The events up to `stop`, less the points that a rewind up to there superseded."""
