@@ -11,14 +11,14 @@ rebuilt from the journal, under a later name, which is what makes a running view
 from __future__ import annotations
 
 import array
-import dataclasses
 import json
+import math
 import os
 import re
 import shlex
 import tempfile
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar
 
@@ -71,6 +71,7 @@ class RecordFileBackend(Backend):
         self._forms = context.forms(*self.kinds)
         self._position = context.position
         self._slot = b""
+        self._highest_step = max(self._state.get("last_steps", {}).values(), default=-math.inf)
         context.folder.mkdir(exist_ok=True)
         if self._state and self._path.exists() and self._path.stat().st_size >= self._state["size"]:
             os.truncate(self._path, self._state["size"])
@@ -87,7 +88,7 @@ class RecordFileBackend(Backend):
         if len(slot) > self._state["slot"]:
             self._rebuild()
             return
-        records = b"".join(self._records(event) for event in batch)
+        records = b"".join(map(self._records, batch))
         with self._path.open("r+b") as file:
             if slot != self._slot:
                 file.write(self._head(slot))
@@ -157,10 +158,12 @@ class RecordFileBackend(Backend):
     def _messages(self, event: Event) -> Iterator[bytes]:
         match event:
             case Scalars():
-                values = {self._name(event, key): value for key, value in event.values.items()}
+                values = self._names.values_of(event)
+                self._note_order(event.step, values)
                 yield from self._scalars(event, values)
             case Media():
-                named = dataclasses.replace(event, key=self._name(event, event.key))
+                named = self._names.renamed(event)
+                self._note_order(event.step, [named.key])
                 with self._context.converting(event):
                     for form in self._forms.of(named):
                         yield from self._media(form)
@@ -179,10 +182,10 @@ class RecordFileBackend(Backend):
     def _verbatim(self, text: str) -> str:
         return text
 
-    def _name(self, event: Point, key: str) -> str:
-        name = self._names.of(type(event), key)
+    def _note_order(self, step: int, names: Collection[str]) -> None:
         last_steps = self._state["last_steps"]
-        if event.step < last_steps.get(name, event.step):
+        if step >= self._highest_step:
+            self._highest_step = step
+        elif any(step < last_steps.get(name, step) for name in names):
             self._state["disordered"] = True
-        last_steps[name] = event.step
-        return name
+        last_steps.update(dict.fromkeys(names, step))

@@ -32,6 +32,8 @@ from runcast.events import Event, Status
 
 # Waking for each event would take the GIL from training each time.
 _WAKE_SECONDS = 1.0
+# Loading an SDK holds the GIL, so the call that opened the run gets to return first.
+_HEAD_START_SECONDS = 0.05
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _FLUSH_SECONDS = 30.0
 _BATCH_BYTES = 256 << 10
@@ -98,6 +100,7 @@ class Courier(Errand):
     def _work(self) -> None:
         lock = FileLock(lock_of(self._folder, self.name))
         backoff = _FIRST_BACKOFF
+        self._wake.wait(_HEAD_START_SECONDS)
         try:
             while True:
                 was_ending, sent_before = self._stop is not None, self.progress.sent
@@ -111,11 +114,8 @@ class Courier(Errand):
                 self.progress.flushes = max(self.progress.flushes, ticket)
                 self.notify()
                 longest = _LONGEST_BACKOFF_AT_END if was_ending else _LONGEST_BACKOFF
-                backoff = (
-                    _FIRST_BACKOFF
-                    if self.progress.sent > sent_before
-                    else min(2 * backoff, longest)
-                )
+                has_progressed = self.progress.sent > sent_before
+                backoff = _FIRST_BACKOFF if has_progressed else min(2 * backoff, longest)
                 self._sleep(backoff)
         finally:
             lock.release()

@@ -87,9 +87,10 @@ def recorded_spec(name: str, options: Mapping[str, Any]) -> BackendSpec:
 
 
 def backend_class(name: str) -> type[Backend]:
-    if name not in _entry_points():
-        raise ValueError(f"There is no backend {name!r}. {suggest(name, _entry_points())}")
-    found: type[Backend] = _entry_points()[name].load()
+    entry = _built_in().get(name) or _installed().get(name)
+    if entry is None:
+        raise ValueError(f"There is no backend {name!r}. {suggest(name, _installed())}")
+    found: type[Backend] = entry.load()
     return found
 
 
@@ -140,5 +141,12 @@ def default_backends(*preferred: str) -> str:
 
 
 @functools.cache
-def _entry_points() -> dict[str, metadata.EntryPoint]:
+def _built_in() -> dict[str, metadata.EntryPoint]:
+    """These are asked first, since finding the others means reading every installed package."""
+    ours = (entry for own in metadata.distributions(name="runcast") for entry in own.entry_points)
+    return {entry.name: entry for entry in ours if entry.group == _GROUP}
+
+
+@functools.cache
+def _installed() -> dict[str, metadata.EntryPoint]:
     return {entry.name: entry for entry in metadata.entry_points(group=_GROUP)}

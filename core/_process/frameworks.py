@@ -5,7 +5,10 @@ It never imports them. If the user has not, there is no tensor, worker or proces
 
 from __future__ import annotations
 
+import contextlib
 import sys
+from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -41,6 +44,26 @@ def to_numpy(value: Any) -> NDArray[Any]:
     if hasattr(value, "mask") and hasattr(value, "filled"):  # What is masked must not show as 0.
         value = value.astype(np.float64).filled(np.nan) if value.mask.any() else value
     return np.asarray(value)
+
+
+def fetch_scalars(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The one-element tensors among `values` as numbers, in one transfer per device and type.
+
+    Each transfer from a GPU waits for all that is queued there. What is left out is for `to_numpy`.
+    """
+    groups: dict[tuple[str, str, str], list[str]] = defaultdict(list)
+    for framework, place in (("torch", "device"), ("paddle", "place")):
+        tensor = _loaded(framework, "Tensor") or ()
+        for key, value in values.items():
+            if isinstance(value, tensor):
+                groups[framework, str(getattr(value, place)), str(value.dtype)].append(key)
+    numbers: dict[str, Any] = {}
+    for (framework, *_), keys in groups.items():
+        with contextlib.suppress(Exception):  # One may be sparse or sharded, or no scalar.
+            tensors = [values[key].detach().reshape([]) for key in keys]
+            stacked = to_numpy(sys.modules[framework].stack(tensors))
+            numbers.update(zip(keys, stacked.tolist(), strict=True))
+    return numbers
 
 
 def in_data_worker() -> bool:

@@ -59,7 +59,8 @@ class Recorder:
         self.recording: Recording | None = None
         self._pid = os.getpid()
         self._host_pid = host_pid
-        self._is_silent = False
+        self.is_silent = False
+        """Whether this process is known not to log. `is_primary` finds out."""
         self._has_guests = False
         self._was_handed_over = False
         self._backlog = Backlog(self.problems)
@@ -69,9 +70,9 @@ class Recorder:
     @property
     def is_primary(self) -> bool:
         # Until the run opens, a process group may yet come up and say otherwise.
-        if self.recording is None and not self._is_silent:
-            self._is_silent = not rank.is_primary(self.settings.rank)
-        return not self._is_silent
+        if self.recording is None and not self.is_silent:
+            self.is_silent = not rank.is_primary(self.settings.rank)
+        return not self.is_silent
 
     @property
     def last_step(self) -> int | None:
@@ -187,7 +188,7 @@ class Recorder:
     def expect_guests(self) -> None:
         """A copy has gone to another process, which may want to log."""
         lifetime.doorman.enlist(self._admit_guest)
-        if not self._is_silent:
+        if not self.is_silent:
             lifetime.watch()
 
     def become_guest(self) -> None:

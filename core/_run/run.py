@@ -136,7 +136,10 @@ class Run(MediaCalls, Closing):
         their `weight`, such as their number of samples.
         """
         recorder = self._recorder
-        if not (sync_dist or recorder.is_primary):
+        # Training calls this at every step, and the attributes spare it a call of the property.
+        if not sync_dist and (
+            recorder.is_silent or not (recorder.recording or recorder.is_primary)
+        ):
             return
         values, rejected = to_scalars(metrics)
         if sync_dist:

@@ -7,6 +7,7 @@ first in the journal keeps the name, so every replay arrives at the same names.
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Iterator
 
@@ -32,6 +33,7 @@ class Names:
         self._identity = identity
         self._taken = set(reserved)
         self._names: dict[Series, str] = {}
+        self._of_scalar = functools.cache(functools.partial(self.of, Scalars))
         for kind, key in known:
             self.of(kind, key)
 
@@ -43,6 +45,9 @@ class Names:
             self._taken.add(self._identity(kind, name))
             self._names[kind, key] = name
         return name
+
+    def values_of(self, event: Scalars) -> dict[str, float]:
+        return dict(zip(map(self._of_scalar, event.values), event.values.values(), strict=True))
 
     def renamed(self, event: Media) -> Media:
         return dataclasses.replace(event, key=self.of(type(event), event.key))

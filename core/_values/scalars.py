@@ -17,19 +17,31 @@ _MAX_STEP = 2**63 - 1
 
 def to_scalars(metrics: Mapping[Any, Any]) -> tuple[dict[str, float], dict[str, str]]:
     """Flatten nested metrics. Returns the good values, and why each other key was left out."""
-    if type(metrics) is dict and _is_plain(metrics):
-        return metrics.copy(), {}
-    values: dict[str, float] = {}
+    if type(metrics) is dict:
+        for key, value in metrics.items():  # A loop is the fastest test, and most calls pass it.
+            if type(value) is not float or type(key) is not str:
+                break
+        else:
+            return metrics.copy(), {}
+    if not isinstance(metrics, Mapping):
+        return {}, {
+            "": f"metrics must be a mapping of keys to values, not {type(metrics).__name__}"
+        }
+    leaves: dict[str, Any] = {}
     rejected: dict[str, str] = {}
-    if isinstance(metrics, Mapping):
-        _collect(metrics, "", (), values, rejected)
-    else:
-        rejected[""] = f"metrics must be a mapping of keys to values, not {type(metrics).__name__}"
-    return values, rejected
+    _collect(metrics, "", (), leaves, rejected)
+    others = {key: value for key, value in leaves.items() if type(value) is not float}
+    for key, value in {**others, **frameworks.fetch_scalars(others)}.items():
+        try:
+            leaves[key] = to_float(value)
+        except Exception as error:  # A user's object can raise anything.
+            del leaves[key]
+            rejected[key] = str(error)
+    return leaves, rejected
 
 
 def to_float(value: Any) -> float:
-    if isinstance(value, numbers.Real):
+    if isinstance(value, (float, int, numbers.Real)):  # The abstract class is slow to ask.
         try:
             return float(value)
         except OverflowError:
@@ -63,32 +75,23 @@ def weighted_mean(parts: Sequence[tuple[Mapping[str, float], float]]) -> dict[st
     return {key: total / weights[key] for key, total in totals.items()}
 
 
-def _is_plain(metrics: dict[Any, Any]) -> bool:
-    for key, value in metrics.items():  # A loop is the fastest way, and most calls come here.
-        if type(value) is not float or type(key) is not str:
-            return False
-    return True
-
-
 def _collect(
     metrics: Mapping[Any, Any],
     prefix: str,
     parents: tuple[int, ...],
-    values: dict[str, float],
+    leaves: dict[str, Any],
     rejected: dict[str, str],
 ) -> None:
     for name, value in metrics.items():
         key = f"{prefix}{name}"
         try:
-            if key in values:
+            if key in leaves:
                 raise ValueError("the call has that key twice; rename one")
-            if type(value) is float:
-                values[key] = value
-            elif not isinstance(value, Mapping):
-                values[key] = to_float(value)
+            if type(value) is float or not isinstance(value, Mapping):
+                leaves[key] = value
             elif id(value) in (chain := (*parents, id(metrics))) or len(chain) >= MAX_DEPTH:
                 raise ValueError(f"it contains itself, or is over {MAX_DEPTH} levels deep")
             else:
-                _collect(value, f"{key}/", chain, values, rejected)
+                _collect(value, f"{key}/", chain, leaves, rejected)
         except Exception as error:  # A user's object can raise anything.
             rejected[key] = str(error)

@@ -12,6 +12,7 @@ from typing import Any
 
 from runcast.backend import UnavailableError
 from runcast.integrations._common import is_refusal
+from runcast.integrations.clearml._quiet import without_progress_bar
 
 _API_VERSION = "2.23"
 _SET_UP = "Run `clearml-init`, or work offline with CLEARML_OFFLINE_MODE=1"
@@ -65,7 +66,8 @@ class Api:
         from clearml import StorageManager
 
         try:
-            stored = StorageManager.upload_file(str(file), url, retries=1)
+            with without_progress_bar(file):
+                stored = StorageManager.upload_file(str(file), url, retries=1)
         except Exception as error:  # Each storage driver has errors of its own.
             kind = RefusedError if is_refusal(str(error)) else ConnectionError
             raise kind(f"the upload to {url} failed: {error}") from error

@@ -44,7 +44,7 @@ class _Session(Target):
 
     def send(self, reports: list[Report]) -> None:
         with (self._folder / _REPORTS_FILE).open("ab") as file:
-            file.write(json.dumps(reports).encode() + b"\n")
+            file.write(json.dumps(reports, check_circular=False).encode() + b"\n")
             self._context.state["size"] = file.tell()
 
     def upload(self, file: Path, key: str) -> str:

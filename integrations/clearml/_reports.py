@@ -39,8 +39,7 @@ class Reports:
     def of(self, event: Event) -> Iterator[Report]:
         match event:
             case Scalars():
-                for key, value in event.values.items():
-                    yield from self._scalar(event, key, value)
+                yield from self._scalars(event)
             case events.Console():
                 where = {"task": self._target.id, "worker": self._context.origin.host}
                 line = {"type": "log", "level": "info", "msg": event.text}
@@ -61,16 +60,18 @@ class Reports:
             else:
                 yield from self._sample(event, event.key, file)
 
-    def _scalar(self, event: Point, key: str, value: float) -> Iterator[Report]:
-        name = self._names.of(Scalars, key)
-        if not abs(value) <= FLOAT32_MAX:
-            self._context.notice(
-                f"{key!r} is {value} at step {event.step}, which ClearML cannot store. Its curve "
-                f"has a gap at such steps, and '{OWN_PREFIX}not finite' marks them.",
-                topic=key,
-            )
-            name, value = f"{OWN_PREFIX}not finite/{name}", 1
-        yield self._report("training_stats_scalar", event, name, value=value)
+    def _scalars(self, event: Scalars) -> Iterator[Report]:
+        shared = self._report("training_stats_scalar", event, "")
+        for name, value in self._names.values_of(event).items():
+            if not abs(value) <= FLOAT32_MAX:
+                self._context.notice(
+                    f"{name!r} is {value} at step {event.step}, which ClearML cannot store. Its "
+                    f"curve has a gap at such steps, and '{OWN_PREFIX}not finite' marks them.",
+                    topic=name,
+                )
+                name, value = f"{OWN_PREFIX}not finite/{name}", 1
+            title, series = title_and_series(name)
+            yield {**shared, "metric": title, "variant": series, "value": value}
 
     def _text(self, event: Point, name: str, text: str) -> Iterator[Report]:
         # Unlike a console line, a debug sample has a key and a step, and a replay overwrites it.

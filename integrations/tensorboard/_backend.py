@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import struct
 import textwrap
 from collections.abc import Iterator, Mapping
@@ -15,6 +16,8 @@ from runcast.events import Media, Point
 from runcast.integrations._record_file import Hparams, RecordFileBackend
 from runcast.integrations.tensorboard import _projector, _summaries
 from runcast.integrations.tensorboard._checksum import checksum
+
+_MOST_TEMPLATES = 32
 
 
 class TensorBoardBackend(RecordFileBackend):
@@ -42,6 +45,7 @@ class TensorBoardBackend(RecordFileBackend):
         from tensorboard.compat.proto.event_pb2 import Event
 
         self._event_type, self._crc32c = Event, google_crc32c.value
+        self._template = functools.lru_cache(_MOST_TEMPLATES)(self._new_template)
         return super().open(context)
 
     def _names_for(self, context: Context) -> Names:
@@ -56,10 +60,7 @@ class TensorBoardBackend(RecordFileBackend):
 
     def _frame(self, message: bytes) -> bytes:
         length = struct.pack("<Q", len(message))
-        return length + self._checksum(length) + message + self._checksum(message)
-
-    def _checksum(self, data: bytes) -> bytes:
-        return checksum(self._crc32c(data))
+        return length + checksum(self._crc32c(length)) + message + checksum(self._crc32c(message))
 
     def _verbatim(self, text: str) -> str:
         return textwrap.indent(text, "    ")  # Text is shown as Markdown.
@@ -90,8 +91,16 @@ class TensorBoardBackend(RecordFileBackend):
         )
 
     def _scalars(self, event: Point, values: Mapping[str, float]) -> Iterator[bytes]:
-        summary = [{"tag": name, "simple_value": value} for name, value in values.items()]
-        yield self._event(event, summary={"value": summary})
+        message, items = self._template(*values)
+        message.wall_time, message.step = event.time, event.step
+        for item, value in zip(items, values.values(), strict=True):
+            item.simple_value = value
+        yield message.SerializeToString()
+
+    def _new_template(self, *names: str) -> tuple[Any, list[Any]]:
+        """A loop logs the same keys again and again, and filling a message beats building one."""
+        message = self._event_type(summary={"value": [{"tag": name} for name in names]})
+        return message, list(message.summary.value)
 
     def _media(self, event: Media) -> Iterator[bytes]:
         match event:

@@ -43,7 +43,7 @@ class Rows:
 
     def _values(self, event: Point) -> dict[str, Any]:
         if isinstance(event, Scalars):
-            return {self._names.of(Scalars, key): value for key, value in event.values.items()}
+            return self._names.values_of(event)
         assert isinstance(event, Media)
         named = self._names.renamed(event)
         with self._context.converting(event):

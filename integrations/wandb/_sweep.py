@@ -5,8 +5,6 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-import yaml
-
 from runcast.backend import Trial
 
 _claimed: set[str] = set()
@@ -17,6 +15,8 @@ def claim_trial() -> Trial | None:
     sweep, run_id = os.environ.get("WANDB_SWEEP_ID"), os.environ.get("WANDB_RUN_ID")
     if not (sweep and run_id):
         return None
+    import yaml
+
     is_main = run_id not in _claimed
     _claimed.add(run_id)
     path = os.environ.get("WANDB_SWEEP_PARAM_PATH")

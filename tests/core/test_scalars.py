@@ -47,6 +47,33 @@ def test_anything_else_is_turned_down_with_a_reason(value, reason):
     assert reason in rejected["bad"]
 
 
+def test_a_calls_tensors_leave_their_device_in_one_transfer_for_each_type():
+    class Transfers(torch.overrides.TorchFunctionMode):
+        count = 0
+
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            self.count += function.__name__ in ("cpu", "item", "__float__")
+            return function(*args, **(kwargs or {}))
+
+    losses = {f"loss{n}": torch.tensor([n / 2], requires_grad=True) for n in range(10)}
+    with Transfers() as transfers:
+        values, _ = to_scalars({"train": losses, "seen": torch.tensor(2**40 + 1)})
+    assert values == {**{f"train/loss{n}": n / 2 for n in range(10)}, "seen": 2**40 + 1}
+    assert transfers.count == 2
+
+
+@pytest.mark.parametrize("tensor", [torch.tensor, paddle.to_tensor])
+def test_a_bad_tensor_costs_the_others_of_its_call_nothing(tensor):
+    metrics = {
+        "a": tensor(1.0),
+        "wide": tensor([1.0, 2.0]),
+        "complex": tensor(1j),
+        "b": tensor([2.0]),
+    }
+    values, rejected = to_scalars(metrics)
+    assert (list(values.items()), list(rejected)) == ([("a", 1), ("b", 2)], ["wide", "complex"])
+
+
 def test_a_mapping_that_holds_itself_ends():
     metrics = {"x": 1}
     metrics["self"] = metrics

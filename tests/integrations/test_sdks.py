@@ -1,6 +1,7 @@
 """Living beside the SDKs: their variables, their credentials and runs that the user opened."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -112,3 +113,24 @@ json.dump(str(task.get_offline_mode_folder()), open("folder.json", "w"))
     folder = json.loads(Path("folder.json").read_text())
     seen = clearml.read(Task.get_task(Task.import_offline_session(folder)))
     assert (seen.scalars, seen.hparams, len(seen.models)) == ({"x": [(5, 1)]}, {"lr": 0.5}, 1)
+
+
+@pytest.mark.parametrize("delivery", ["thread", "process"])
+def test_a_healthy_online_run_prints_one_line_per_tracker_and_no_more(project, delivery):
+    source = f"""
+        import pathlib, runcast
+
+        pathlib.Path("large.ckpt").write_bytes(bytes(12 << 20))
+        with runcast.Run({trackers.NAMES}, project="{project}", delivery="{delivery}") as run:
+            run.log_metrics({{"x": 1}}, 0)
+            run.log_checkpoint("large.ckpt")
+    """
+    result = python(script(source))
+    # W&B's SDK says where its key is from, and a slow machine gets word of the wait.
+    passing = re.compile(r"wandb: .* Loaded credentials|runcast: waiting for")
+    lines = [
+        line for line in (result.stdout + result.stderr).splitlines() if not passing.match(line)
+    ]
+    assert sorted(line.split(": ")[:2] for line in lines) == [
+        ["runcast", name] for name in sorted(trackers.NAMES)
+    ], lines
