@@ -50,7 +50,7 @@ class TrainPlatform(Closing):
 
     Example::
 
-        platform = CombinedPlatform(args.save_dir, ["tensorboard", "clearml"])
+        platform = TrainPlatform(args.save_dir, ["tensorboard", "clearml"])
         platform.report_args(args, name="Args")
         platform.report_scalar("loss", loss, iteration=step, group_name="Loss")
         platform.close()
@@ -121,7 +121,12 @@ class TrainPlatform(Closing):
 
 
 class CombinedPlatform(TrainPlatform):
-    """Several trackers: `backends`, else `RUNCAST_BACKENDS`, else all four as far as installed."""
+    """Several trackers: `backends`, else `RUNCAST_BACKENDS`, else all four as far as installed.
+
+    Example::
+
+        platform = CombinedPlatform(args.save_dir, ["tensorboard", "clearml"])
+    """
 
     def __init__(self, save_dir: StrPath, backends: Backends = None, **options: Any) -> None:
         if backends is None and not (options.get("run") or os.environ.get("RUNCAST_BACKENDS")):
@@ -130,7 +135,12 @@ class CombinedPlatform(TrainPlatform):
 
 
 class NoPlatform(TrainPlatform):
-    """Takes any arguments and every call, and writes nothing."""
+    """Takes any arguments and every call, and writes nothing.
+
+    Example::
+
+        platform = NoPlatform(args.save_dir)
+    """
 
     def __init__(self, save_dir: StrPath | None = None, *unused: Any, **named: Any) -> None:
         # Any rank but zero is silent.
@@ -149,25 +159,45 @@ class _OneTracker(TrainPlatform):
 
 
 class ClearmlPlatform(_OneTracker):
-    """Reports to ClearML."""
+    """Reports to ClearML.
+
+    Example::
+
+        platform = ClearmlPlatform(args.save_dir, task_type="testing")
+    """
 
     _backend = "clearml"
 
 
 class TensorboardPlatform(_OneTracker):
-    """Writes TensorBoard's files below `save_dir`."""
+    """Writes TensorBoard's files below `save_dir`.
+
+    Example::
+
+        platform = TensorboardPlatform(args.save_dir)
+    """
 
     _backend = "tensorboard"
 
 
 class VisualDLPlatform(_OneTracker):
-    """Writes VisualDL's files below `save_dir`."""
+    """Writes VisualDL's files below `save_dir`.
+
+    Example::
+
+        platform = VisualDLPlatform(args.save_dir)
+    """
 
     _backend = "visualdl"
 
 
 class WandbPlatform(_OneTracker):
-    """Reports to Weights & Biases."""
+    """Reports to Weights & Biases.
+
+    Example::
+
+        platform = WandbPlatform(args.save_dir, entity="lab")
+    """
 
     _backend = "wandb"
 

@@ -9,12 +9,16 @@ Example::
         run.log_metrics({"train/loss": 0.42}, step=1)
 """
 
+from importlib.metadata import version as _version
+
 from runcast._autolog import Autolog, autolog
 from runcast._download import download_checkpoint
 from runcast._problems import RuncastError, RuncastWarning, RunInUseError
 from runcast._run.run import Run
 from runcast._store.reader import RunData, read
 from runcast.backend import Backend
+
+__version__ = _version("runcast")
 
 __all__ = [
     "Autolog",

@@ -14,7 +14,13 @@ _IMPLEMENTATION = "runcast.callbacks._autolog"
 
 
 class Autolog(Protocol):
-    """Automatic capture that is switched on. As a context manager it stops at the block's end."""
+    """Automatic capture that is switched on. As a context manager it stops at the block's end.
+
+    Example::
+
+        with runcast.autolog("clearml", project="digits") as capture:
+            capture.run.log_hparams({"lr": 1e-3})
+    """
 
     @property
     def run(self) -> Run:

@@ -5,16 +5,6 @@ A backend is driven by one background thread at a time: `open`, then any number 
 opened again, with backoff, and is given every event that was not known to be stored.
 
 A package offers one under the entry-point group ``runcast.backends``.
-
-Example::
-
-    class PrintBackend(Backend):
-        name = "print"
-
-        def write(self, batch):
-            for event in batch:
-                if isinstance(event, Scalars):
-                    print(event.step, event.values)
 """
 
 from __future__ import annotations
@@ -52,7 +42,20 @@ class Trial:
 
 
 class Backend(ABC):
-    """One tracker. Its constructor takes the tracker's options, and only checks and keeps them."""
+    """One tracker. Its constructor takes the tracker's options, and only checks and keeps them.
+
+    Example::
+
+        class PrintBackend(Backend):
+            name = "print"
+
+            def write(self, batch):
+                for event in batch:
+                    if isinstance(event, Scalars):
+                        print(event.step, event.values)
+
+        run = runcast.Run(PrintBackend())
+    """
 
     name: ClassVar[str]
     requires: ClassVar[tuple[str, ...]] = ()

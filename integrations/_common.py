@@ -10,6 +10,8 @@ from typing import Any
 from runcast._values.hparams import flatten
 from runcast.events import Upload
 
+TO_UPLOAD = " (`runcast sync` uploads it)"
+
 
 def table_of(hparams: Mapping[str, Any]) -> dict[str, bool | int | float | str]:
     """Hyperparameters for a view whose cells are numbers or text."""

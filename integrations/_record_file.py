@@ -40,9 +40,9 @@ Hparams = Mapping[str, bool | int | float | str]
 
 
 class RecordFileBackend(Backend):
-    file_name: ClassVar[str]
+    _file_name: ClassVar[str]
     """A pattern for `str.format`, in which a higher number sorts later."""
-    kinds: ClassVar[tuple[type[Media], ...]]
+    _kinds: ClassVar[tuple[type[Media], ...]]
     """What the viewer shows beside text and images."""
 
     @abstractmethod
@@ -63,12 +63,12 @@ class RecordFileBackend(Backend):
 
     @abstractmethod
     def _media(self, event: Media) -> Iterator[bytes]:
-        """The messages for text, an image or one of `kinds`. Its key is its name here."""
+        """The messages for text, an image or one of `_kinds`. Its key is its name here."""
 
     def open(self, context: Context) -> str:
         self._context, self._state = context, context.state
         self._names = self._names_for(context)
-        self._forms = context.forms(*self.kinds)
+        self._forms = context.forms(*self._kinds)
         self._position = context.position
         self._slot = b""
         self._highest_step = max(self._state.get("last_steps", {}).values(), default=-math.inf)
@@ -104,11 +104,11 @@ class RecordFileBackend(Backend):
 
     @property
     def _path(self) -> Path:
-        return self._context.folder / self.file_name.format(self._state["generation"])
+        return self._context.folder / self._file_name.format(self._state["generation"])
 
     def _rebuild(self, by_step: bool = False) -> None:
         context, folder = self._context, self._context.folder
-        older = sorted(folder.glob(self.file_name.replace("{:06}", "*")))
+        older = sorted(folder.glob(self._file_name.replace("{:06}", "*")))
         self._slot = b""
         self._state.update(
             generation=1 + max((int(re.sub(r"\D", "", path.name)) for path in older), default=0),

@@ -39,9 +39,9 @@ def track(
             model = Classifier(lr=trial.suggest_float("lr", 1e-4, 1e-1, log=True))
             trainer = Trainer(logger=RunLogger(run=run))
             trainer.fit(model, train, valid)
-            return trainer.callback_metrics["eval/loss"].item()
+            return trainer.callback_metrics["train/loss"].item()
 
-        optuna.create_study().optimize(objective, n_trials=20)
+        optuna.create_study().optimize(objective, n_trials=3)
     """
     if callable(backends):
         raise TypeError("Write @track() or @track(backends), with the brackets.")

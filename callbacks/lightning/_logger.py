@@ -167,6 +167,8 @@ class RunLogger(Logger):
         elif status == "finished":
             ownership.expect_outcome(self.run, "interrupted")  # SLURM is about to requeue the job.
         else:
+            if self._has_trained:
+                self._model_log.warn_if_unused("Give the Trainer a ModelCheckpoint")
             # Evaluating a checkpoint does not make a failed fit a success.
             earlier = None if self._has_trained else resuming.last_ending(self.run)
             ownership.expect_outcome(self.run, earlier or "finished")

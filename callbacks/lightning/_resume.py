@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from runcast import Run
 from runcast._fronts import journaling, resuming
+from runcast._problems import warn
 from runcast.callbacks.lightning._bases import Callback, is_model_checkpoint
 from runcast.callbacks.lightning._logger import training_steps, undecided_resumes
 from runcast.callbacks.lightning._trainer import logged_step, runs_of
@@ -63,9 +64,11 @@ class ResumeRun(Callback):
     ) -> None:
         # This hook comes before any callback's state loads, so `ModelCheckpoint` can still move.
         state = checkpoint.get("callbacks", {}).get(self.state_key)
+        is_fit = trainer.state.fn == "fit"
+        if not state and self._resume and is_fit and trainer.is_global_zero:
+            warn("The checkpoint was saved without ResumeRun(), so it names no run to continue.")
         if not state or not self._resume:
             return
-        is_fit = trainer.state.fn == "fit"
         saved = list(zip(self._runs, state["runs"], strict=False))
         self._agree_on(trainer, [_id_to_use(run, entry, is_fit) for run, entry in saved])
         if is_fit:

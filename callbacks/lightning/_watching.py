@@ -6,8 +6,9 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from runcast import Run
-from runcast._fronts.watching import Schedule, log_histograms, log_samples
+from runcast._fronts.watching import Sampler, Schedule, log_histograms
 from runcast._media.histograms import DEFAULT_BINS
+from runcast._media.images import ValueRange
 from runcast.callbacks.lightning._bases import Callback
 from runcast.callbacks.lightning._trainer import logged_step, runs_of
 
@@ -36,17 +37,19 @@ class _Watcher(Callback):
 class LogSamples(_Watcher):
     """Logs what `fn(module)` draws: on rank zero, in evaluation mode and without gradients.
 
-    `fn` returns images, figures, text or a DataFrame, or a mapping from keys to those. The module's
-    mode and torch's random state are put back afterwards.
+    `fn` returns images, figures, text, a number or a DataFrame, or a mapping from keys to those.
+    The module's mode and torch's random state are put back afterwards.
 
     Args:
         every_n_epochs: By default 1, unless `every_n_steps` is given.
         key: The key of a result that is no mapping.
+        value_range: The values of black and white in its images. By default 0 and 1 for floats.
         run: By default the run of each runcast logger of the trainer.
 
     Example::
 
-        Trainer(logger=logger, callbacks=[LogSamples(lambda gan: gan.generator(noise))])
+        samples = LogSamples(lambda module: module(noise).tanh(), value_range=(-1, 1))
+        Trainer(logger=logger, callbacks=[samples]).fit(model, train)
     """
 
     def __init__(
@@ -56,22 +59,23 @@ class LogSamples(_Watcher):
         every_n_steps: int | None = None,
         *,
         key: str = "samples",
+        value_range: ValueRange = None,
         run: Run | None = None,
     ) -> None:
         super().__init__(run)
-        self._fn, self._key = fn, key
+        self._sampler = Sampler(fn, key, value_range)
         self._schedule = Schedule(every_n_epochs, every_n_steps)
 
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, *args: Any, **kwargs: Any
     ) -> None:
         if self._is_new_step and self._schedule.is_due_after_steps(self._step + 1):
-            log_samples(self._runs, self._key, self._fn, pl_module, self._step)
+            self._sampler.log(self._runs, pl_module, self._step)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         is_due = self._schedule.is_due_after_epochs(trainer.current_epoch + 1)
         if is_due and self._step >= 0 and not self._schedule.is_due_after_steps(self._step + 1):
-            log_samples(self._runs, self._key, self._fn, pl_module, self._step)
+            self._sampler.log(self._runs, pl_module, self._step)
 
 
 class LogHistograms(_Watcher):

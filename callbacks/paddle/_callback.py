@@ -91,6 +91,8 @@ class RunCallback(Callback, Closing):
     def _close(self, status: Status | None) -> None:
         self._saves.stop()
         self._model_log.release()
+        if self._has_completed_a_fit and self.run.is_primary:
+            self._model_log.warn_if_unused("Give the fit save_dir= or a ModelCheckpoint")
         self._is_fitting = False
         ownership.let_go(self.run, self._owns_run, status)
 
@@ -101,7 +103,8 @@ class RunCallback(Callback, Closing):
 
     def on_train_begin(self, logs: Logs = None) -> None:
         self._declared = list(self.params.get("metrics") or ())
-        if self.run.is_primary:
+        # Paddle crashes after a fit of no epochs, which must not mark a finished run failed.
+        if self.run.is_primary and self.params.get("epochs") != 0:
             lifetime.watch()
             self._find_place()
             self.run.log_hparams({"fit": _model.describe_fit(self.model, self.params)})

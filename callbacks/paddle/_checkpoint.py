@@ -24,6 +24,10 @@ from runcast.callbacks.paddle._meters import Epoch
 from runcast.callbacks.paddle._store import CheckpointStore, Record, files_of, prefix_of, record_of
 
 _FINAL = "final"
+_WORDS_OF_MODES = {
+    "min": {"loss", "error", "err", "mse", "mae", "rmse", "perplexity", "wer", "cer"},
+    "max": {"acc", "accuracy", "precision", "recall", "auc", "f1", "iou", "miou", "map"},
+}
 
 
 class ModelCheckpoint(Companion, paddle.callbacks.ModelCheckpoint):
@@ -36,7 +40,7 @@ class ModelCheckpoint(Companion, paddle.callbacks.ModelCheckpoint):
         save_freq: Save every this many epochs.
         save_dir: By default `checkpoints` in the run's folder.
         monitor: Such as "eval/loss", "eval/acc" or "train/epoch_loss". "acc" means "eval/acc".
-        mode: Whether the best score is the "min" or the "max".
+        mode: Whether the best score is the "min" or the "max". By default its name says.
         save_top_k: How many of the best, or with no `monitor` the newest, to keep. -1 keeps all.
             By default 1 with a `monitor`, else all.
         save_last: Also keep the newest, to resume from.
@@ -44,9 +48,9 @@ class ModelCheckpoint(Companion, paddle.callbacks.ModelCheckpoint):
 
     Example::
 
-        saves = ModelCheckpoint(save_dir="saves", monitor="eval/acc", mode="max")
-        done = saves.resume(model)  # 0 the first time
-        model.fit(train, valid, epochs=10 - done, callbacks=[RunCallback(), saves])
+        saves = ModelCheckpoint(save_dir="saves", monitor="eval/acc")
+        if epochs := 10 - saves.resume(model):  # All of them the first time.
+            model.fit(train, valid, epochs=epochs, callbacks=[RunCallback(), saves])
     """
 
     def __init__(
@@ -55,20 +59,20 @@ class ModelCheckpoint(Companion, paddle.callbacks.ModelCheckpoint):
         save_dir: str | os.PathLike[str] | None = None,
         *,
         monitor: str | None = None,
-        mode: Literal["min", "max"] = "min",
+        mode: Literal["min", "max", "auto"] = "auto",
         save_top_k: int | None = None,
         save_last: bool = True,
         run: Run | None = None,
     ) -> None:
         Companion.__init__(self, run)
-        check_choice("mode", mode, ("min", "max"))
+        check_choice("mode", mode, ("min", "max", "auto"))
         top_k = (1 if monitor else -1) if save_top_k is None else save_top_k
         if save_freq < 1 or top_k < -1:
             raise ValueError("save_freq must be 1 or more, and save_top_k must be -1 or more.")
         self.save_freq = save_freq
         self.save_dir = None if save_dir is None else os.path.abspath(os.path.expanduser(save_dir))
         self._monitor = monitor if not monitor or "/" in monitor else f"eval/{monitor}"
-        self._mode = mode
+        self._mode = _mode_of(monitor) if mode == "auto" else mode
         self._top_k = None if top_k == -1 else top_k
         self._save_last = save_last
         self._scores: dict[str, Any] | None = None
@@ -91,6 +95,11 @@ class ModelCheckpoint(Companion, paddle.callbacks.ModelCheckpoint):
         Call it on every rank, after `prepare`. The next fit continues the run that saved it.
         """
         if path is None and (path := self.last_path) is None:
+            if others := {record.monitor for record in self._store().records()}:
+                warn(
+                    f"{self._store().folder} has saves of monitor={others.pop()!r} only, so "
+                    "training starts afresh. To go on from them, give resume() that folder."
+                )
             return 0
         prefix = prefix_of(path)
         if prefix.is_dir() and (inside := CheckpointStore(prefix).records()):
@@ -235,3 +244,12 @@ class ModelCheckpoint(Companion, paddle.callbacks.ModelCheckpoint):
         if not (runs := self._runs()):
             raise ValueError("ModelCheckpoint needs a folder. Give it save_dir= or run=.")
         return CheckpointStore(runs[0].dir / "checkpoints")
+
+
+def _mode_of(monitor: str | None) -> str:
+    """A wrong guess would keep the worst saves and delete the best, so doubt raises."""
+    words = set(re.findall(r"[a-z0-9]+", (monitor or "loss").lower()))
+    modes = [mode for mode, known in _WORDS_OF_MODES.items() if words & known]
+    if len(modes) != 1:
+        raise ValueError(f'Say whether the best {monitor} is low or high: mode="min" or "max".')
+    return modes[0]

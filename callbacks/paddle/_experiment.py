@@ -38,6 +38,22 @@ class Experiment:
         log_model: True uploads the last save, "all" each, and "reference" records where each is.
         keep: Have the trackers keep only this many checkpoints.
         options: The other arguments of `Run`. `dir` is by default `runs` in the output folder.
+
+    Example::
+
+        class Mine(Experiment):
+            def setup_dataloader(self):
+                self.train_loader = loader
+
+            def setup_model(self):
+                self.model = network
+
+            def train_batch(self):
+                self.visualizer.add_scalar("train/loss", update(self.read_batch()))
+
+            def valid(self): ...
+
+        Mine.launch(config, args)
     """
 
     model: Any = None

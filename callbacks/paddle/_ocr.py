@@ -39,7 +39,9 @@ class PaddleOCRLogger(Closing):
 
     Example::
 
-        loggers.append(PaddleOCRLogger(["visualdl", "clearml"], config=config))
+        logger = PaddleOCRLogger(["visualdl", "clearml"], config=config)
+        logger.log_metrics({"loss": loss}, prefix="TRAIN", step=step)
+        logger.close()
     """
 
     def __init__(

@@ -6,10 +6,14 @@ from collections.abc import Callable
 from typing import Any
 
 from runcast import Run
-from runcast._fronts.watching import Schedule, log_histograms, log_samples
+from runcast._fronts.watching import Sampler, Schedule, log_histograms
 from runcast._media.histograms import DEFAULT_BINS
+from runcast._media.images import ValueRange
 from runcast.callbacks.paddle._callback import Logs
 from runcast.callbacks.paddle._companion import Companion
+
+# Batch normalisation keeps these among the parameters.
+_STATISTICS = ("._mean", "._variance")
 
 
 class _Watcher(Companion):
@@ -24,17 +28,19 @@ class _Watcher(Companion):
 class LogSamples(_Watcher):
     """Logs what `fn(network)` draws: on rank zero, in evaluation mode and without gradients.
 
-    `fn` returns images, figures, text or a DataFrame, or a mapping from keys to those. The
-    network's mode and Paddle's random state are put back afterwards.
+    `fn` returns images, figures, text, a number or a DataFrame, or a mapping from keys to those.
+    The network's mode and Paddle's random state are put back afterwards.
 
     Args:
         every_n_epochs: By default 1, unless `every_n_steps` is given.
         key: The key of a result that is no mapping.
+        value_range: The values of black and white in its images. By default 0 and 1 for floats.
         run: By default the run of each `RunCallback` of the fit.
 
     Example::
 
-        model.fit(train, callbacks=[callback, LogSamples(lambda network: network(noise))])
+        samples = LogSamples(lambda network: network(noise).tanh(), value_range=(-1, 1))
+        model.fit(train, callbacks=[callback, samples])
     """
 
     def __init__(
@@ -44,10 +50,11 @@ class LogSamples(_Watcher):
         every_n_steps: int | None = None,
         *,
         key: str = "samples",
+        value_range: ValueRange = None,
         run: Run | None = None,
     ) -> None:
         super().__init__(run)
-        self._fn, self._key = fn, key
+        self._sampler = Sampler(fn, key, value_range)
         self._schedule = Schedule(every_n_epochs, every_n_steps)
 
     def on_train_batch_end(self, step: int, logs: Logs = None) -> None:
@@ -61,7 +68,7 @@ class LogSamples(_Watcher):
 
     def _draw(self) -> None:
         model: Any = self.model
-        log_samples(self._runs(), self._key, self._fn, model.network, self._step)
+        self._sampler.log(self._runs(), model.network, self._step)
 
 
 class LogHistograms(_Watcher):
@@ -107,7 +114,8 @@ class LogHistograms(_Watcher):
 
         def log_and_clear(*args: Any, **kwargs: Any) -> None:
             self._is_due = False
-            log_histograms(self._runs(), network.named_parameters(), self._step, **self._options)
+            named = (p for p in network.named_parameters() if not p[0].endswith(_STATISTICS))
+            log_histograms(self._runs(), named, self._step, **self._options)
             clear(*args, **kwargs)
 
         own["clear_gradients"] = log_and_clear

@@ -19,6 +19,7 @@ import click
 from runcast import _autolog
 from runcast._cli.options import dir_option, project_option, tags_option, trackers_option
 from runcast._fronts import ownership
+from runcast._problems import say
 from runcast._process.shutdown import status_after
 
 _LAUNCHERS = ("paddle.distributed.launch", "paddle.distributed.fleet.launch")
@@ -106,6 +107,8 @@ def _run(words: list[str], is_module: bool) -> None:
     except BaseException as error:
         _show_only(error.__traceback__ and error.__traceback__.tb_next)
         raise
+    if (capture := _autolog.current()) and capture.run.is_primary and not capture.run.dir.exists():
+        say("no point or save was captured. Only VisualDL, tensorboardX and Paddle are watched.")
 
 
 def _new_main(**attributes: object) -> types.ModuleType:

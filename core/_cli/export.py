@@ -23,6 +23,7 @@ from runcast._values.hparams import flatten
 from runcast.events import Scalars
 
 _COLUMNS = ("project", "id", "kind", "key", "step", "time", "value")
+_OTHER_FORMATS = (".xls", ".xlsx", ".ods", ".parquet", ".tsv")
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")  # Also in their full-width forms.
 
 Row = tuple[Any, ...]
@@ -45,6 +46,8 @@ def export(
     folders: tuple[Path, ...], kind: str | None, only: str | None, output: Path | None
 ) -> None:
     """Write hyperparameters and metrics, one value a row, as CSV or JSON Lines."""
+    if output and not kind and output.suffix.lower() in _OTHER_FORMATS:
+        raise click.UsageError(f"It cannot write {output.suffix}. Name a .csv or .jsonl file.")
     finder = Finder(folders)
     runs = finder.runs()
     is_json = kind == "jsonl" if kind else bool(output and "json" in output.suffix.lower())

@@ -56,8 +56,11 @@ def ls(
     if as_json:
         print_json(runs)
     elif metric is not None:
-        rows = ([run["id"], run["status"], run["value"], *run["hparams"].values()] for run in runs)
-        print_table([["id", "status", metric, *runs[0]["hparams"]], *rows])
+        cells = (
+            [r["id"], r["name"], r["status"], r["value"], *r["hparams"].values()] for r in runs
+        )
+        short = ([f"{c:.6g}" if isinstance(c, float) else c for c in row] for row in cells)
+        print_table([["id", "name", "status", metric, *runs[0]["hparams"]], *short])
     else:
         fields = ("project", "id", "name", "group", "status", "last_step")
         rows = ([*(run[field] for field in fields), _summary(run["trackers"])] for run in runs)

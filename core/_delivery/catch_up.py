@@ -108,10 +108,10 @@ class CatchUp:
         if courier.has_opened and self._horizon() < self.stop > progress.sent:
             detail = "its job may still be writing on another machine; sync again once it has ended"
             return Outcome(path, courier.name, "failed", detail)
-        result: Literal["delivered", "unchanged"] = (
-            "delivered" if courier.has_opened else "unchanged"
+        where = "" if courier.destination == "default" else courier.destination
+        return Outcome(
+            path, courier.name, "delivered" if courier.has_opened else "unchanged", where
         )
-        return Outcome(path, courier.name, result, courier.destination)
 
     def _horizon(self) -> int:
         """A shared disk can show zeros where another machine's writes have not yet landed."""

@@ -64,6 +64,8 @@ class Courier(Errand):
         self._announce = announce
         self._may_end = may_end
         self._overview = Overview()
+        self._ahead = Overview()
+        """Of what lay beyond the cursor at the opening, so that its rewinds are known early."""
         self._stop: int | None = None
         self._status: Status | None = None
         self._retry_seconds = self._retry_until = math.inf
@@ -156,6 +158,8 @@ class Courier(Errand):
             return
         try:
             self.has_opened = True
+            self._ahead.position = max(self._ahead.position, cursor.position)
+            self._ahead.catch_up(folder.journal, self.horizon())
             context = Context(name, folder, cursor, self._overview, self._problems, self._may_end)
             place = self.backend.open(context)
             if place:
@@ -184,7 +188,7 @@ class Courier(Errand):
             is_last_round, ticket = self._stop is not None, self._flushes_asked
             end = self.horizon()
             while batch := self._read_batch(sent, end):
-                self.backend.write(batch)
+                self._write(batch)
                 sent = batch[-1].position
                 if sent > self.progress.sent:  # A replay is no progress.
                     self.progress.sent, self.progress.trouble = sent, None
@@ -198,6 +202,13 @@ class Courier(Errand):
                 self.progress.flushes, next_flush = ticket, time.monotonic() + _FLUSH_SECONDS
                 self.notify()
             self._sleep(_WAKE_SECONDS)
+
+    def _write(self, batch: list[Event]) -> None:
+        # A server cannot take a point back, so it is spared those that are superseded already.
+        if self._ahead.rewinds:
+            batch = [event for event in batch if not self._ahead.supersedes(event)]
+        if batch:
+            self.backend.write(batch)
 
     def _read_batch(self, start: int, end: int) -> list[Event]:
         batch = []

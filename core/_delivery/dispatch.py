@@ -84,12 +84,10 @@ class Dispatch:
             time.monotonic() < deadline
         ):
             pause = _PROGRESS_SECONDS
-            shares = (
-                f"{e.name} ({100 * e.progress.sent // max(1, self._stop)}% sent)" for e in busy
-            )
+            shares = (f"{errand.name} ({self._share_of(errand)})" for errand in busy)
             say(f"waiting for {', '.join(shares)}, {deadline - time.monotonic():.0f} s at most")
         behind = [
-            f"{name} ({errand.progress.trouble or 'out of time'})"
+            f"{name} ({(errand.progress.trouble or 'out of time').partition('. ')[0]})"
             for name, errand in self._errands.items()
             if not errand.progress.delivered
         ]
@@ -98,6 +96,10 @@ class Dispatch:
 
     def native(self, name: str, deadline: float) -> Any:
         return self._errands[name].native(deadline)
+
+    def _share_of(self, errand: Errand) -> str:
+        sent = errand.progress.sent
+        return f"{100 * sent // max(1, self._stop)}% sent" if sent else "starting"
 
     def _flush_one(self, name: str) -> None:
         ticket = self._errands[name].ask_to_flush()

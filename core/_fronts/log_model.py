@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from runcast._problems import warn
 from runcast._run.run import Run
 from runcast._values.checks import check_choice, check_count
 
@@ -27,6 +28,7 @@ class ModelLog:
     def __init__(self, run: Run, log_model: LogModel, keep: int | None) -> None:
         check_uploading(log_model, keep)
         self.is_on = bool(log_model)
+        self._is_unused = self.is_on
         self._run = run
         self._log_model = log_model
         self._keep = keep
@@ -43,6 +45,7 @@ class ModelLog:
 
     def note(self, save: Save, aliases: list[str]) -> None:
         """Upload a save. With `log_model=True` it waits for `release`, since a better may come."""
+        self._is_unused = False
         if self._log_model is True:
             self._held.update(dict.fromkeys([*aliases, "latest"], save))
         elif self._log_model:
@@ -54,6 +57,11 @@ class ModelLog:
         # Each upload takes the alias `latest`, so the latest goes last.
         for file in sorted(by_file, key=lambda file: file == held["latest"].files[0]):
             self._upload(by_file[file], [a for a, save in held.items() if save.files[0] == file])
+
+    def warn_if_unused(self, mend: str) -> None:
+        if self._is_unused:
+            self._is_unused = False
+            warn(f"log_model={self._log_model!r} logged nothing, as nothing was saved. {mend}.")
 
     def _upload(self, save: Save, aliases: list[str]) -> None:
         reference = self._log_model == "reference"

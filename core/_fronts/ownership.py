@@ -5,15 +5,24 @@ A front ends a run that it built. One that it was lent stays open.
 
 from __future__ import annotations
 
+import inspect
 from typing import Any
 
 from runcast._delivery.registry import Backends
 from runcast._run.run import Run
+from runcast._values.checks import suggest
 from runcast.events import Status
+
+_ARGUMENTS = inspect.signature(Run).parameters.keys() - {"backends"}
 
 
 def run_for(backends: Backends, run: Run | None, **options: Any) -> Run:
     """The run that a front was given, or a new one from its other arguments."""
+    for name in sorted(options.keys() - _ARGUMENTS):
+        raise TypeError(
+            f"There is no argument {name!r}, here or on Run. {suggest(name, _ARGUMENTS)} A "
+            'tracker\'s own options go with its name, as in {"wandb": {"entity": "lab"}}.'
+        )
     if run is None:
         return Run(backends, **options)
     if given := [name for name, value in {"backends": backends, **options}.items() if value]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from runcast._media import figures, tables
 from runcast._media.draft import is_gallery
+from runcast._media.images import ValueRange, check_range
 from runcast._process import frameworks
 from runcast._process.models import Network
 from runcast._run.run import Run
@@ -30,17 +31,33 @@ class Schedule:
         return self._epochs is not None and count % self._epochs == 0
 
 
-def log_samples(
-    runs: list[Run], key: str, draw: Callable[[Any], Any], model: Any, step: int
-) -> None:
-    if not (runs := [run for run in runs if run.is_primary]):
-        return
-    with runs[0]._recorder.problems.guarding(f"the samples {key!r}"):
-        with Network.of(model).evaluating(gradients=False):
-            drawn = draw(model)
-        for name, value in drawn.items() if isinstance(drawn, Mapping) else [(key, drawn)]:
-            for run in runs if value is not None else ():
-                _method_for(run, value)(name, value, step)
+class Sampler:
+    def __init__(self, draw: Callable[[Any], Any], key: str, value_range: ValueRange) -> None:
+        check_range(value_range)
+        self._draw, self._key, self._value_range = draw, key, value_range
+
+    def log(self, runs: list[Run], model: Any, step: int) -> None:
+        if not (runs := [run for run in runs if run.is_primary]):
+            return
+        with runs[0]._recorder.problems.guarding(f"the samples {self._key!r}"):
+            with Network.of(model).evaluating(gradients=False):
+                drawn = self._draw(model)
+            for key, value in drawn.items() if isinstance(drawn, Mapping) else [(self._key, drawn)]:
+                for run in runs if value is not None else ():
+                    self._log_one(run, key, value, step)
+
+    def _log_one(self, run: Run, key: str, value: Any, step: int) -> None:
+        first = value[0] if is_gallery(value) and value else value
+        if tables.is_data_frame(value):
+            run.log_table(key, value, step)
+        elif isinstance(first, str):
+            run.log_text(key, value if value is first else "\n\n".join(value), step)
+        elif figures.is_figure(first):
+            run.log_figure(key, value, step)
+        elif isinstance(value, (int, float)) or getattr(value, "ndim", None) == 0:
+            run.log_metrics({key: value}, step)
+        else:
+            run.log_image(key, value, step, value_range=self._value_range)
 
 
 def log_histograms(
@@ -71,14 +88,3 @@ def log_histograms(
             norms[group + total] = float(np.linalg.norm(parts))
     for run in runs:
         run.log_metrics(norms, step)
-
-
-def _method_for(run: Run, value: Any) -> Callable[[str, Any, int], None]:
-    if tables.is_data_frame(value):
-        return run.log_table
-    first = value[0] if is_gallery(value) and value else value
-    if isinstance(first, str):
-        return lambda key, text, step: run.log_text(
-            key, text if text is first else "\n\n".join(text), step
-        )
-    return run.log_figure if figures.is_figure(first) else run.log_image

@@ -15,14 +15,18 @@ from runcast.events import Histogram
 DEFAULT_BINS = 64
 MAX_BINS = 512
 
+_BAD_BINS = f"bins must be a number from 1 to {MAX_BINS}, or their rising edges"
+
 Bins = int | Sequence[float]
 
 
 def capture(value: Any, bins: Bins) -> Draft:
+    if isinstance(bins, str):
+        raise ValueError(_BAD_BINS)
     edges = None if isinstance(bins, numbers.Integral) else numbers_of(bins).astype(np.float64)
     count = int(bins) if edges is None else edges.size - 1  # type: ignore[arg-type]
     if not 1 <= count <= MAX_BINS or not (edges is None or _rise(edges)):
-        raise ValueError(f"bins must be a number from 1 to {MAX_BINS}, or their rising edges")
+        raise ValueError(_BAD_BINS)
     everything = numbers_of(value).ravel()
 
     def encode(desk: Desk) -> dict[str, Any]:

@@ -82,7 +82,9 @@ def to_pixels(array: NDArray[Any], value_range: ValueRange, desk: Desk) -> Pixel
         return array
     levels = np.rint((array.astype(np.float64) - low) * (255 / (high - low)))
     if not (levels.min() >= 0 and levels.max() <= 255):
-        desk.notice(f"values outside {low} to {high} are clipped. Give value_range=")
+        desk.notice(
+            f"values outside {low} to {high} are clipped. Rescale them, or give value_range="
+        )
     pixels: Pixels = np.nan_to_num(levels).clip(0, 255).astype(np.uint8)
     return pixels
 

@@ -40,26 +40,6 @@ class Origin:
     arguments: tuple[str, ...] = ()
     """With credentials redacted."""
 
-    @classmethod
-    def here(cls) -> Origin:
-        program = getattr(sys.modules.get("__main__"), "__file__", None)
-        spec = getattr(sys.modules.get("__main__"), "__spec__", None)
-        user = ""
-        with contextlib.suppress(KeyError, OSError):  # A container's user may have no name.
-            user = getpass.getuser()
-        return cls(
-            host=socket.gethostname(),
-            pid=os.getpid(),
-            user=user,
-            system=f"{platform.system()}-{platform.release()}-{platform.machine()}",
-            python=platform.python_version(),
-            executable=sys.executable,
-            folder=os.getcwd(),
-            program=program and os.path.abspath(program),
-            module=spec and spec.name.removesuffix(".__main__"),
-            arguments=tuple(redact_arguments(sys.argv[1:])),
-        )
-
     @property
     def is_this_machine(self) -> bool:
         return self.host == socket.gethostname()
@@ -71,6 +51,26 @@ class Origin:
     @property
     def is_parent_process(self) -> bool:
         return self.is_this_machine and self.pid == os.getppid()
+
+
+def current_origin() -> Origin:
+    program = getattr(sys.modules.get("__main__"), "__file__", None)
+    spec = getattr(sys.modules.get("__main__"), "__spec__", None)
+    user = ""
+    with contextlib.suppress(KeyError, OSError):  # A container's user may have no name.
+        user = getpass.getuser()
+    return Origin(
+        host=socket.gethostname(),
+        pid=os.getpid(),
+        user=user,
+        system=f"{platform.system()}-{platform.release()}-{platform.machine()}",
+        python=platform.python_version(),
+        executable=sys.executable,
+        folder=os.getcwd(),
+        program=program and os.path.abspath(program),
+        module=spec and spec.name.removesuffix(".__main__"),
+        arguments=tuple(redact_arguments(sys.argv[1:])),
+    )
 
 
 def records_source() -> bool:

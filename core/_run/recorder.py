@@ -15,7 +15,7 @@ from typing import Any
 
 from runcast._config.settings import Settings
 from runcast._delivery.dispatch import Dispatch
-from runcast._problems import Problems, RuncastError, RunInUseError, describe
+from runcast._problems import Problems, RuncastError, RunInUseError, describe, say
 from runcast._process import rank
 from runcast._process.guests import Door, is_child_of
 from runcast._run import lifetime
@@ -131,6 +131,8 @@ class Recorder:
             if last is not None and last > step:
                 self.record(Rewind(time.time(), step, after))
                 self._overview.steps.rewind(step)
+                id = self.folder.path.name
+                say(f"run {id} had reached step {last}, and goes on from step {step}.")
 
     def open(self) -> Recording | None:
         """The open run. None while its folder cannot be written."""

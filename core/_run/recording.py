@@ -67,8 +67,12 @@ class OwnRecording(Recording):
     ) -> None:
         self._close_timeout = settings.close_timeout
         self._standing = standing
-        if folder.exists():
-            folder.read_info()  # Refuses a newer format before anything is touched.
+        # Reading refuses a newer format before anything is touched.
+        if folder.exists() and settings.name not in (None, name := folder.read_info().name):
+            problems.notice(
+                f"This continues run {folder.path.name}, which is not renamed from {name!r} to "
+                f"{settings.name!r}. For a run of its own, give it a new id."
+            )
         with contextlib.ExitStack() as undo:
             self._claim = Claim(folder, family)
             undo.callback(self._claim.release)

@@ -23,7 +23,7 @@ from runcast._run.closing import Closing
 from runcast._run.media_calls import MediaCalls
 from runcast._run.recorder import Recorder, now
 from runcast._run.uploads import StrPath, fields_of_upload
-from runcast._values.checks import check_choice, check_count
+from runcast._values.checks import check_choice, check_count, suggest
 from runcast._values.hparams import to_hparams
 from runcast._values.overrides import apply_overrides
 from runcast._values.scalars import to_float, to_scalars, to_step, weighted_mean
@@ -61,7 +61,7 @@ class Run(MediaCalls, Closing):
         with Run({"wandb": {"entity": "lab"}, "visualdl": {}}, project="digits") as run:
             run.log_hparams(config)
             for step, batch in enumerate(loader):
-                run.log_metrics({"train/loss": train(batch)}, step=step)
+                run.log_metrics({"train/loss": update(batch)}, step=step)
     """
 
     def __init__(
@@ -157,6 +157,9 @@ class Run(MediaCalls, Closing):
         """Merge a config into the hyperparameters. Credentials in it are redacted."""
         if self.is_primary:
             with self._recorder.problems.guarding("the hyperparameters"):
+                if isinstance(params, (str, os.PathLike)):
+                    message = "log_hparams records text as it is. To log a file's values, load it."
+                    self._recorder.problems.notice(message)
                 values = to_hparams(params, self._recorder.problems.notice)
                 self._recorder.record(events.Hparams(now(), values))
 
@@ -229,7 +232,8 @@ class Run(MediaCalls, Closing):
     def native(self, backend: str) -> Any:
         """The SDK's own object, such as a `wandb.Run`. What goes through it skips the journal."""
         settings = self._recorder.settings
-        check_choice("backend", backend, tuple(spec.name for spec in settings.backends))
+        if backend not in (names := [spec.name for spec in settings.backends]):
+            raise ValueError(f"The run has no backend {backend!r}. {suggest(backend, names)}")
         if not self.is_primary:
             return Void()
         recording = self._recorder.open()

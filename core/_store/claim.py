@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from runcast._problems import RunInUseError
-from runcast._process.origin import Origin
+from runcast._process.origin import Origin, current_origin
 from runcast._store.files import read_json, write_json
 from runcast._store.folder import RunFolder
 from runcast._store.lock import FileLock, is_locked
@@ -56,7 +56,7 @@ class Claim:
         self._lock = FileLock(folder.lock)
         if not any(time.sleep(pause) or self._lock.acquire() for pause in _PAUSES):  # type: ignore[func-returns-value]
             raise _in_use(folder)
-        self.note = WriterNote(family, Origin.here())
+        self.note = WriterNote(family, current_origin())
         with contextlib.ExitStack() as undo:
             undo.callback(self._lock.release)
             self.update()

@@ -61,7 +61,7 @@ class Overview:
         """The last event with each key, even if a rewind has superseded it."""
         self.bookmarks: dict[str, events.Bookmark] = {}
         self.uploads: list[events.Upload] = []
-        self._rewinds: list[events.Rewind] = []
+        self.rewinds: list[events.Rewind] = []
 
     @property
     def checkpoints(self) -> list[events.Checkpoint]:
@@ -98,22 +98,28 @@ class Overview:
             case events.Bookmark():
                 self.bookmarks[event.fingerprint] = event
             case events.Rewind():
-                self._rewinds.append(event)
+                self.rewinds.append(event)
                 self.steps.rewind(event.step)
 
     def last_point(self, journal: Path, key: str) -> tuple[int, float] | None:
-        """The step and value that a curve ends with. Only a rewind makes it read the journal."""
+        """The step and value that a curve ends with. It reads only if its end was superseded."""
         last = self.latest.get(key)
-        if last and any(r.after < last.position < r.position for r in self._rewinds):
+        if last and self.supersedes(last):
             last = None
             for event in self.surviving(journal, self.position):
                 if isinstance(event, Scalars) and key in event.values:
                     last = event
         return (last.step, last.values[key]) if last else None
 
+    def supersedes(self, event: Event) -> bool:
+        return isinstance(event, Point) and any(
+            rewind.after < event.position <= rewind.position and event.step > rewind.step
+            for rewind in self.rewinds
+        )
+
     def surviving(self, journal: Path, stop: int) -> Iterator[Event]:
         """The events up to `stop`, less the points that a rewind up to there superseded."""
-        rewinds = [rewind for rewind in self._rewinds if rewind.position <= stop]
+        rewinds = [rewind for rewind in self.rewinds if rewind.position <= stop]
         bounds = sorted({*(r.after for r in rewinds), *(r.position for r in rewinds)})
         limit, holds_until = math.inf, 0.0
         for event in read_events(journal, stop=stop):

@@ -16,7 +16,13 @@ from runcast.events import Artifact, Checkpoint, Image, InputModel, Media, Scala
 
 @dataclass(frozen=True, kw_only=True)
 class RunData:
-    """What a run holds. Each series is a list of `(step, value)`, in the order of logging."""
+    """What a run holds. Each series is a list of `(step, value)`, in the order of logging.
+
+    Example::
+
+        data = runcast.read(run.dir)
+        last_step, last_loss = data.metrics["train/loss"][-1]
+    """
 
     dir: Path
     id: str
@@ -43,7 +49,7 @@ def read(run_dir: str | os.PathLike[str]) -> RunData:
 
     Example::
 
-        data = runcast.read("runs/digits/20260105-093000-3f9a1c")
+        data = runcast.read("runs/digits/my-id")
         steps, losses = zip(*data.metrics["train/loss"])
     """
     folder = RunFolder(Path(run_dir).expanduser())

@@ -6,6 +6,7 @@ The user's files are only ever read. Copies stay under a cap, and never take the
 from __future__ import annotations
 
 import contextlib
+import glob
 import hashlib
 import os
 import shutil
@@ -36,7 +37,9 @@ def list_files(paths: Sequence[Path]) -> dict[str, Path]:
     found: dict[str, Path] = {}
     for path in paths:
         if not path.exists():
-            raise FileNotFoundError(f"{path} does not exist; log it after it is saved")
+            alike = sorted(file.name for file in path.parent.glob(f"{glob.escape(path.name)}.*"))
+            mend = f"give its files, {', '.join(alike)}" if alike else "log it after it is saved"
+            raise FileNotFoundError(f"{path} does not exist; {mend}")
         root = path if len(paths) == 1 and path.is_dir() else path.parent
         for file in _files_under(path):
             name = file.relative_to(root).as_posix()

@@ -58,6 +58,8 @@ def to_float(value: Any) -> float:
 
 
 def to_step(step: Any) -> int:
+    if isinstance(step, (str, bytes)):
+        raise TypeError(f"{step!r} is text; give a whole number")
     number = step if isinstance(step, numbers.Integral) else to_float(step)
     if not abs(float(number)) < _MAX_STEP or number != int(number):
         raise ValueError(f"{step!r} is not a whole number of at most 63 bits")

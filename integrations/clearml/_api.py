@@ -10,9 +10,10 @@ import re
 from pathlib import Path
 from typing import Any
 
+from runcast._problems import describe
 from runcast.backend import UnavailableError
 from runcast.integrations._common import is_refusal
-from runcast.integrations.clearml._quiet import without_progress_bar
+from runcast.integrations.clearml._quiet import quietly
 
 _API_VERSION = "2.23"
 _SET_UP = "Run `clearml-init`, or work offline with CLEARML_OFFLINE_MODE=1"
@@ -20,6 +21,16 @@ _SET_UP = "Run `clearml-init`, or work offline with CLEARML_OFFLINE_MODE=1"
 
 class RefusedError(Exception):
     """The server will never take this request."""
+
+
+class StoreError(ConnectionError):
+    """A file did not reach the file server, bucket or folder that it was meant for."""
+
+    def __init__(self, url: str, cause: object) -> None:
+        super().__init__(f"the upload to {url} failed: {str(cause).splitlines()[0].rstrip('.')}")
+        is_folder = "://" not in url or url.startswith("file:")
+        self.may_pass = not (is_folder or "Missing key and secret" in str(cause))
+        """False where it takes the user to mend it, so that nobody waits for it."""
 
 
 class Api:
@@ -66,13 +77,14 @@ class Api:
         from clearml import StorageManager
 
         try:
-            with without_progress_bar(file):
+            with quietly(file):
                 stored = StorageManager.upload_file(str(file), url, retries=1)
         except Exception as error:  # Each storage driver has errors of its own.
-            kind = RefusedError if is_refusal(str(error)) else ConnectionError
-            raise kind(f"the upload to {url} failed: {error}") from error
+            if is_refusal(str(error)):
+                raise RefusedError(f"the upload to {url} failed: {error}") from error
+            raise StoreError(url, describe(error)) from error
         if not stored:
-            raise ConnectionError(f"the upload to {url} failed")
+            raise StoreError(url, "the SDK gave no reason")
         return str(stored)
 
     def download(self, url: str, file: Path) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -18,6 +19,7 @@ from runcast.integrations.clearml._machine import machine_reports
 from runcast.integrations.clearml._models import Models
 from runcast.integrations.clearml._offline import AdoptedOfflineTask, OfflineTask
 from runcast.integrations.clearml._online import OnlineTask, task_of
+from runcast.integrations.clearml._parcels import Parcels
 from runcast.integrations.clearml._reports import Reports
 from runcast.integrations.clearml._target import Target, TaskOptions
 
@@ -34,6 +36,10 @@ class ClearMLBackend(Backend):
             file server.
         adopt: Report into the task that the user opened with `Task.init`, if there is one.
         trial: Set by runcast under an agent.
+
+    Example::
+
+        run = runcast.Run({"clearml": {"output_uri": "s3://models"}}, project="digits")
     """
 
     name = "clearml"
@@ -48,18 +54,20 @@ class ClearMLBackend(Backend):
         *,
         offline: bool | None = None,
         task_type: str = "training",
-        output_uri: str | None = None,
+        output_uri: str | os.PathLike[str] | bool | None = None,
         adopt: bool = True,
         trial: Mapping[str, Any] | None = None,
     ) -> None:
         check_flag(self.name, "offline", offline)
         check_flag(self.name, "adopt", adopt)
-        self._options = TaskOptions(task_type, output_uri)
+        self._options = TaskOptions(task_type, _store_named(output_uri))
         self._offline = offline
         self._adopt = adopt
         self._adopted: Any = None
         self._trial = trial or {}
         self._step = 0
+        self._reported = 0
+        """How far the curves are ahead of the cursor, while that waits for a file."""
         self._target: Target | None = None
 
     def claim_trial(self) -> Trial | None:
@@ -95,6 +103,7 @@ class ClearMLBackend(Backend):
         else:
             target = OfflineTask(context, self._options)
         self._target, self._reports = target, Reports(context, target)
+        self._parcels = Parcels(context, target, self._reports)
         target.set_parameters(context.hparams)
         return target.place
 
@@ -104,23 +113,24 @@ class ClearMLBackend(Backend):
             self._target.set_parameters(self._context.hparams)
         # The SDK or the agent sends the console of a task of theirs.
         is_theirs = self._adopted is not None or self._trial.get("is_main")
-        shown = [e for e in batch if not (is_theirs and isinstance(e, events.Console))]
+        kinds = (events.Scalars,) if is_theirs else (events.Scalars, events.Console)
+        shown = [e for e in batch if isinstance(e, kinds) and e.position > self._reported]
         self._step = next((e.step for e in batch[::-1] if isinstance(e, events.Point)), self._step)
         if reports := [report for event in shown for report in self._reports.of(event)]:
             self._target.send(reports)
-        for event in batch:
-            if isinstance(event, events.Checkpoint):
-                self._target.add_model(event)
-            elif isinstance(event, events.Artifact):
-                self._target.add_artifact(event)
-            elif isinstance(event, events.InputModel):
-                self._target.add_input_model(event)
-            elif isinstance(event, events.Source):
-                self._target.set_source(event)
+        for source in (event for event in batch if isinstance(event, events.Source)):
+            self._target.set_source(source)
+        self._parcels.offer(batch)
+        if self._parcels.stored() is not None:
+            self._reported = max(self._reported, batch[-1].position)
+
+    def stored(self) -> int | None:
+        return self._parcels.stored()
 
     def flush(self) -> None:
         assert self._target is not None
         self._target.keep_alive()
+        self._parcels.retry_if_due()
         origin = self._context.origin
         if self._adopted is None and (origin.is_this_process or origin.is_parent_process):
             self._target.send(machine_reports(self._target.id, self._step, self._context.run_dir))
@@ -128,7 +138,10 @@ class ClearMLBackend(Backend):
     def close(self, status: Status | None) -> None:
         target, self._target = self._target, None
         if target is not None and status is not None:
-            target.end(status)
+            try:
+                self._parcels.finish()
+            finally:
+                target.end(status)
 
     def download(self, run: RunInfo, state: Mapping[str, Any], alias: str, folder: Path) -> None:
         if self._is_offline():
@@ -147,3 +160,16 @@ class ClearMLBackend(Backend):
 
         follows_sdk = self._offline is None or self._adopted is not None
         return bool(Task.is_offline() if follows_sdk else self._offline)
+
+
+def _store_named(output_uri: object) -> str | None:
+    """As for `Task.init`, True stands for the default store."""
+    if output_uri is None or output_uri is True:
+        return None
+    text = os.fspath(output_uri) if isinstance(output_uri, os.PathLike) else output_uri
+    if not isinstance(text, str) or not text or re.match(r"\w{2,}:(?!//)", text):
+        raise ValueError(
+            f'clearml: output_uri={output_uri!r} must be a folder, a URL such as "s3://bucket", or '
+            "True for the default. To upload no checkpoints, give log_model=False."
+        )
+    return text if "://" in text else os.path.abspath(os.path.expanduser(text))

@@ -19,7 +19,7 @@ from runcast._store.files import write_json
 from runcast._values.hparams import flatten
 from runcast.backend import Context
 from runcast.events import Artifact, Checkpoint, InputModel, Source, Status, Upload
-from runcast.integrations._common import as_text, record_of
+from runcast.integrations._common import TO_UPLOAD, as_text, record_of
 from runcast.integrations.clearml._arguments import SECTION_OF_ARGUMENTS, without_arguments
 from runcast.integrations.clearml._target import (
     SECTION,
@@ -82,7 +82,7 @@ class OfflineTask(_Session):
         self._models: dict[str, Any] = context.state.setdefault("models", {})
         self._artifacts: dict[str, Any] = context.state.setdefault("artifacts", {})
         self._status_tags: list[str] = []
-        self.place = f"offline, for Task.import_offline_session({str(self._folder)!r})"
+        self.place = f"offline, in {self._folder}{TO_UPLOAD}"
         reports = self._folder / _REPORTS_FILE
         reports.touch()
         os.truncate(reports, min(context.state.get("size", 0), reports.stat().st_size))
@@ -210,8 +210,12 @@ def _configured_store() -> str | None:
     """Where the SDK is set up to put models. With no set-up it would name ClearML's own service."""
     from clearml.backend_api import Session
 
-    is_set_up = Session.get_api_server_host() != Session.default_host
-    return default_output_uri() or (str(Session.get_files_server_host()) if is_set_up else None)
+    if (store := default_output_uri()) or Session.get_api_server_host() == Session.default_host:
+        return store
+    try:
+        return str(Session.get_files_server_host())
+    except ValueError:  # It is not set, and the SDK cannot guess it from the API's address.
+        return None
 
 
 def _copy(source: Path, target: Path) -> Path:

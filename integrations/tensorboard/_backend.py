@@ -21,7 +21,12 @@ _MOST_TEMPLATES = 32
 
 
 class TensorBoardBackend(RecordFileBackend):
-    """Writes `tensorboard/` in the run's folder. It has no options."""
+    """Writes `tensorboard/` in the run's folder. It has no options.
+
+    Example::
+
+        run = runcast.Run("tensorboard", project="digits")  # tensorboard --logdir runs
+    """
 
     name = "tensorboard"
     requires = (
@@ -30,8 +35,8 @@ class TensorBoardBackend(RecordFileBackend):
         "tensorboard.plugins.hparams.metadata",
         "tensorboard.plugins.pr_curve.metadata",
     )
-    file_name = "events.out.tfevents.{:06}.runcast"
-    kinds = (
+    _file_name = "events.out.tfevents.{:06}.runcast"
+    _kinds = (
         events.Audio,
         events.Table,
         events.Histogram,

@@ -25,12 +25,17 @@ _METADATA_TAG = "meta_data_tag"
 
 
 class VisualDLBackend(RecordFileBackend):
-    """Writes `visualdl/` in the run's folder. It has no options."""
+    """Writes `visualdl/` in the run's folder. It has no options.
+
+    Example::
+
+        run = runcast.Run("visualdl", project="digits")  # visualdl --logdir runs
+    """
 
     name = "visualdl"
     requires = ("visualdl.proto.record_pb2",)
-    file_name = "vdlrecords.{:06}.log"
-    kinds = (
+    _file_name = "vdlrecords.{:06}.log"
+    _kinds = (
         events.Audio,
         events.Histogram,
         events.PRCurve,

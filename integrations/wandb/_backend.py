@@ -10,6 +10,7 @@ from runcast import events
 from runcast._values.checks import check_flag
 from runcast.backend import Backend, Context, RunInfo, Trial
 from runcast.events import Event, Status
+from runcast.integrations._common import TO_UPLOAD
 from runcast.integrations.wandb import _exit, _globals, _sweep
 from runcast.integrations.wandb._artifacts import download, model_name
 from runcast.integrations.wandb._recovery import recover
@@ -40,6 +41,10 @@ class WandbBackend(Backend):
             also be a `wandb.Run` to report into.
         set_global: Have `native()` also make the run `wandb.run`, as `wandb.log` needs.
         trial: Set by runcast under a sweep's agent.
+
+    Example::
+
+        run = runcast.Run({"wandb": {"entity": "lab", "offline": True}}, project="digits")
     """
 
     name = "wandb"
@@ -64,6 +69,10 @@ class WandbBackend(Backend):
         if not hasattr(adopt, "log_artifact"):
             check_flag(self.name, "adopt", adopt)
         check_flag(self.name, "set_global", set_global)
+        if not isinstance(settings or {}, Mapping):
+            raise ValueError(
+                f'wandb: settings={settings!r} must be a mapping: {{"console": "off"}}.'
+            )
         self._set_global = set_global
         self._artifact_name = artifact_name
         self._options = RunOptions(
@@ -93,7 +102,7 @@ class WandbBackend(Backend):
     def open(self, context: Context) -> str:
         self._context, self._sent = context, context.position
         run = self._start().run
-        return f"offline, in {run.settings.sync_dir}" if run.offline else str(run.url)
+        return f"offline, in {run.settings.sync_dir}{TO_UPLOAD}" if run.offline else str(run.url)
 
     def write(self, batch: Sequence[Event]) -> None:
         self._mend(has_more=any(isinstance(event, _SHOWN) for event in batch))

@@ -141,7 +141,10 @@ def _settings(options: RunOptions) -> Any:
     try:
         settings.update_from_dict(options.settings)
     except (ValueError, wandb.errors.UsageError) as error:
-        raise UnavailableError(f"the option settings= is wrong: {error}") from None
+        raise UnavailableError(
+            f"the option settings= is wrong. Open the run again, by its id and with that option "
+            f"mended, to deliver it ({error})"
+        ) from None
     if options.offline is not None:
         settings.mode = "offline" if options.offline else "online"
     return settings

@@ -133,3 +133,7 @@ def test_saves_of_one_name_stay_apart_in_the_scripts_offline_task():
     python(script(source), CLEARML_OFFLINE_MODE=1)
     kept = Path(Path("folder").read_text(), "models").iterdir()
     assert sorted(file.read_text() for file in kept) == ["1", "2"]
+
+
+def test_a_script_with_nothing_to_capture_is_told_so():
+    assert "no point or save was captured" in cli("exec", "--", script("print(1)")).stderr

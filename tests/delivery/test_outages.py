@@ -4,9 +4,11 @@ import contextlib
 import re
 import shlex
 import time
+from pathlib import Path
 
 import pytest
 
+from runcast import Run, RuncastWarning
 from support import trackers
 from support.loopback import HANG
 from support.processes import cli, finished, only_run, python, script, started, wait_until
@@ -30,7 +32,8 @@ def meet():
 
 def meet(process):
     """Wait for the job's `meet`. Returns what lets it go on."""
-    assert process.stdout.readline() == "\n", process.stderr.read()
+    line = process.stdout.readline()
+    assert line == "\n", line or process.stderr.read()
     return lambda: print(file=process.stdin, flush=True)
 
 
@@ -136,3 +139,63 @@ def test_a_run_is_not_called_delivered_when_finish_returns_with_rows_missing(ser
     assert "not delivered to wandb" in stderr
     cli("sync")
     assert_has_all(project, 2)
+
+
+FILES_THEN_CURVES = """
+open("model.ckpt", "w").write("weights")
+run.log_checkpoint("model.ckpt", 0)
+run.log_image("image", [[1]], 0)
+run.flush()
+log(range(6000))
+"""
+
+
+def test_clearmls_curves_go_on_while_its_file_server_fails(servers, project):
+    with servers["clearml"].failing(503, "^/files"):
+        source = script(JOB + FILES_THEN_CURVES + "run.flush(); meet()")
+        with started(source, RUNCAST_PROJECT=project) as process:
+            meet(process)
+            assert trackers.CLEARML.read(project).steps("x") == list(range(6000))
+    assert "clearml lacks" in cli("ls").stdout
+    cli("sync", "--to=clearml")
+    seen = trackers.CLEARML.read(project)
+    assert (seen.model("latest").files, list(seen.images)) == (
+        {"model.ckpt": b"weights"},
+        ["image"],
+    )
+    assert seen.steps("x") == list(range(6000))
+
+
+@pytest.mark.parametrize("is_mended_in_time", [True, False])
+def test_a_wrong_store_for_checkpoints_costs_neither_curves_nor_the_checkpoint(
+    is_mended_in_time, project, capsys
+):
+    Path("model.ckpt").write_bytes(b"weights")
+    Path("store").write_text("a file, where a folder should be")
+    run = Run({"clearml": {"output_uri": "store/models"}}, project=project)
+    with pytest.warns(RuncastWarning, match="the curves go on"):  # noqa: PT031
+        run.log_checkpoint("model.ckpt", 0)
+        run.flush()
+    run.log_metrics({"x": 1}, 1)
+    if is_mended_in_time:
+        Path("store").unlink()
+    run.finish()
+    seen = trackers.CLEARML.read(project)
+    assert (seen.steps("x"), seen.status) == ([1], "completed")
+    assert ("not delivered" in capsys.readouterr().err) != is_mended_in_time
+    if not is_mended_in_time:
+        with Run({"clearml": {"output_uri": True}}, project=project, id=run.id) as again:
+            again.log_hparams({})
+        assert trackers.CLEARML.read(project).model("latest").files == {"model.ckpt": b"weights"}
+    else:
+        assert [path.read_bytes() for path in Path("store").rglob("*.ckpt")] == [b"weights"]
+
+
+def test_a_server_is_spared_the_points_that_were_superseded_before_it_had_them(project):
+    with Run(["wandb", "clearml"], project=project, delivery="later") as run:
+        for step in range(5):
+            run.log_metrics({"x": -1 if step > 1 else step}, step)
+        run.rewind(1)
+        run.log_metrics({"x": 2}, 2)
+    cli("sync")
+    assert_has_all(project, 3)

@@ -1,3 +1,5 @@
+import numpy as np
+import PIL.Image
 import pytest
 import torch
 
@@ -80,3 +82,10 @@ def test_with_several_optimizers_each_parameter_is_logged_once_on_the_loggers_ax
     metrics = fit(Model(), LogHistograms(every_n_steps=4)).metrics
     assert metrics["gradients_norm/layer.weight"] == [(3, 1), (7, 1)]
     assert metrics["gradients_norm/optimizer_1"] == [(3, 2), (7, 2)]
+
+
+def test_samples_may_have_a_range_of_their_own_and_numbers_beside_them():
+    drawn = {"fakes": torch.tensor([[-1.0, 0.0, 1.0]]), "fid": torch.tensor(3.5)}
+    data = fit(lit.Model(), LogSamples(lambda module: drawn, value_range=(-1, 1)), max_epochs=1)
+    assert np.asarray(PIL.Image.open(data.images["fakes"][0][1])).tolist() == [[0, 128, 255]]
+    assert data.metrics["fid"] == [(3, 3.5)]

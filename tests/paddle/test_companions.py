@@ -1,4 +1,6 @@
+import contextlib
 import inspect
+import json
 from pathlib import Path
 
 import numpy as np
@@ -160,3 +162,42 @@ def test_a_best_that_was_never_uploaded_is_after_a_resume():
         )
         == 1
     )
+
+
+@pytest.mark.parametrize(("monitor", "best"), [("acc", max), ("eval/loss", min)])
+def test_the_monitors_name_says_which_save_is_the_best(monitor, best):
+    saves = ModelCheckpoint(save_dir="saves", monitor=monitor, save_top_k=-1)
+    pad.fit(pad.model(), saves, epochs=4)
+    scores = {
+        str(path.with_suffix("")): json.loads(path.read_text())["runcast"]["score"]
+        for path in Path("saves").absolute().glob("*.json")
+    }
+    assert scores[saves.best_path] == best(scores.values())
+    assert len(set(scores.values())) > 1
+
+
+def test_a_monitor_that_could_go_either_way_needs_a_mode():
+    with pytest.raises(ValueError, match='mode="min" or "max"'):
+        ModelCheckpoint(monitor="eval/fid")
+
+
+def test_saves_of_another_monitor_are_not_passed_over_in_silence():
+    pad.fit(pad.model(), ModelCheckpoint(save_dir="saves", monitor="loss"))
+    with pytest.warns(RuncastWarning, match="monitor='eval/loss' only"):
+        assert ModelCheckpoint(save_dir="saves", monitor="acc").resume(pad.model()) == 0
+
+
+def test_a_requeue_with_no_epochs_left_leaves_the_run_finished():
+    with RunCallback([], id="job") as callback:
+        pad.fit(pad.model(), callback)
+    with contextlib.suppress(UnboundLocalError), RunCallback([], id="job") as callback:  # Paddle's.
+        pad.fit(pad.model(), callback, epochs=0)
+    assert only_run().status == "finished"
+
+
+def test_log_model_with_nothing_that_saves_warns():
+    with (
+        pytest.warns(RuncastWarning, match="save_dir="),
+        RunCallback([], log_model=True) as callback,
+    ):
+        pad.fit(pad.model(), callback)

@@ -1,0 +1,81 @@
+"""Carries the events that come with files, so that a failing store holds up no curve.
+
+The files go to another server than the points, or to a bucket. While that fails, these events wait
+in the journal, in their order, and the cursor waits before the first of them.
+"""
+
+from __future__ import annotations
+
+import itertools
+import time
+from collections.abc import Sequence
+
+from runcast import events
+from runcast._values.secrets import redact_text
+from runcast.backend import Context, UnavailableError
+from runcast.events import Event
+from runcast.integrations.clearml._api import StoreError
+from runcast.integrations.clearml._reports import Reports
+from runcast.integrations.clearml._target import Report, Target
+
+_FIRST_PAUSE = 1.0
+_LONGEST_PAUSE = 300.0
+_MOST_AT_ONCE = 1024
+
+
+class Parcels:
+    def __init__(self, context: Context, target: Target, reports: Reports) -> None:
+        self._context, self._target, self._reports = context, target, reports
+        self._carried = self._offered = context.position
+        self._trouble: StoreError | None = None
+        self._pause, self._next_try = _FIRST_PAUSE, 0.0
+
+    def stored(self) -> int | None:
+        return self._carried if self._trouble else None
+
+    def offer(self, batch: Sequence[Event]) -> None:
+        self._offered = batch[-1].position
+        if self._trouble:
+            self.retry_if_due()
+        else:
+            self._carry(batch)
+
+    def retry_if_due(self) -> None:
+        if self._trouble and time.monotonic() >= self._next_try:
+            self._retry()
+
+    def finish(self) -> None:
+        """Raises if some are left."""
+        if self._trouble:
+            self._retry()
+        if self._trouble:
+            raise self._trouble if self._trouble.may_pass else UnavailableError(str(self._trouble))
+
+    def _retry(self) -> None:
+        self._trouble = None
+        waiting = self._context.events(self._carried, self._offered)
+        while not self._trouble and (batch := list(itertools.islice(waiting, _MOST_AT_ONCE))):
+            self._carry(batch)
+
+    def _carry(self, batch: Sequence[Event]) -> None:
+        reports: list[Report] = []
+        try:
+            for event in batch:
+                match event:
+                    case events.Media():
+                        reports += list(self._reports.of(event))
+                    case events.Checkpoint():
+                        self._target.add_model(event)
+                    case events.Artifact():
+                        self._target.add_artifact(event)
+                    case events.InputModel():
+                        self._target.add_input_model(event)
+                self._carried = event.position
+            self._pause = _FIRST_PAUSE
+        except StoreError as error:
+            self._trouble, self._next_try = error, time.monotonic() + self._pause
+            self._pause = min(2 * self._pause, _LONGEST_PAUSE)
+            message = f"{error}. Media and checkpoints wait until it works, and the curves go on."
+            self._context.notice(redact_text(message), topic="store")
+        if reports:
+            self._target.send(reports)
