@@ -13,7 +13,7 @@ _COLOR_TOLERANCE = 12
 
 # One call reads the whole table, so that it cannot change halfway.
 _CELLS = """rows => {
-    const shown = elements => [...elements].filter(element => element.checkVisibility());
+    const shown = all => [...all].filter(one => one.checkVisibility({visibilityProperty: true}));
     const content = cell => cell.querySelector("slot")?.assignedElements()[0] ?? cell;
     return shown(rows).map(row => shown(row.children).map(cell => content(cell).innerText.trim()));
 }"""

@@ -124,7 +124,7 @@ def eventually(check):
     while time.monotonic() < deadline:
         try:
             return check()
-        except AssertionError:
+        except (AssertionError, KeyError):  # VisualDL translates its column names late.
             time.sleep(0.25)
     return check()
 
