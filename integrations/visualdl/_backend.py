@@ -132,7 +132,11 @@ class VisualDLBackend(RecordFileBackend):
         return self._record(event, tag, embeddings=content)
 
     def _metadata(self, time: float) -> bytes:
-        return self._record(Point(time, 0), _METADATA_TAG, meta_data={})
+        # The viewer would show the start of the folder's path, which all runs share. It merges
+        # runs with one label, so the id is a part of it.
+        run = self._context.run
+        label = f"{run.name} ({run.project}/{run.id})" if run.name else f"{run.id} ({run.project})"
+        return self._record(Point(time, 0), _METADATA_TAG, meta_data={"display_name": label})
 
     def _record(self, event: Point, tag: str, **content: Any) -> bytes:
         record = self._record_type()

@@ -130,8 +130,8 @@ def eventually(check):
 
 
 def id_in(label):
-    """A viewer may call a run by the path of its files, which lie in `<id>/<viewer>`."""
-    return label.split("/")[-2:][0]
+    [id] = (trial.id for trial in TRIALS if trial.id in label)
+    return id
 
 
 @on_pages(
@@ -158,7 +158,7 @@ def test_each_curve_is_drawn_with_the_logged_values(page, chart, smoothing, run_
     def check_lines():
         for trial in TRIALS:
             plot.hover(force=True)
-            color = reading.swatch(tooltip.filter(has_text=f"/{trial.id}/"))
+            color = reading.swatch(tooltip.filter(has_text=trial.id))
             page.mouse.move(0, 0)
             x, y = reading.stroke(plot, color)
             assert x.size > 100, f"{trial.id} has no line"
@@ -179,7 +179,7 @@ def test_each_curve_is_drawn_with_the_logged_values(page, chart, smoothing, run_
 def test_each_image_has_the_logged_pixels(page, card):
     def check():
         for trial in TRIALS:
-            image = page.locator(card, has_text=f"/{trial.id}/").locator("img:visible")
+            image = page.locator(card, has_text=trial.id).locator("img:visible")
             np.testing.assert_array_equal(reading.pixels(image), trial.image, trial.id)
 
     eventually(check)
