@@ -89,7 +89,8 @@ class CatchUp:
                 courier.ask_to_finish(self.stop, seen.status, seconds)
 
     def is_over(self) -> bool:
-        if self.sent != self._last_progress[0]:
+        # On a cluster's disk an SDK can take minutes to load, which is no fault of its server.
+        if self.sent != self._last_progress[0] or any(c.is_loading for c in self._couriers):
             self._last_progress = (self.sent, time.monotonic())
         is_stuck = time.monotonic() - self._last_progress[1] > self._timeout
         return self.is_ending and (is_stuck or all(c.progress.is_done for c in self._couriers))

@@ -56,6 +56,7 @@ class Courier(Errand):
         super().__init__(backend.name)
         self.backend = backend
         self.destination = ""
+        self.is_loading = True
         self.has_opened = False
         self.horizon: Callable[[], int] = folder.journal_size
         """How far the journal may be read now."""
@@ -143,8 +144,11 @@ class Courier(Errand):
         return not is_final and is_worth_waiting and time.monotonic() < self._retry_until
 
     def _attempt(self, lock: FileLock) -> None:
-        for module in self.backend.requires:
-            import_safely(module)
+        try:
+            for module in self.backend.requires:
+                import_safely(module)
+        finally:
+            self.is_loading = False
         while not lock.acquire():
             if time.monotonic() > self._retry_until:
                 raise UnavailableError("another process is delivering this run")
