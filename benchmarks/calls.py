@@ -1,6 +1,7 @@
-"""The cost of single calls. Each function is one sample, in a process of its own."""
+"""The cost of single calls. Each function runs in a process of its own."""
 
 import time
+from functools import partial
 
 import numpy as np
 import psutil
@@ -8,6 +9,7 @@ import psutil
 from benchmarks.contestants import build, check_arrival
 
 WARM_UP = 20
+PAUSE = 0.0005
 
 
 def metrics_of(keys):
@@ -20,18 +22,34 @@ def cpu_seconds():
     return sum(sum(p.cpu_times()[:4]) for p in (me, *me.children(recursive=True)))
 
 
-def timed(call, count, pause=0.0):
-    seconds = []
-    for step in range(WARM_UP, WARM_UP + count):
-        started = time.perf_counter()
-        call(step)
-        seconds.append(time.perf_counter() - started)
-        time.sleep(pause) if pause else None
+def timed(call, value, steps, pause):
+    """The pauses let the background work overlap the calls, as it does in training."""
+    seconds, clock = [], time.perf_counter
+    for step in steps:
+        started = clock()
+        call(value, step)
+        seconds.append(clock() - started)
+        time.sleep(pause)
     return seconds
 
 
+def beside_floor(name, blocks=10, count=200):
+    """The two take turns in one process, since a few microseconds drown in the machine's drift."""
+    metrics, logger, floor = metrics_of(10), build(name), build("floor")
+    logger.log_metrics(metrics, 0)
+    logger.settle()
+    samples = []
+    for start in range(1, 1 + blocks * count, count):
+        steps = range(start, start + count)
+        ours, least = (
+            np.median(timed(x.log_metrics, metrics, steps, PAUSE)) for x in (logger, floor)
+        )
+        samples.append({"ratio": ours / least, "floor": least})
+    check_arrival(logger.close(), 1 + blocks * count)
+    return samples
+
+
 def scalars(name, keys=10, count=1000):
-    """The pauses let the background work overlap the calls, as it does in training."""
     metrics, count = metrics_of(keys), min(count, 300 if name == "stock:default" else count)
     started = time.perf_counter()
     logger = build(name)
@@ -41,7 +59,7 @@ def scalars(name, keys=10, count=1000):
         logger.log_metrics(metrics, step)
     logger.settle()
     before = cpu_seconds()
-    seconds = timed(lambda step: logger.log_metrics(metrics, step), count, pause=0.0005)
+    seconds = timed(logger.log_metrics, metrics, range(WARM_UP, WARM_UP + count), PAUSE)
     trackers = logger.close()
     cpu = (cpu_seconds() - before) / count
     check_arrival(trackers, WARM_UP + count)
@@ -64,7 +82,7 @@ def media(name):
     logger = build(name)
     logger.log_metrics(metrics_of(1), 0)
     logger.settle()
-    image = timed(lambda step: logger.log_image("image", pixels, step), 15, pause=0.05)
-    histogram = timed(lambda step: logger.log_histogram("values", values, step), 15, pause=0.05)
+    image = timed(partial(logger.log_image, "image"), pixels, range(15), pause=0.05)
+    histogram = timed(partial(logger.log_histogram, "values"), values, range(15), pause=0.05)
     check_arrival(logger.close(), 1)
     return {"image": np.median(image), "histogram": np.median(histogram)}

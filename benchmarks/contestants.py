@@ -19,15 +19,28 @@ def build(name):
     """Such as "runcast", "runcast:process", "runcast:wandb", "stock:tuned" or "stock:wandb"."""
     family, _, variant = name.partition(":")
     trackers = [variant] if variant in FOUR else FOUR
-    if family == "floor":
-        return Floor()
+    if family in ("idle", "floor"):
+        return Idle() if family == "idle" else Floor()
     if family == "runcast":
         delivery = "process" if variant == "process" else "thread"
         return Ours(trackers, delivery=delivery, rank=int(variant == "rank1"))
     return Stock(trackers, is_tuned=variant != "default")
 
 
-class Floor:
+class Idle:
+    """Does nothing, so what it costs is the framework's own way to a logger."""
+
+    def log_metrics(self, metrics, step):
+        pass
+
+    def settle(self):
+        pass
+
+    def close(self):
+        return []
+
+
+class Floor(Idle):
     """Serialising, and one write."""
 
     def __init__(self):
@@ -35,9 +48,6 @@ class Floor:
 
     def log_metrics(self, metrics, step):
         self._file.write(msgpack.packb((time.time(), step, metrics)))
-
-    def settle(self):
-        pass
 
     def close(self):
         self._file.close()

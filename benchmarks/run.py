@@ -1,32 +1,37 @@
-"""Runs the contestants in turns, and prints each ratio as its median and range over the rounds."""
+"""Runs the contestants in turns, and prints each ratio's median with its 95% interval."""
 
 import argparse
 import contextlib
 import importlib
-import math
 import multiprocessing
 import os
-import statistics
 import tempfile
 import traceback
 
 import psutil
 
-FOUR = ("visualdl", "tensorboard", "wandb", "clearml")
+from benchmarks.contestants import FOUR
+from benchmarks.report import print_line
+
 PATIENCE_SECONDS = 45
 MAIN = ("runcast", "runcast:process", "stock:tuned", "stock:default")
 SINGLE = tuple(f"{family}:{tracker}" for tracker in FOUR for family in ("runcast", "stock"))
 
+THREADS = (*FOUR, "wandb's event loop", "child processes")
+
 # Each work has its contestants, its usual rounds, and its lines: a field of one contestant, alone
 # or over the same field of another.
 WORKS = {
+    "calls.beside_floor": (
+        ("runcast", "runcast:rank1"),
+        5,
+        [("floor", "runcast"), ("ratio", "runcast"), ("ratio", "runcast:rank1")],
+    ),
     "calls.scalars": (
-        ("floor", *MAIN, "runcast:rank1", *SINGLE),
-        3,
+        (*MAIN, *SINGLE),
+        5,
         [
-            *(("median", name, None) for name in ("floor", *MAIN)),
-            ("median", "runcast", "floor"),
-            ("median", "runcast:rank1", "floor"),
+            *((field, name) for field in ("median", "first") for name in MAIN),
             *((field, "stock:tuned", "runcast") for field in ("median", "p99", "first")),
             *(("median", f"stock:{tracker}", f"runcast:{tracker}") for tracker in FOUR),
             *(("cpu", name, "stock:tuned") for name in MAIN[:2]),
@@ -39,25 +44,29 @@ WORKS = {
     ),
     "calls.media": (
         ("runcast", "stock:tuned"),
-        3,
+        5,
         [(field, "stock:tuned", "runcast") for field in ("image", "histogram")],
     ),
     **{
         f"training.{framework}": (
-            ("none", *MAIN),
-            5,
-            [("bare", "none", None), *(("ratio", name, None) for name in ("none", *MAIN))],
+            ("none", "idle", *MAIN),
+            3,
+            [
+                ("bare", "none"),
+                *(("ratio", name) for name in ("none", "idle", *MAIN)),
+                *((f"cpu of {thread}", "runcast") for thread in THREADS),
+            ],
         )
         for framework in ("lightning", "paddle_model")
     },
-    "scale.memory": (("runcast",), 1, [("growth", "runcast", None)]),
+    "scale.memory": (("offline", "down"), 1, [("growth", "offline"), ("growth", "down")]),
     "scale.reading": (
         ("100000", "1000000"),
         1,
         [
             line
             for field in ("resume", "ls", "sync", "read")
-            for line in ((field, "1000000", None), (field, "1000000", "100000"))
+            for line in ((field, "1000000"), (field, "1000000", "100000"))
         ],
     ),
 }
@@ -72,19 +81,20 @@ def sample(work, name, results):
             os.dup2(os.open("output.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND), stream)
         module, function = work.split(".")
         try:
-            results.send(getattr(importlib.import_module(f"benchmarks.{module}"), function)(name))
+            taken = getattr(importlib.import_module(f"benchmarks.{module}"), function)(name)
+            results.send(taken if isinstance(taken, list) else [taken])
         except Exception:
             results.send(traceback.format_exc())
 
 
 def take(context, work, name):
-    """One sample. None if a stock logger hangs, as ClearML's default reporter can at its close."""
+    """A process's samples: none if a stock logger hangs, as ClearML's default reporter can."""
     receiver, sender = context.Pipe(duplex=False)
     process = context.Process(target=sample, args=(work, name, sender))
     process.start()
     sender.close()
     has_hung = not receiver.poll(PATIENCE_SECONDS if name.startswith("stock") else None)
-    result = None if has_hung else receiver.recv()
+    result = [] if has_hung else receiver.recv()
     process.join(0 if has_hung else 5)
     with contextlib.suppress(psutil.NoSuchProcess):
         root = psutil.Process(process.pid)
@@ -100,15 +110,6 @@ def take(context, work, name):
 def measure(context, work, names, rounds):
     orders = (names[:: -1 if turn % 2 else 1] for turn in range(rounds))
     return [{name: take(context, work, name) for name in order} for order in orders]
-
-
-def report(rounds, field, name, other):
-    whole = [turn for turn in rounds if turn[name] and turn[other or name]]
-    values = [turn[name][field] / (turn[other][field] if other else 1) for turn in whole]
-    values = values or [math.nan]
-    label = f"{field}: {name}" + (f" / {other}" if other else "")
-    spread = f"({min(values):.3g} to {max(values):.3g})"
-    print(f"  {label:52}{statistics.median(values):10.3g}  {spread}", flush=True)
 
 
 def main():
@@ -134,7 +135,7 @@ def main():
         print(f"{work}, {rounds} rounds (times in seconds, memory in MiB)", flush=True)
         samples = measure(context, work, names, rounds)
         for line in lines:
-            report(samples, *line)
+            print_line(samples, *line)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ MIB = 1 << 20
 
 
 def memory(name, steps=1_000_000):
-    """Growth after the first 10,000 steps, with both servers down. Children count too."""
+    """Growth after 10,000 steps, "offline" or with both servers "down". Children count too."""
     warnings.simplefilter("ignore", runcast.RuncastWarning)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
@@ -25,7 +25,8 @@ def memory(name, steps=1_000_000):
         keys = dict.fromkeys(
             ("WANDB_API_KEY", "CLEARML_API_ACCESS_KEY", "CLEARML_API_SECRET_KEY"), "a" * 40
         )
-        os.environ.update(servers, **keys, WANDB_MODE="online", CLEARML_OFFLINE_MODE="0")
+        if name == "down":
+            os.environ.update(servers, **keys, WANDB_MODE="online", CLEARML_OFFLINE_MODE="0")
         run = runcast.Run(["visualdl", "tensorboard", "wandb", "clearml"], close_timeout=0)
         metrics, sizes, me = metrics_of(10), [], psutil.Process()
         for step in range(steps):
@@ -33,6 +34,8 @@ def memory(name, steps=1_000_000):
             if step == 10_000:
                 time.sleep(8)  # The SDKs load.
             if step and step % 10_000 == 0:
+                if name == "offline":
+                    run.flush(600)  # Else the trackers would have only the start by the end.
                 sizes.append(sum(p.memory_info().rss for p in (me, *me.children(recursive=True))))
     return {"growth": (max(sizes) - sizes[0]) / MIB}
 

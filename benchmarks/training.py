@@ -1,9 +1,8 @@
 """The time of a small training step that logs, over that of the same step with no logger.
 
-A sample fits three times in one process: without, with and without the logger.
+Fits with and without the logger take turns in one process, and each logged fit is compared with the
+two beside it.
 """
-
-import time
 
 import lightning.pytorch as pl
 import numpy as np
@@ -11,82 +10,88 @@ import paddle
 import torch
 
 from benchmarks.calls import metrics_of
+from benchmarks.clock import Clock
 from benchmarks.contestants import FOUR, build, check_arrival, report_scalars, start_task
 from runcast.callbacks.lightning import RunLogger
 from runcast.callbacks.paddle import RunCallback
 
 STEP_SECONDS = 0.003
-WARM_UP, BARE_STEPS = 20, 250
+TURNS = 7
 
 
-def steps_for(name):
-    """Couriers wake once a second, so runcast needs several seconds for a fair figure."""
-    return 250 if name.startswith("stock") else 1200
+def clocks_for(name):
+    """Couriers wake once a second, so runcast's fits need a lead-in and several seconds.
+
+    The stock callbacks close with their fit, and are too far off to need more than one.
+    """
+    if name.startswith("runcast"):
+        return [Clock(350, 1000) for _ in range(TURNS)]
+    return [Clock(20, 300) for _ in range(1 if name.startswith("stock") else TURNS)]
 
 
-class Clock:
-    """Times the steps after the warm-up, by when the trackers have opened."""
+def slowdowns(fit, fit_logged, clocks):
+    """Both take a batch size and a clock. The size is chosen for a 3 ms step."""
 
-    def __init__(self, settle=lambda: None):
-        self._settle = settle
-        self.steps = 0
+    def bare(size, steps=300):
+        fit(size, clock := Clock(20, steps))
+        return clock.step_seconds
 
-    def tick(self):
-        self.steps += 1
-        if self.steps == WARM_UP:
-            self._settle()
-            self._started = time.perf_counter()
-        self._last = time.perf_counter()
-
-    @property
-    def step_seconds(self):
-        return (self._last - self._started) / (self.steps - WARM_UP)
-
-
-def slowdown(fit_bare, fit_logged):
-    """`fit_bare` takes a batch size and a number of steps. The size is chosen for a 3 ms step."""
     size = 64
-    for _ in range(3):
-        size = max(1, round(size * STEP_SECONDS / fit_bare(size, 30)))
-    before, logged, after = fit_bare(size, BARE_STEPS), fit_logged(size), fit_bare(size, BARE_STEPS)
-    return {"ratio": 2 * logged / (before + after), "bare": (before + after) / 2}
+    for _ in range(6):
+        size = max(1, round(size * STEP_SECONDS / bare(size, 50)))
+    samples, before = [], bare(size)
+    for clock in clocks:
+        fit_logged(size, clock)
+        after = bare(size)
+        usual, before = (before + after) / 2, after
+        cpu = {f"cpu of {thread}": seconds for thread, seconds in clock.cpu.items()}
+        samples.append({"ratio": clock.step_seconds / usual, "bare": usual, **cpu})
+    return samples
 
 
 def lightning(name):
-    def fit_logged(size):
-        if name == "none":
-            return _fit_lightning(size, steps_for(name))
-        contestant = build(name)
-        logger = (
-            RunLogger(run=contestant.run) if hasattr(contestant, "run") else _Fanout(contestant)
-        )
-        seconds = _fit_lightning(size, steps_for(name), logger, contestant.settle)
-        check_arrival(contestant.close(), WARM_UP + steps_for(name))
-        return seconds
+    clocks = clocks_for(name)
+    if name == "none":
+        return slowdowns(_fit_lightning, _fit_lightning, clocks)
+    contestant = build(name)
+    run = getattr(contestant, "run", None)
+    contestant.log_metrics(metrics_of(10), 0)
+    contestant.settle()
 
-    return slowdown(_fit_lightning, fit_logged)
+    def fit_logged(size, clock):
+        logger = RunLogger(run=run) if run else _Fanout(contestant)
+        _fit_lightning(size, clock, logger, first_step=1 + clocks.index(clock) * clock.total)
+        contestant.settle()
+
+    samples = slowdowns(_fit_lightning, fit_logged, clocks)
+    check_arrival(contestant.close(), 1 + sum(clock.total for clock in clocks))
+    return samples
 
 
 def paddle_model(name):
-    def fit_logged(size):
-        if name == "none":
-            return _fit_paddle(size, steps_for(name))
-        if name.startswith("runcast"):
-            contestant = build(name)
-            seconds = _fit_paddle(
-                size, steps_for(name), [RunCallback(run=contestant.run)], contestant.settle
-            )
-            check_arrival(contestant.close(), WARM_UP + steps_for(name), "train/loss")
-            return seconds
-        glue = _PaddleGlue(is_tuned=name != "stock:default")
-        visualdl = paddle.callbacks.VisualDL("visualdl")
-        seconds = _fit_paddle(
-            size, steps_for(name), [visualdl, paddle.callbacks.WandbCallback(), glue]
-        )
-        check_arrival(FOUR, WARM_UP + steps_for(name), "train/loss")
-        return seconds
+    clocks = clocks_for(name)
+    contestant = build(name if name.startswith("runcast") else "idle")
+    contestant.log_metrics(metrics_of(1), 0)
+    contestant.settle()
 
-    return slowdown(_fit_paddle, fit_logged)
+    def fit_logged(size, clock):
+        _fit_paddle(size, clock, _paddle_callbacks(name, contestant))
+        contestant.settle()
+
+    samples = slowdowns(_fit_paddle, fit_logged, clocks)
+    trackers = FOUR if name.startswith("stock") else contestant.close()
+    check_arrival(trackers, sum(clock.total for clock in clocks), "train/loss")
+    return samples
+
+
+def _paddle_callbacks(name, contestant):
+    stock = paddle.callbacks
+    if name.startswith("stock"):
+        glue = _PaddleGlue(is_tuned=name != "stock:default")
+        return [stock.VisualDL("visualdl"), stock.WandbCallback(), glue]
+    if name.startswith("runcast"):
+        return [RunCallback(run=contestant.run)]
+    return [stock.Callback()] if name == "idle" else []
 
 
 class _Module(pl.LightningModule):
@@ -121,15 +126,14 @@ class _Fanout(pl.loggers.Logger):
         pass
 
 
-def _fit_lightning(size, steps, logger=False, settle=lambda: None):
-    clock = Clock(settle)
+def _fit_lightning(size, clock, logger=False, first_step=0):
     off = dict.fromkeys(
         ("enable_progress_bar", "enable_model_summary", "enable_checkpointing"), False
     )
     trainer = pl.Trainer(logger=logger, max_epochs=1, log_every_n_steps=1, accelerator="cpu", **off)
-    batches = [torch.randn(size, 256)] * (WARM_UP + steps)
+    trainer.fit_loop.epoch_loop._batches_that_stepped = first_step
+    batches = [torch.randn(size, 256)] * clock.total
     trainer.fit(_Module(clock), torch.utils.data.DataLoader(batches, batch_size=None))
-    return clock.step_seconds
 
 
 class _PaddleClock(paddle.callbacks.Callback):
@@ -156,11 +160,10 @@ class _PaddleGlue(paddle.callbacks.Callback):
         self._writer.close()
 
 
-def _fit_paddle(size, steps, callbacks=(), settle=lambda: None):
-    clock, nn = Clock(settle), paddle.nn
+def _fit_paddle(size, clock, callbacks=()):
+    nn = paddle.nn
     model = paddle.Model(nn.Sequential(nn.Linear(256, 256), nn.ReLU(), nn.Linear(256, 256)))
     model.prepare(paddle.optimizer.SGD(1e-3, model.parameters()), nn.MSELoss())
     batch = paddle.to_tensor(np.random.default_rng(0).normal(size=(size, 256)), "float32")
-    batches = [[batch, batch]] * (WARM_UP + steps)
+    batches = [[batch, batch]] * clock.total
     model.fit(batches, verbose=0, callbacks=[*callbacks, _PaddleClock(clock)])
-    return clock.step_seconds

@@ -1,0 +1,30 @@
+"""Turns samples into lines: a median, and the interval that holds the true one."""
+
+import math
+import statistics
+
+CONFIDENCE = 0.95
+
+
+def interval(values):
+    """For the median, by order statistics. Up to eight values, it is their whole range."""
+    ordered, count = sorted(values), len(values)
+    cut, chance = 0, 0.0
+    while (chance := chance + math.comb(count, cut) / 2**count) <= (1 - CONFIDENCE) / 2:
+        cut += 1
+    cut = max(1, cut)
+    return ordered[cut - 1], ordered[-cut]
+
+
+def print_line(rounds, field, name, other=None):
+    """One contestant's field, alone or over another's of the same round."""
+    values = [
+        sample[field] / (turn[other][0][field] if other else 1)
+        for turn in rounds
+        if turn[other or name]
+        for sample in turn[name]
+    ] or [math.nan]
+    label = f"{field}: {name}" + (f" / {other}" if other else "")
+    low, high = interval(values)
+    figures = f"{statistics.median(values):10.3g}  ({low:.3g} to {high:.3g})"
+    print(f"  {label:52}{figures:36}n={len(values)}", flush=True)
