@@ -1,5 +1,7 @@
 """Loggers and callbacks for Lightning's `Trainer` and `Fabric`, under either package name."""
 
+# First, so that it names the extra before another module fails to import torch.
+from runcast.callbacks.lightning import _bases  # noqa: F401
 from runcast.callbacks.lightning._logger import RunLogger
 from runcast.callbacks.lightning._resume import ResumeRun
 from runcast.callbacks.lightning._trackers import (
