@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import importlib.util
 import inspect
 import os
 import sys
@@ -13,6 +12,7 @@ from typing import Any, ClassVar
 
 from runcast import Run, RuncastError, _fronts
 from runcast._delivery.registry import Backends
+from runcast._process.imports import is_installed
 from runcast._store.folder import RunFolder
 from runcast._uploads import StrPath
 from runcast._values.hparams import to_hparams
@@ -133,7 +133,7 @@ class CombinedPlatform(TrainPlatform):
 
     def __init__(self, save_dir: StrPath, backends: Backends = None, **options: Any) -> None:
         if backends is None and not (options.get("run") or os.environ.get("RUNCAST_BACKENDS")):
-            backends = [name for name in _TRACKERS if importlib.util.find_spec(name)] or None
+            backends = [name for name in _TRACKERS if is_installed(name)] or None
         super().__init__(save_dir, backends, **options)
 
 

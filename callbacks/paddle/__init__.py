@@ -1,8 +1,8 @@
 """Callbacks for `paddle.Model`, a template for hand-written loops, and PaddleOCR's logger."""
 
-import importlib.util as _util
+from runcast._process.imports import is_installed as _is_installed
 
-if _util.find_spec("paddle") is None:
+if not _is_installed("paddle"):
     raise ModuleNotFoundError("Paddle is not installed. Run: pip install 'runcast[paddle]'")
 
 from runcast.callbacks.paddle._callback import RunCallback

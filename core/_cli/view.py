@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import os
 import signal
 import socket
@@ -18,6 +17,7 @@ from runcast._cli.common import Finder, folders_argument, json_option, print_jso
 from runcast._delivery.catch_up import CatchUp
 from runcast._delivery.cursor import trackers_of
 from runcast._problems import say
+from runcast._process.imports import is_installed
 
 _HOST = "127.0.0.1"
 _VIEWERS = {
@@ -93,7 +93,7 @@ def view(
 def _choose(wanted: str | None, logged_to: set[str]) -> str:
     candidates = [wanted] if wanted else sorted(_VIEWERS, key=lambda name: name not in logged_to)
     for name in candidates:
-        if importlib.util.find_spec(name):
+        if is_installed(name):
             return name
     raise click.ClickException(
         f"No viewer is installed. Run: pip install 'runcast[{candidates[0]}]'"

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import difflib
 import functools
-import importlib.util
 import inspect
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,6 +12,7 @@ from dataclasses import dataclass
 from importlib import metadata
 from typing import Any
 
+from runcast._process.imports import is_installed
 from runcast._values.hparams import to_hparams
 from runcast._values.secrets import REDACTED
 from runcast.backend import Backend, Trial
@@ -114,8 +114,8 @@ def _spec(backend: object, options: Mapping[str, Any]) -> BackendSpec:
 
 
 def _missing_modules(kind: type[Backend]) -> list[str]:
-    packages = dict.fromkeys(module.partition(".")[0] for module in kind.requires)
-    return [package for package in packages if importlib.util.find_spec(package) is None]
+    missing = (module for module in kind.requires if not is_installed(module))
+    return list(dict.fromkeys(module.partition(".")[0] for module in missing))
 
 
 def _check_installed(kind: type[Backend]) -> None:

@@ -7,7 +7,8 @@ it needs the module. DataLoader workers are forked just when the couriers load t
 from __future__ import annotations
 
 import contextlib
-import importlib
+import importlib.util
+import itertools
 import os
 import sys
 import threading
@@ -16,6 +17,15 @@ _FORK_PATIENCE = 30.0
 _PEEKERS = ("plotly", "sklearn", "narwhals")
 
 _importing = threading.RLock()
+
+
+def is_installed(module: str) -> bool:
+    """Python takes any folder, such as ./wandb with its logs, for a package without code."""
+    for name in itertools.accumulate(module.split("."), "{}.{}".format):
+        spec = importlib.util.find_spec(name)
+        if spec is None or spec.origin is not None:
+            return spec is not None
+    return False
 
 
 def import_safely(*modules: str) -> None:
