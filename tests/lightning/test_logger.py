@@ -91,7 +91,7 @@ def test_the_other_package_name_works_too():
             return self.weight.sum()
 
         def configure_optimizers(self):
-            return torch.optim.SGD(self.parameters())
+            return torch.optim.SGD(self.parameters(), lr=0.1)
 
     logger = RunLogger([], log_model=True)
     assert isinstance(logger, pytorch_lightning.loggers.Logger)
