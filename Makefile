@@ -3,10 +3,16 @@ TOX := .venv/bin/tox
 BIN := .tox/test/bin
 OFFLINE := CLEARML_OFFLINE_MODE=1 WANDB_MODE=offline WANDB_ERROR_REPORTING=false
 
-.PHONY: test demo bench environment
+.PHONY: test test-install test-versions demo bench environment
 
 test: $(TOX)
 	$(TOX) run
+
+test-install: $(TOX)
+	$(TOX) run -m install
+
+test-versions: $(TOX)
+	$(TOX) run -m versions
 
 demo: environment
 	$(OFFLINE) $(BIN)/python examples/digits_lightning.py
@@ -21,4 +27,4 @@ environment: $(TOX)
 
 $(TOX):
 	$(PYTHON) -m venv .venv
-	.venv/bin/pip install --quiet "tox>=4.22"
+	.venv/bin/pip install --quiet "tox>=4.28"
