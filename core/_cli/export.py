@@ -58,7 +58,7 @@ def export(
         raise click.ClickException(
             f"Cannot write {output or 'the output'}: {error.strerror}."
         ) from None
-    sys.exit(bool(finder.unreadable))
+    sys.exit(1 if finder.unreadable else 0)
 
 
 def _opened(output: Path | None) -> contextlib.AbstractContextManager[BinaryIO]:

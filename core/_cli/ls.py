@@ -60,7 +60,7 @@ def ls(
         fields = ("project", "id", "name", "group", "status", "last_step")
         rows = ([*(run[field] for field in fields), _summary(run["trackers"])] for run in runs)
         print_table([["project", "id", "name", "group", "status", "step", "trackers"], *rows])
-    sys.exit(bool(finder.unreadable))
+    sys.exit(1 if finder.unreadable else 0)
 
 
 def _describe(folder: RunFolder, seen: Glance) -> dict[str, Any]:

@@ -82,7 +82,8 @@ def sync(
         print_table([["id", "tracker", "result", "detail"], *rows])
     else:
         say("no run names a tracker. Choose one with --to.")
-    sys.exit(code or any(o.result == "failed" for o in outcomes) or bool(syncer.finder.unreadable))
+    has_failed = any(o.result == "failed" for o in outcomes) or syncer.finder.unreadable
+    sys.exit(code or (1 if has_failed else 0))  # The exit hook of W&B fails on a bool.
 
 
 class _Syncer:

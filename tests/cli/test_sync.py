@@ -81,6 +81,11 @@ def test_a_tracker_that_fails_gives_exit_code_1_and_stops_no_other(servers, proj
     assert "Did you mean 'wandb'" in cli("sync", "--to=wand", code=2).stderr
 
 
+def test_it_leaves_wandb_without_a_traceback(project):
+    log(["wandb"], project=project, delivery="later")
+    assert "Traceback" not in cli("sync").stderr
+
+
 def test_a_running_job_is_not_ended(project):
     with Run(["wandb", "clearml"], project=project, delivery="later") as run:
         for step in range(2):
