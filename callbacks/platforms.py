@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import importlib.util
 import inspect
 import os
 import sys
@@ -14,6 +13,7 @@ from runcast import Run, RuncastError
 from runcast._delivery.registry import Backends
 from runcast._fronts import journaling, ownership, resuming
 from runcast._problems import warn
+from runcast._process.imports import is_installed
 from runcast._run.closing import Closing
 from runcast._run.uploads import StrPath
 from runcast._store.folder import RunFolder
@@ -130,7 +130,7 @@ class CombinedPlatform(TrainPlatform):
 
     def __init__(self, save_dir: StrPath, backends: Backends = None, **options: Any) -> None:
         if backends is None and not (options.get("run") or os.environ.get("RUNCAST_BACKENDS")):
-            backends = [name for name in _TRACKERS if importlib.util.find_spec(name)] or None
+            backends = [name for name in _TRACKERS if is_installed(name)] or None
         super().__init__(save_dir, backends, **options)
 
 

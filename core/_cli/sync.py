@@ -85,7 +85,7 @@ def sync(
     else:
         say("no run names a tracker. Choose one with --to.")
     has_failed = any(outcome.result == "failed" for outcome in outcomes)
-    sys.exit(code or (1 if has_failed else syncer.finder.exit_code))
+    sys.exit(code or (1 if has_failed else syncer.finder.exit_code))  # W&B's hook fails on a bool.
 
 
 class _Syncer:

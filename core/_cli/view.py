@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import os
 import signal
 import socket
@@ -20,6 +19,7 @@ from runcast._cli.output import print_json
 from runcast._delivery.catch_up import CatchUp
 from runcast._delivery.cursor import trackers_of
 from runcast._problems import say
+from runcast._process.imports import is_installed
 
 _HOST = "127.0.0.1"
 _VIEWERS = {
@@ -95,7 +95,7 @@ def view(
 def _choose(wanted: str | None, logged_to: set[str]) -> str:
     candidates = [wanted] if wanted else sorted(_VIEWERS, key=lambda name: name not in logged_to)
     for name in candidates:
-        if importlib.util.find_spec(name):
+        if is_installed(name):
             return name
     raise click.ClickException(
         f"No viewer is installed. Run: pip install 'runcast[{candidates[0]}]'"
