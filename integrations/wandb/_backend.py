@@ -108,8 +108,7 @@ class WandbBackend(Backend):
         self._mend(has_more=any(isinstance(event, _SHOWN) for event in batch))
         if any(isinstance(event, events.Hparams) for event in batch):
             self._session.send_hparams()
-        for event in batch:
-            self._session.send(event)
+        self._session.send(batch)
         self._sent = batch[-1].position
 
     def flush(self) -> None:
@@ -176,5 +175,4 @@ class WandbBackend(Backend):
         confirmed = max(self._context.position, self._session.receipts.confirmed)
         recover(self._context, self._start, confirmed, self._sent)
         session = self._start()
-        for event in self._context.events(max(confirmed, session.receipts.confirmed), self._sent):
-            session.send(event)
+        session.send(self._context.events(max(confirmed, session.receipts.confirmed), self._sent))

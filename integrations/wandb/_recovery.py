@@ -32,8 +32,7 @@ def recover(context: Context, start: Callable[[], Session], confirmed: int, sent
 
 def _try(start: Callable[[], Session], rows: Sequence[Event]) -> str | None:
     session = start()
-    for row in rows:
-        session.send(row)
+    session.send(rows)
     session.finish(None)
     return session.refusal()
 

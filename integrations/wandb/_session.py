@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,13 @@ from runcast._values.hparams import merge
 from runcast.backend import Context, UnavailableError
 from runcast.events import Event, Status
 from runcast.integrations.wandb._artifacts import Artifacts
+from runcast.integrations.wandb._bulk import in_one_trip
 from runcast.integrations.wandb._receipts import Receipts
 from runcast.integrations.wandb._rows import Rows
 
 STATUS_KEY = "runcast/status"
 
+_MOST_AT_ONCE = 1024
 # W&B shows 255, its own code for Ctrl-C, as "killed". A run that is let go of has not finished.
 _EXIT_CODES = {"finished": 0, "pruned": 0, "failed": 1, "interrupted": 255, None: 255}
 _HISTORY_REFUSED = re.compile(
@@ -51,7 +54,14 @@ class Session:
         if config:
             self.run.config.update(config, allow_val_change=True)
 
-    def send(self, event: Event) -> None:
+    def send(self, batch: Iterable[Event]) -> None:
+        for are_scalars, stretch in itertools.groupby(batch, lambda e: type(e) is events.Scalars):
+            while part := list(itertools.islice(stretch, _MOST_AT_ONCE)):
+                with in_one_trip(self.run) if are_scalars else contextlib.nullcontext():
+                    for event in part:
+                        self._send(event)
+
+    def _send(self, event: Event) -> None:
         if event.position <= self.receipts.confirmed:
             return
         if isinstance(event, events.Upload):

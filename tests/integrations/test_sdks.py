@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from runcast import Run
 from support import trackers
 from support.processes import only_run, python, script
 from support.trackers import clearml, wandb
@@ -134,3 +135,19 @@ def test_a_healthy_online_run_prints_one_line_per_tracker_and_no_more(project, d
     assert sorted(line.split(": ")[:2] for line in lines) == [
         ["runcast", name] for name in sorted(trackers.NAMES)
     ], lines
+
+
+@pytest.mark.parametrize("sdk_has_changed", [False, True])
+def test_rows_reach_wandbs_service_in_few_trips_or_else_one_by_one(
+    sdk_has_changed, project, monkeypatch
+):
+    with Run({"wandb": {"offline": True}}, project=project) as run:
+        trips, loop = [], run.native("wandb")._interface._asyncer
+        monkeypatch.setattr(loop, "run", lambda job, real=loop.run: trips.append(job) or real(job))
+        if sdk_has_changed:
+            monkeypatch.setattr("runcast.integrations.wandb._bulk._send", None)
+        for step in range(200):
+            run.log_metrics({"x": step}, step)
+        run.flush()
+        assert (len(trips) >= 200) == sdk_has_changed
+    assert trackers.WANDB_OFFLINE.read(project).scalars["x"] == [(n, n) for n in range(200)]
