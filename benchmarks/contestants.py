@@ -19,16 +19,16 @@ def build(name):
     """Such as "runcast", "runcast:process", "runcast:wandb", "stock:tuned" or "stock:wandb"."""
     family, _, variant = name.partition(":")
     trackers = [variant] if variant in FOUR else FOUR
-    if family in ("idle", "floor"):
-        return Idle() if family == "idle" else Floor()
+    if family in ("empty", "floor"):
+        return Empty() if family == "empty" else Floor()
     if family == "runcast":
         delivery = "process" if variant == "process" else "thread"
         return Ours(trackers, delivery=delivery, rank=int(variant == "rank1"))
     return Stock(trackers, is_tuned=variant != "default")
 
 
-class Idle:
-    """Does nothing, so what it costs is the framework's own way to a logger."""
+class Empty:
+    """The least that any method costs, with the timer's own share."""
 
     def log_metrics(self, metrics, step):
         pass
@@ -40,7 +40,7 @@ class Idle:
         return []
 
 
-class Floor(Idle):
+class Floor(Empty):
     """Serialising, and one write."""
 
     def __init__(self):

@@ -23,9 +23,12 @@ THREADS = (*FOUR, "wandb's event loop", "child processes")
 # or over the same field of another.
 WORKS = {
     "calls.beside_floor": (
-        ("runcast", "runcast:rank1"),
+        ("runcast", "runcast:rank1", "empty"),
         5,
-        [("floor", "runcast"), ("ratio", "runcast"), ("ratio", "runcast:rank1")],
+        [
+            ("floor", "runcast"),
+            *(("ratio", name) for name in ("runcast", "runcast:rank1", "empty")),
+        ],
     ),
     "calls.scalars": (
         (*MAIN, *SINGLE),
@@ -49,11 +52,11 @@ WORKS = {
     ),
     **{
         f"training.{framework}": (
-            ("none", "idle", *MAIN),
+            ("none", *MAIN),
             3,
             [
                 ("bare", "none"),
-                *(("ratio", name) for name in ("none", "idle", *MAIN)),
+                *(("ratio", name) for name in ("none", *MAIN)),
                 *((f"cpu of {thread}", "runcast") for thread in THREADS),
             ],
         )

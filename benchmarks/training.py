@@ -4,6 +4,8 @@ Fits with and without the logger take turns in one process, and each logged fit 
 two beside it.
 """
 
+from functools import partial
+
 import lightning.pytorch as pl
 import numpy as np
 import paddle
@@ -17,6 +19,7 @@ from runcast.callbacks.paddle import RunCallback
 
 STEP_SECONDS = 0.003
 TURNS = 7
+METRICS = metrics_of(10)
 
 
 def clocks_for(name):
@@ -55,7 +58,7 @@ def lightning(name):
         return slowdowns(_fit_lightning, _fit_lightning, clocks)
     contestant = build(name)
     run = getattr(contestant, "run", None)
-    contestant.log_metrics(metrics_of(10), 0)
+    contestant.log_metrics(METRICS, 0)
     contestant.settle()
 
     def fit_logged(size, clock):
@@ -70,39 +73,42 @@ def lightning(name):
 
 def paddle_model(name):
     clocks = clocks_for(name)
-    contestant = build(name if name.startswith("runcast") else "idle")
-    contestant.log_metrics(metrics_of(1), 0)
+    count = sum(clock.total for clock in clocks)
+    if name == "none":
+        return slowdowns(_fit_paddle, _fit_paddle, clocks)
+    if name.startswith("stock"):
+        samples = slowdowns(_fit_paddle, partial(_fit_stock_paddle, name), clocks)
+        check_arrival(FOUR, count, "train/loss")
+        return samples
+    contestant = build(name)
+    contestant.log_metrics(METRICS, 0)
     contestant.settle()
 
     def fit_logged(size, clock):
-        _fit_paddle(size, clock, _paddle_callbacks(name, contestant))
+        _fit_paddle(size, clock, [RunCallback(run=contestant.run)])
         contestant.settle()
 
     samples = slowdowns(_fit_paddle, fit_logged, clocks)
-    trackers = FOUR if name.startswith("stock") else contestant.close()
-    check_arrival(trackers, sum(clock.total for clock in clocks), "train/loss")
+    check_arrival(contestant.close(), count, "train/loss")
     return samples
 
 
-def _paddle_callbacks(name, contestant):
-    stock = paddle.callbacks
-    if name.startswith("stock"):
-        glue = _PaddleGlue(is_tuned=name != "stock:default")
-        return [stock.VisualDL("visualdl"), stock.WandbCallback(), glue]
-    if name.startswith("runcast"):
-        return [RunCallback(run=contestant.run)]
-    return [stock.Callback()] if name == "idle" else []
+def _fit_stock_paddle(name, size, clock):
+    stock, glue = paddle.callbacks, _PaddleGlue(is_tuned=name != "stock:default")
+    _fit_paddle(size, clock, [stock.VisualDL("visualdl"), stock.WandbCallback(), glue])
 
 
 class _Module(pl.LightningModule):
-    def __init__(self, clock):
+    def __init__(self, clock, first_step):
         super().__init__()
-        self._clock = clock
+        self._clock, self._first_step = clock, first_step
         nn = torch.nn
         self.layers = nn.Sequential(nn.Linear(256, 256), nn.ReLU(), nn.Linear(256, 256))
 
     def training_step(self, batch):
-        self.log_dict(metrics_of(10))
+        # `self.log_dict` alone would take longer than the whole step, with or without a logger.
+        if self.logger:
+            self.logger.log_metrics(METRICS, self._first_step + self.global_step)
         return self.layers(batch).square().mean()
 
     def on_train_batch_end(self, *args):
@@ -130,10 +136,9 @@ def _fit_lightning(size, clock, logger=False, first_step=0):
     off = dict.fromkeys(
         ("enable_progress_bar", "enable_model_summary", "enable_checkpointing"), False
     )
-    trainer = pl.Trainer(logger=logger, max_epochs=1, log_every_n_steps=1, accelerator="cpu", **off)
-    trainer.fit_loop.epoch_loop._batches_that_stepped = first_step
+    trainer = pl.Trainer(logger=logger, max_epochs=1, accelerator="cpu", **off)
     batches = [torch.randn(size, 256)] * clock.total
-    trainer.fit(_Module(clock), torch.utils.data.DataLoader(batches, batch_size=None))
+    trainer.fit(_Module(clock, first_step), torch.utils.data.DataLoader(batches, batch_size=None))
 
 
 class _PaddleClock(paddle.callbacks.Callback):
