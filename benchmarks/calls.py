@@ -27,23 +27,27 @@ def timed(call, value, steps, pause):
     seconds, clock = [], time.perf_counter
     for step in steps:
         started = clock()
-        call(value, step)
+        if call:
+            call(value, step)
         seconds.append(clock() - started)
         time.sleep(pause)
     return seconds
 
 
 def beside_floor(name, blocks=10, count=200):
-    """The two take turns in one process, since a few microseconds drown in the machine's drift."""
+    """The two take turns in one process, since a few microseconds drown in the machine's drift.
+
+    What the timer takes with no call is subtracted from both.
+    """
     metrics, logger, floor = metrics_of(10), build(name), build("floor")
     logger.log_metrics(metrics, 0)
     logger.settle()
     samples = []
     for start in range(1, 1 + blocks * count, count):
         steps = range(start, start + count)
-        ours, least = (
-            np.median(timed(x.log_metrics, metrics, steps, PAUSE)) for x in (logger, floor)
-        )
+        timer = np.median(timed(None, metrics, steps, PAUSE))
+        ours = np.median(timed(logger.log_metrics, metrics, steps, PAUSE)) - timer
+        least = np.median(timed(floor.log_metrics, metrics, steps, PAUSE)) - timer
         samples.append({"ratio": ours / least, "floor": least})
     check_arrival(logger.close(), 1 + blocks * count)
     return samples

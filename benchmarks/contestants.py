@@ -19,28 +19,15 @@ def build(name):
     """Such as "runcast", "runcast:process", "runcast:wandb", "stock:tuned" or "stock:wandb"."""
     family, _, variant = name.partition(":")
     trackers = [variant] if variant in FOUR else FOUR
-    if family in ("empty", "floor"):
-        return Empty() if family == "empty" else Floor()
+    if family == "floor":
+        return Floor()
     if family == "runcast":
         delivery = "process" if variant == "process" else "thread"
         return Ours(trackers, delivery=delivery, rank=int(variant == "rank1"))
     return Stock(trackers, is_tuned=variant != "default")
 
 
-class Empty:
-    """The least that any method costs, with the timer's own share."""
-
-    def log_metrics(self, metrics, step):
-        pass
-
-    def settle(self):
-        pass
-
-    def close(self):
-        return []
-
-
-class Floor(Empty):
+class Floor:
     """Serialising, and one write."""
 
     def __init__(self):
@@ -48,6 +35,9 @@ class Floor(Empty):
 
     def log_metrics(self, metrics, step):
         self._file.write(msgpack.packb((time.time(), step, metrics)))
+
+    def settle(self):
+        pass
 
     def close(self):
         self._file.close()

@@ -23,16 +23,16 @@ THREADS = (*FOUR, "wandb's event loop", "child processes")
 # or over the same field of another.
 WORKS = {
     "calls.beside_floor": (
-        ("runcast", "runcast:rank1", "empty"),
+        ("runcast", "runcast:rank1"),
         5,
         [
             ("floor", "runcast"),
-            *(("ratio", name) for name in ("runcast", "runcast:rank1", "empty")),
+            *(("ratio", name) for name in ("runcast", "runcast:rank1")),
         ],
     ),
     "calls.scalars": (
         (*MAIN, *SINGLE),
-        5,
+        3,
         [
             *((field, name) for field in ("median", "first") for name in MAIN),
             *((field, "stock:tuned", "runcast") for field in ("median", "p99", "first")),
@@ -47,7 +47,7 @@ WORKS = {
     ),
     "calls.media": (
         ("runcast", "stock:tuned"),
-        5,
+        3,
         [(field, "stock:tuned", "runcast") for field in ("image", "histogram")],
     ),
     **{

@@ -18,7 +18,7 @@ from runcast.callbacks.lightning import RunLogger
 from runcast.callbacks.paddle import RunCallback
 
 STEP_SECONDS = 0.003
-TURNS = 7
+TURNS = 12
 METRICS = metrics_of(10)
 
 
