@@ -1,4 +1,4 @@
-"""Turns samples into lines: a median, and the interval that holds the true one."""
+"""Turns samples into lines: a median, and its spread."""
 
 import math
 import statistics
@@ -7,7 +7,7 @@ CONFIDENCE = 0.95
 
 
 def interval(values):
-    """For the median, by order statistics. Up to eight values, it is their whole range."""
+    """For the median of independent values, by order statistics. Of a few, their whole range."""
     ordered, count = sorted(values), len(values)
     cut, chance = 0, 0.0
     while (chance := chance + math.comb(count, cut) / 2**count) <= (1 - CONFIDENCE) / 2:
@@ -26,5 +26,8 @@ def print_line(rounds, field, name, other=None):
     ] or [math.nan]
     label = f"{field}: {name}" + (f" / {other}" if other else "")
     low, high = interval(values)
-    figures = f"{statistics.median(values):10.3g}  ({low:.3g} to {high:.3g})"
-    print(f"  {label:52}{figures:36}n={len(values)}", flush=True)
+    kind = "95% interval" if len(values) > 5 else "range"
+    figures = (
+        f"{statistics.median(values):10.3g}  ({kind} {low:.3g} to {high:.3g}, n={len(values)})"
+    )
+    print(f"  {label:48}{figures}", flush=True)

@@ -1,4 +1,4 @@
-"""Runs the contestants in turns, and prints each ratio's median with its 95% interval."""
+"""Runs the contestants in turns, and prints each ratio's median and spread."""
 
 import argparse
 import contextlib

@@ -18,6 +18,8 @@ from runcast._store.lock import is_locked
 
 RETRY_SECONDS = 20.0
 
+_LOADING_SECONDS = 300.0
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -48,6 +50,7 @@ class CatchUp:
         self._couriers: list[Courier] = []
         self._settled: list[Outcome] = []
         self._last_progress = (0, time.monotonic())
+        self._loaded_by = time.monotonic() + _LOADING_SECONDS
         may_end = follow or seen.status is not None
         for name in names or trackers_of(folder, seen.backends):
             try:
@@ -90,7 +93,10 @@ class CatchUp:
 
     def is_over(self) -> bool:
         # On a cluster's disk an SDK can take minutes to load, which is no fault of its server.
-        if self.sent != self._last_progress[0] or any(c.is_loading for c in self._couriers):
+        is_loading = time.monotonic() < self._loaded_by and any(
+            c.is_loading for c in self._couriers
+        )
+        if is_loading or self.sent != self._last_progress[0]:
             self._last_progress = (self.sent, time.monotonic())
         is_stuck = time.monotonic() - self._last_progress[1] > self._timeout
         return self.is_ending and (is_stuck or all(c.progress.is_done for c in self._couriers))

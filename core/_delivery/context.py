@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Collection, Hashable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from runcast._problems import Problems, describe
 from runcast._store import staging
 from runcast._store.claim import WriterNote
 from runcast._store.folder import RunFolder
-from runcast._store.journal import read_events
+from runcast._store.journal import make_durable, read_events
 from runcast._store.media import store_media
 from runcast._store.overview import Overview
 from runcast._values.secrets import redact_text
@@ -31,6 +32,7 @@ class Context:
         folder: RunFolder,
         cursor: Cursor,
         overview: Overview,
+        ahead: Overview,
         problems: Problems,
         may_end: bool,
     ) -> None:
@@ -49,7 +51,7 @@ class Context:
         self._backend = backend
         self._folder = folder
         self._cursor = cursor
-        self._overview = overview
+        self._overview, self._ahead = overview, ahead
         self._problems = problems
 
     @property
@@ -64,6 +66,7 @@ class Context:
 
     def save_state(self) -> None:
         """Save `state` now, as after creating something remote that must not be created twice."""
+        make_durable(self._folder.journal)  # The state may name positions in it.
         self._cursor.save()
 
     def history(self, position: int) -> Iterator[Event]:
@@ -71,8 +74,9 @@ class Context:
         return self._overview.surviving(self._folder.journal, position)
 
     def events(self, start: int, stop: int | None = None) -> Iterator[Event]:
-        """Every event between two positions."""
-        return read_events(self._folder.journal, start, stop)
+        """The events between two positions, less the points that `write` is spared too."""
+        events = read_events(self._folder.journal, start, stop)
+        return itertools.filterfalse(self._ahead.supersedes, events)
 
     def media_file(self, file: str) -> Path | None:
         """The file that an event names. None, with a notice, if it is not in the run's folder."""

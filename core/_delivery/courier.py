@@ -164,7 +164,9 @@ class Courier(Errand):
             self.has_opened = True
             self._ahead.position = max(self._ahead.position, cursor.position)
             self._ahead.catch_up(folder.journal, self.horizon())
-            context = Context(name, folder, cursor, self._overview, self._problems, self._may_end)
+            context = Context(
+                name, folder, cursor, self._overview, self._ahead, self._problems, self._may_end
+            )
             place = self.backend.open(context)
             if place:
                 self._announce(f"{name}: {place}")

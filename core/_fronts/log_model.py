@@ -61,7 +61,8 @@ class ModelLog:
     def warn_if_unused(self, mend: str) -> None:
         if self._is_unused:
             self._is_unused = False
-            warn(f"log_model={self._log_model!r} logged nothing, as nothing was saved. {mend}.")
+            if not self._run._recorder.overview().checkpoints:  # A resume may improve on none.
+                warn(f"log_model={self._log_model!r} logged nothing, as nothing was saved. {mend}.")
 
     def _upload(self, save: Save, aliases: list[str]) -> None:
         reference = self._log_model == "reference"

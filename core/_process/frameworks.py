@@ -53,13 +53,14 @@ def fetch_scalars(values: Mapping[str, Any]) -> dict[str, Any]:
     """
     groups: dict[tuple[str, str, str], list[str]] = defaultdict(list)
     for framework, place in (("torch", "device"), ("paddle", "place")):
-        tensor = _loaded(framework, "Tensor") or ()
+        tensor = _loaded(framework, "Tensor")
         for key, value in values.items():
-            if isinstance(value, tensor):
+            # Stacking distributed tensors, which torch makes a subclass, can be a collective call.
+            if type(value) is tensor and not (framework == "paddle" and value.is_dist()):
                 groups[framework, str(getattr(value, place)), str(value.dtype)].append(key)
     numbers: dict[str, Any] = {}
     for (framework, *_), keys in groups.items():
-        with contextlib.suppress(Exception):  # One may be sparse or sharded, or no scalar.
+        with contextlib.suppress(Exception):  # One may be sparse, or no scalar.
             tensors = [values[key].detach().reshape([]) for key in keys]
             stacked = to_numpy(sys.modules[framework].stack(tensors))
             numbers.update(zip(keys, stacked.tolist(), strict=True))

@@ -22,35 +22,39 @@ OWN_PREFIX = "runcast/"
 class Names:
     def __init__(
         self,
-        known: Iterable[Series],
+        known: Callable[[], Iterable[Series]],
         *,
         clean: Callable[[type[Point], str], str] = lambda kind, key: key,
         identity: Callable[[type[Point], str], Hashable] = lambda kind, name: name,
         reserved: Iterable[Hashable] = (),
     ) -> None:
         """`clean` rewrites what the tracker forbids. Two names collide if `identity` agrees."""
+        self._known = known
         self._clean = clean
         self._identity = identity
         self._taken = set(reserved)
         self._names: dict[Series, str] = {}
         self._of_scalar = functools.cache(functools.partial(self.of, Scalars))
-        for kind, key in known:
-            self.of(kind, key)
 
     def of(self, kind: type[Point], key: str) -> str:
-        name = self._names.get((kind, key))
-        if name is None:
-            candidates = self._candidates(kind, key)
-            name = next(c for c in candidates if self._identity(kind, c) not in self._taken)
-            self._taken.add(self._identity(kind, name))
-            self._names[kind, key] = name
-        return name
+        if (kind, key) not in self._names:
+            # Earlier series come first, also those whose points this tracker is never sent.
+            for series in (*self._known(), (kind, key)):
+                if series not in self._names:
+                    self._names[series] = self._take_name(*series)
+        return self._names[kind, key]
 
     def values_of(self, event: Scalars) -> dict[str, float]:
         return dict(zip(map(self._of_scalar, event.values), event.values.values(), strict=True))
 
     def renamed(self, event: Media) -> Media:
         return dataclasses.replace(event, key=self.of(type(event), event.key))
+
+    def _take_name(self, kind: type[Point], key: str) -> str:
+        candidates = self._candidates(kind, key)
+        name = next(c for c in candidates if self._identity(kind, c) not in self._taken)
+        self._taken.add(self._identity(kind, name))
+        return name
 
     def _candidates(self, kind: type[Point], key: str) -> Iterator[str]:
         if key.startswith(OWN_PREFIX):

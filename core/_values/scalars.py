@@ -24,9 +24,8 @@ def to_scalars(metrics: Mapping[Any, Any]) -> tuple[dict[str, float], dict[str, 
         else:
             return metrics.copy(), {}
     if not isinstance(metrics, Mapping):
-        return {}, {
-            "": f"metrics must be a mapping of keys to values, not {type(metrics).__name__}"
-        }
+        kind = type(metrics).__name__
+        return {}, {"": f"metrics must be a mapping of keys to values, not {kind}"}
     leaves: dict[str, Any] = {}
     rejected: dict[str, str] = {}
     _collect(metrics, "", (), leaves, rejected)

@@ -11,7 +11,7 @@ from typing import Any
 
 from runcast import events
 from runcast._values.checks import check_flag
-from runcast.backend import OFFLINE, Backend, Context, RunInfo, Trial
+from runcast.backend import OFFLINE, Backend, Context, RunInfo, Trial, UnavailableError
 from runcast.events import Event, Status
 from runcast.integrations.clearml._agent import AgentsTask, parameters_in
 from runcast.integrations.clearml._api import Api
@@ -66,8 +66,6 @@ class ClearMLBackend(Backend):
         self._adopted: Any = None
         self._trial = trial or {}
         self._step = 0
-        self._reported = 0
-        """How far the curves are ahead of the cursor, while that waits for a file."""
         self._target: Target | None = None
 
     def claim_trial(self) -> Trial | None:
@@ -114,15 +112,18 @@ class ClearMLBackend(Backend):
         # The SDK or the agent sends the console of a task of theirs.
         is_theirs = self._adopted is not None or self._trial.get("is_main")
         kinds = (events.Scalars,) if is_theirs else (events.Scalars, events.Console)
-        shown = [e for e in batch if isinstance(e, kinds) and e.position > self._reported]
+        # While the cursor waits for a file, the curves and the console get ahead of it.
+        ahead = self._context.state.get("ahead", 0)
+        shown = [event for event in batch if isinstance(event, kinds) and event.position > ahead]
         self._step = next((e.step for e in batch[::-1] if isinstance(e, events.Point)), self._step)
         if reports := [report for event in shown for report in self._reports.of(event)]:
             self._target.send(reports)
         for source in (event for event in batch if isinstance(event, events.Source)):
             self._target.set_source(source)
         self._parcels.offer(batch)
-        if self._parcels.stored() is not None:
-            self._reported = max(self._reported, batch[-1].position)
+        if self._parcels.stored() is not None and batch[-1].position > ahead:
+            self._context.state["ahead"] = batch[-1].position
+            self._context.save_state()
 
     def stored(self) -> int | None:
         return self._parcels.stored()
@@ -138,10 +139,12 @@ class ClearMLBackend(Backend):
     def close(self, status: Status | None) -> None:
         target, self._target = self._target, None
         if target is not None and status is not None:
-            try:
-                self._parcels.finish()
-            finally:
-                target.end(status)
+            # What may pass is tried again with the task still open, as after any outage.
+            if (trouble := self._parcels.finish()) and trouble.may_pass:
+                raise trouble
+            target.end(status)
+            if trouble:
+                raise UnavailableError(str(trouble))
 
     def download(self, run: RunInfo, state: Mapping[str, Any], alias: str, folder: Path) -> None:
         if self._is_offline():

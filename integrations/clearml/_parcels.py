@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 from runcast import events
 from runcast._values.secrets import redact_text
-from runcast.backend import Context, UnavailableError
+from runcast.backend import Context
 from runcast.events import Event
 from runcast.integrations.clearml._api import StoreError
 from runcast.integrations.clearml._reports import Reports
@@ -44,12 +44,11 @@ class Parcels:
         if self._trouble and time.monotonic() >= self._next_try:
             self._retry()
 
-    def finish(self) -> None:
-        """Raises if some are left."""
+    def finish(self) -> StoreError | None:
+        """Returns why some are left, if they are."""
         if self._trouble:
             self._retry()
-        if self._trouble:
-            raise self._trouble if self._trouble.may_pass else UnavailableError(str(self._trouble))
+        return self._trouble
 
     def _retry(self) -> None:
         self._trouble = None
@@ -61,6 +60,7 @@ class Parcels:
         reports: list[Report] = []
         try:
             for event in batch:
+                started = time.monotonic()
                 match event:
                     case events.Media():
                         reports += list(self._reports.of(event))
@@ -73,7 +73,9 @@ class Parcels:
                 self._carried = event.position
             self._pause = _FIRST_PAUSE
         except StoreError as error:
-            self._trouble, self._next_try = error, time.monotonic() + self._pause
+            # A store that hangs holds the curves up meanwhile, so it gets a tenth of the time.
+            now = time.monotonic()
+            self._trouble, self._next_try = error, now + max(self._pause, 9 * (now - started))
             self._pause = min(2 * self._pause, _LONGEST_PAUSE)
             message = f"{error}. Media and checkpoints wait until it works, and the curves go on."
             self._context.notice(redact_text(message), topic="store")

@@ -32,7 +32,7 @@ class Reports:
         self._forms = context.forms(events.Video, events.Audio, events.Plot)
         # The server tells points apart by title and series joined with a dash.
         self._names = Names(
-            context.series,
+            lambda: context.series,
             identity=lambda kind, name: (kind is Scalars, "-".join(title_and_series(name))),
         )
 

@@ -61,7 +61,7 @@ class TensorBoardBackend(RecordFileBackend):
             metadata.SESSION_START_INFO_TAG,
             metadata.SESSION_END_INFO_TAG,
         )
-        return Names(context.series, reserved=tags)
+        return Names(lambda: context.series, reserved=tags)
 
     def _frame(self, message: bytes) -> bytes:
         length = struct.pack("<Q", len(message))

@@ -53,7 +53,7 @@ class VisualDLBackend(RecordFileBackend):
     def _names_for(self, context: Context) -> Names:
         # The reader spells a slash as `%`, so a real one gives way to the full-width sign.
         return Names(
-            context.series,
+            lambda: context.series,
             clean=lambda kind, key: key.replace("%", "\N{FULLWIDTH PERCENT SIGN}"),
             reserved=(_HPARAM_TAG, _METADATA_TAG),
         )

@@ -56,7 +56,7 @@ def _divert(interface: Any) -> None:
 
 
 async def _send(interface: Any, records: deque[Any]) -> None:
-    from wandb.proto.wandb_server_pb2 import ServerRequest
+    from wandb.proto.wandb_server_pb2 import ServerRequest  # type: ignore[attr-defined]
 
     while records:
         interface._assign(records[0])

@@ -27,7 +27,7 @@ class Rows:
     def __init__(self, context: Context, run: Any) -> None:
         self._context = context
         self._run = run
-        self._names = Names(context.series, clean=_clean, reserved=_RESERVED)
+        self._names = Names(lambda: context.series, clean=_clean, reserved=_RESERVED)
         self._forms = context.forms(*_KINDS, captioned=(events.Image, events.Video, events.Audio))
         self._defined: set[str] = set()
         run.define_metric(STEP_KEY, hidden=True)

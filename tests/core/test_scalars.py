@@ -119,3 +119,16 @@ def test_every_leaf_is_kept_or_accounted_for(metrics):
 
     values, rejected = to_scalars(metrics)
     assert len(values) + len(rejected) == leaves(metrics)
+
+
+def test_a_subclass_such_as_a_distributed_tensor_is_never_stacked():
+    class Sharded(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, function, types, args=(), kwargs=None):
+            called.append(function)
+            return super().__torch_function__(function, types, args, kwargs)
+
+    called, one = [], torch.tensor(1.0).as_subclass(Sharded)
+    assert to_scalars({"a": one, "b": one}) == ({"a": 1, "b": 1}, {})
+    assert called
+    assert torch.stack not in called

@@ -199,3 +199,16 @@ def test_a_server_is_spared_the_points_that_were_superseded_before_it_had_them(p
         run.log_metrics({"x": 2}, 2)
     cli("sync")
     assert_has_all(project, 3)
+
+
+def test_clearmls_console_is_not_repeated_while_a_file_waits(servers, project):
+    Path("model.ckpt").write_bytes(b"weights")
+    with Run("clearml", project=project, delivery="later") as run:
+        run.log_checkpoint("model.ckpt", 0)
+        print("said once")
+    with servers["clearml"].failing(503, "^/files"):
+        cli("sync", "--timeout=2", code=1)
+    cli("sync")
+    seen = trackers.CLEARML.read(project)
+    assert str(servers["clearml"].events[seen.native.id]).count("said once") == 1
+    assert (seen.status, list(seen.model("latest").files)) == ("completed", ["model.ckpt"])
