@@ -6,7 +6,7 @@ OFFLINE := CLEARML_OFFLINE_MODE=1 WANDB_MODE=offline WANDB_ERROR_REPORTING=false
 .PHONY: test test-install test-versions demo bench environment
 
 test: $(TOX)
-	$(TOX) run
+	$(TOX) run-parallel --parallel-live
 
 test-install: $(TOX)
 	$(TOX) run -m install

@@ -1,7 +1,6 @@
 """The README's snippets and the docstrings' examples run as they are written."""
 
 import argparse
-import functools
 import importlib
 import re
 import textwrap
@@ -43,8 +42,7 @@ def taken_for_granted(is_paddle):
         data = {"train": pad.Data(), "valid": pad.Data(), "noise": paddle.ones([2, 2])}
         return {**common, **data, "model": (model := pad.model()), "network": model.network}
     data = {"train": lit.loader(), "valid": lit.loader(), "noise": torch.ones(2, 2)}
-    trainer = functools.partial(lit.trainer, enable_checkpointing=False)
-    return {**common, **data, "Trainer": trainer, "Classifier": lit.Model, "model": lit.Model()}
+    return {**common, **data, "Trainer": lit.trainer, "Classifier": lit.Model, "model": lit.Model()}
 
 
 def execute(code, names):

@@ -97,7 +97,7 @@ def test_threads_and_processes_on_one_storage_give_one_run_each_everywhere(proje
     assert [(run["value"], run["hparams"]) for run in listed] == [
         (n, {"n": n}) for n in range(5, -1, -1)
     ]
-    assert cli(*compared).stdout.split()[:7] == ["id", "|", "status", "|", "objective", "|", "n"]
+    assert cli(*compared).stdout.split()[:9:2] == ["id", "name", "status", "objective", "n"]
     assert "Did you mean 'objective'" in cli("ls", "--metric=objectiv", code=1).stderr
 
 
