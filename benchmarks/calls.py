@@ -1,5 +1,6 @@
 """The cost of single calls. Each function runs in a process of its own."""
 
+import contextlib
 import time
 from functools import partial
 
@@ -19,7 +20,10 @@ def metrics_of(keys):
 def cpu_seconds():
     """Of this process and all below it, also those that have ended."""
     me = psutil.Process()
-    return sum(sum(p.cpu_times()[:4]) for p in (me, *me.children(recursive=True)))
+    while True:
+        # A child that ends meanwhile moves its time to its parent, so the count starts over.
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return sum(sum(p.cpu_times()[:4]) for p in (me, *me.children(recursive=True)))
 
 
 def timed(call, value, steps, pause):
