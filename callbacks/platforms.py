@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from runcast import Run, RuncastError
+from runcast._config.settings import default_project
 from runcast._delivery.registry import Backends
 from runcast._fronts import journaling, ownership, resuming
 from runcast._problems import warn
@@ -68,7 +69,7 @@ class TrainPlatform(Closing):
         folder = Path(os.path.abspath(os.path.expanduser(save_dir)))
         self.name = str(options.get("name") or folder.name)
         if run is None:
-            project = os.environ.get("RUNCAST_PROJECT") or _PROJECT
+            project = default_project(_PROJECT)
             given = {key: value for key, value in options.items() if value is not None}
             options = {"dir": folder, "project": project, **given, "name": self.name}
         self._run = ownership.run_for(backends, run, **options)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import re
 import shutil
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from runcast._config.settings import DEFAULT_PROJECT
+from runcast._config.settings import default_project
 from runcast._delivery.cursor import Cursor
 from runcast._delivery.registry import Backends, BackendSpec, recorded, resolve
 from runcast._problems import RuncastError, describe
@@ -53,7 +52,7 @@ def download_checkpoint(
         wanted = _with_alias(overview.checkpoints, alias)
         specs = recorded(overview.backends) if source is None else resolve(source)
     else:
-        project = project or os.environ.get("RUNCAST_PROJECT") or DEFAULT_PROJECT
+        project = project or default_project()
         info, specs = RunInfo(folder.path.name, project, None, (), None, ""), resolve(source)
     sources = [_from_disk(folder, wanted)] if source is None and wanted else []
     sources += [

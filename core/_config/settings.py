@@ -58,7 +58,7 @@ def settle(
     on_error: OnError,
     rank: int | None,
 ) -> Settings:
-    project = str(project or os.environ.get("RUNCAST_PROJECT") or DEFAULT_PROJECT)
+    project = str(project or default_project())
     job = hydra.current_job()
     # Absolute, because Hydra and others change the working directory later.
     root = Path(os.path.abspath(Path(job.folder, os.path.expanduser(dir or default_dir()))))
@@ -89,6 +89,10 @@ def settle(
         rank=rank,
         staging_limit=staging_limit(),
     )
+
+
+def default_project(otherwise: str = DEFAULT_PROJECT) -> str:
+    return os.environ.get("RUNCAST_PROJECT") or otherwise
 
 
 def default_dir() -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import io
 import itertools
 import math
@@ -16,7 +15,7 @@ import PIL.ImageSequence
 
 from runcast._media import images
 from runcast._media.draft import Desk, Draft, is_path, numbers_of, read_file
-from runcast._process.imports import import_safely
+from runcast._process.imports import import_safely, is_installed
 from runcast.events import Video
 
 DEFAULT_FPS = 4
@@ -32,7 +31,7 @@ Frames = Iterable[PIL.Image.Image]
 
 
 def has_encoder() -> bool:
-    return importlib.util.find_spec("av") is not None
+    return is_installed("av")
 
 
 def videos_in(value: Any) -> Any:
