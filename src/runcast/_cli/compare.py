@@ -10,19 +10,20 @@ from typing import Any
 import click
 
 from runcast._cli.output import printable
-from runcast._store.best import best_of
+from runcast._store.curves import CurveIndex, Points
 from runcast._store.folder import RunFolder
 from runcast._store.index import JournalIndex
 from runcast._values.checks import suggest
 from runcast._values.hparams import flatten
-from runcast.events import Goal, Scalars
+from runcast.events import Goal
 
 
 class Comparison:
     """Owns what each of some runs' journals adds up to, on the command's main thread."""
 
     def __init__(self, folders: Sequence[RunFolder], keys: Sequence[str]) -> None:
-        self._runs = [(folder, JournalIndex().catch_up(folder.journal)) for folder in folders]
+        self._curves = [CurveIndex(folder.journal) for folder in folders]
+        self._runs = [(f, curves.index) for f, curves in zip(folders, self._curves, strict=True)]
         known = {key for _, index in self._runs for key in (*index.latest, *index.summary)}
         for key in (key for key in keys if key not in known):
             message = f"No run has the metric {key!r}. {suggest(key, known)}"
@@ -47,29 +48,23 @@ class Comparison:
         rows = []
         for folder, index in self._runs:
             points = {key: index.last_point(folder.journal, key) for key in keys}
-            values = _shown(index, keys, {key: point[1] for key, point in points.items() if point})
+            values = _shown(index, keys, {key: point for key, point in points.items() if point})
             rows.append({"value": values[keys[0]], "metrics": values})
         return rows
 
     def at_the_best(self, key: str, goal: Goal, others: Sequence[str]) -> list[dict[str, Any]]:
         """Each run's best value of `key`, its step, and the others as of that step."""
         rows = []
-        for folder, index in self._runs:
-            curves: dict[str, list[tuple[int, float]]] = {name: [] for name in (key, *others)}
-            for event in index.surviving(folder.journal, index.position):
-                if isinstance(event, Scalars):
-                    for name in curves.keys() & event.values.keys():
-                        curves[name].append((event.step, event.values[name]))
-            best = best_of(curves, key, goal)
-            values = _shown(index, list(curves), best.metrics if best else {})
-            at = {"value": values[key], "best_step": best and best.step}
+        for curves in self._curves:
+            best = curves.best(key, goal)
+            points = {**curves.as_of(best[0], others), key: best} if best else {}
+            values = _shown(curves.index, [key, *others], points)
+            at = {"value": values[key], "best_step": best and best[0]}
             rows.append({**at, "metrics": {name: values[name] for name in others}})
         return rows
 
 
-def _shown(
-    index: JournalIndex, keys: Sequence[str], values: dict[str, float]
-) -> dict[str, float | None]:
+def _shown(index: JournalIndex, keys: Sequence[str], points: Points) -> dict[str, float | None]:
     """A key that has no curve may be in the summary."""
-    found = {key: values.get(key, index.summary.get(key, math.nan)) for key in keys}
+    found = {k: points[k][1] if k in points else index.summary.get(k, math.nan) for k in keys}
     return {key: value if math.isfinite(value) else None for key, value in found.items()}

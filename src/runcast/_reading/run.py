@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import os
-from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 from runcast import events
 from runcast._delivery.cursor import urls_of
 from runcast._reading.frames import frame_of_steps
+from runcast._reading.series import SERIES_FIELDS, UnreadSeries, read_series
 from runcast._store.best import Best, RunningSummary, best_of
+from runcast._store.curves import CurveIndex
 from runcast._store.definitions import Definitions
 from runcast._store.folder import RunFolder
-from runcast._store.index import JournalIndex
-from runcast._store.summary import State, summarize
+from runcast._store.summary import RunSummary, State, summarize
 from runcast._values.checks import check_choice, suggest
-from runcast.events import Artifact, Checkpoint, Goal, Image, InputModel, Media, Scalars, Text
+from runcast.events import Artifact, Checkpoint, Goal, InputModel, Media
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +52,7 @@ class RunData:
     """What `log_summary` was given, and the best points under the names that the trackers show."""
     system: dict[str, list[tuple[int, float]]] = field(default_factory=dict)
     """The machine's load, as series like `metrics`."""
-    console: str = field(default="", repr=False)
+    console: str = field(default_factory=str, repr=False)
     error: events.Failure | None = None
     """The exception that the run last ended with."""
     urls: dict[str, str] = field(default_factory=dict)
@@ -67,15 +67,23 @@ class RunData:
             goal: "min" or "max". By default the goal that the run has recorded for it.
         """
         check_choice("goal", goal, (None, *get_args(Goal)))
-        if key not in self.metrics:
-            raise KeyError(f"The run has no metric {key!r}. {suggest(key, self.metrics)}")
+        unread: UnreadSeries | None = vars(self).get("_unread")
+        if key not in (keys := unread.keys() if unread else self.metrics):
+            raise KeyError(f"The run has no metric {key!r}. {suggest(key, keys)}")
         if (goal := goal or self._definitions.goal_of(key)) is None:
             raise ValueError(f'The run has no goal for {key!r}. Give goal="min" or goal="max".')
-        return best_of(self.metrics, key, goal)
+        return unread.best(key, goal) if unread else best_of(self.metrics, key, goal)
 
     def to_pandas(self) -> Any:
         """The metrics, with a row for each step and a column for each key."""
         return frame_of_steps(self.metrics)
+
+    if not TYPE_CHECKING:  # Else a checker would take any misspelt name for an attribute.
+
+        def __getattr__(self, name: str) -> Any:
+            if name in SERIES_FIELDS and (unread := vars(self).get("_unread")):
+                vars(self).update(unread.read(), _unread=None)
+            return object.__getattribute__(self, name)
 
 
 def read(run_dir: str | os.PathLike[str]) -> RunData:
@@ -87,32 +95,14 @@ def read(run_dir: str | os.PathLike[str]) -> RunData:
         steps, losses = zip(*data.metrics["train/loss"])
     """
     folder = RunFolder(Path(run_dir).expanduser())
-    summary = summarize(folder)
-    info = summary.info
-    index = JournalIndex().catch_up(folder.journal)
-    metrics = defaultdict(list)
-    texts = defaultdict(list)
-    images = defaultdict(list)
-    media = defaultdict(list)
-    system = defaultdict(list)
-    console = []
-    for event in index.surviving(folder.journal, index.position):
-        if isinstance(event, Media):
-            media[event.key].append(event)
-        match event:
-            case Scalars():
-                for key, value in event.values.items():
-                    metrics[key].append((event.step, value))
-            case Text():
-                texts[event.key].append((event.step, event.text))
-            case Image():
-                images[event.key].append((event.step, folder.path / event.file))
-            case events.SystemSample():
-                for key, value in event.values.items():
-                    system[key].append((event.step, value))
-            case events.Console():
-                console.append(f"{event.text}\n")
-    return RunData(
+    return read_folder(folder, summarize(folder), is_lazy=False)
+
+
+def read_folder(folder: RunFolder, summary: RunSummary, *, is_lazy: bool) -> RunData:
+    """With `is_lazy`, the series are read when one of them is first used."""
+    curves = CurveIndex(folder.journal)
+    info, index = summary.info, curves.index
+    data = RunData(
         dir=folder.path,
         id=info.id,
         project=info.project,
@@ -122,17 +112,17 @@ def read(run_dir: str | os.PathLike[str]) -> RunData:
         status=summary.state,
         last_step=index.steps.last,
         hparams=index.hparams,
-        metrics=dict(metrics),
-        texts=dict(texts),
-        images=dict(images),
-        media=dict(media),
         checkpoints=index.checkpoints,
         artifacts=[upload for upload in index.uploads if isinstance(upload, Artifact)],
         input_models=[upload for upload in index.uploads if isinstance(upload, InputModel)],
-        summary=RunningSummary(index, folder.journal).values(),
-        system=dict(system),
-        console="".join(console),
+        summary=RunningSummary(index, folder.journal).values(curves),
         error=index.failure,
         urls=urls_of(folder),
         _definitions=index.definitions,
+        **(dict.fromkeys(SERIES_FIELDS) if is_lazy else read_series(folder, index)),
     )
+    if is_lazy:
+        for name in SERIES_FIELDS:
+            del vars(data)[name]
+        vars(data)["_unread"] = UnreadSeries(folder, info.uid, curves)
+    return data

@@ -11,9 +11,10 @@ from runcast._config.defaults import default_dir
 from runcast._errors import RuncastError, warn
 from runcast._files import StrPath
 from runcast._reading.frames import frame_of_runs
-from runcast._reading.run import RunData, read
+from runcast._reading.run import RunData, read_folder
 from runcast._store.folder import RunFolder
 from runcast._store.search import runs_below
+from runcast._store.snapshot import SMALLEST_GAIN
 from runcast._store.summary import State, summarize
 from runcast._values.checks import check_choice
 
@@ -43,6 +44,8 @@ def read_runs(
 ) -> RunList:
     """Read the runs up to 8 levels below a folder. One that is damaged is left out, with a warning.
 
+    A long run's series are read when one of them is first used, as they were at this call.
+
     Args:
         dir: By default `RUNCAST_DIR`, else "runs".
         project: Only this project's runs.
@@ -62,11 +65,12 @@ def read_runs(
     wanted, runs = {tags} if isinstance(tags, str) else set(tags), RunList()
     for path in runs_below(root):
         try:
-            summary = summarize(RunFolder(path))
+            summary = summarize(folder := RunFolder(path))
             info = summary.info
             pairs = ((project, info.project), (group, info.group), (status, summary.state))
             if wanted <= set(info.tags) and all(given in (None, own) for given, own in pairs):
-                runs.append(read(path))
+                is_long = summary.position >= SMALLEST_GAIN
+                runs.append(read_folder(folder, summary, is_lazy=is_long))
         except (RuncastError, OSError) as error:
             warn(f"A run is left out: {error}")
     return runs

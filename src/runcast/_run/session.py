@@ -18,6 +18,7 @@ from runcast._run.media_queue import MediaQueue
 from runcast._run.sampling import sample_until_closed
 from runcast._store.appender import JournalAppender, report_disk_error
 from runcast._store.folder import RunFolder
+from runcast._store.indexer import Indexer
 from runcast._store.journal import encode, make_durable
 from runcast._store.labels import write_labels
 from runcast._store.writer import WriterLock
@@ -76,6 +77,7 @@ class RunSession:
         self._is_written = False
         """Whether the session has ended, and its last media item is in the journal."""
         self._closed = Notifier()
+        self._indexer = Indexer(folder.journal)
         self._console: ConsoleCapture | None = None
         self._writer = WriterLock(folder, owner_token) if owner_token else None
         self._specs = (
@@ -176,6 +178,7 @@ class RunSession:
         """After `close`. It tells the user what has not arrived by then, once."""
         if self.delivery:
             self.delivery.wait(deadline)
+        self._update_index(deadline)
         self._check_settled()
 
     def give_up_media(self, deadline: float) -> None:
@@ -266,6 +269,12 @@ class RunSession:
     def _run_timer(self) -> None:
         while not self._closes_within(TIMER_SECONDS):
             self._tick()
+            self._update_index(deadline_in(TIMER_SECONDS / 5))
+
+    def _update_index(self, deadline: float) -> None:
+        if self._writer and self.appender.is_in_place():
+            with self._errors.surviving("index the journal"):
+                self._indexer.update(deadline)
 
     def _record_sample(self, values: dict[str, float]) -> None:
         # A write would pass for a log call, and so bring back a folder that the user has deleted.

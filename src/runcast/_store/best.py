@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from runcast._store.curves import CurveIndex, Points
 from runcast._store.index import JournalIndex
 from runcast.events import Event, Goal, MetricDefinition, Rewind, Scalars
 
 # A glob can give a hundred keys a goal, and a table of runs has no use for their square.
 MOST_GOALS_IN_FULL = 5
 MOST_OTHER_METRICS = 100
-
-_Points = dict[str, tuple[int, float]]
+# A longer batch is part of a backlog, at whose end a `CurveIndex` answers for far less.
+_MOST_FOLLOWED_EVENTS = 1000
 
 
 @dataclass(frozen=True)
@@ -56,19 +57,23 @@ def best_of(metrics: Mapping[str, list[tuple[int, float]]], key: str, goal: Goal
 class RunningSummary:
     """Owns the best points of a journal that is being followed. One thread uses it.
 
-    It keeps up event by event, and reads the journal again only after a rewind, a new goal, or a
-    best point that lies before the latest point of another curve.
+    It keeps up event by event, and asks a `CurveIndex` only after a resume, a backlog, a rewind,
+    a new goal, or a best point that lies before the latest point of another curve.
     """
 
     def __init__(self, index: JournalIndex, journal: Path) -> None:
         self._index, self._journal = index, journal
         self._position = index.position
         self._is_stale = bool(index.latest)
-        self._start_afresh()
+        self._best: Points = {}
+        self._latest: Points = {}
+        self._as_of: dict[str, Points] = {}
+        """For the first few keys that have a goal."""
+        self._highest_step = -math.inf
 
-    def note(self, events: Iterable[Event]) -> None:
+    def note(self, events: Sequence[Event]) -> None:
         """Give it each batch once the index has it."""
-        if self._index.definitions.has_goals:
+        if self._index.definitions.has_goals and len(events) <= _MOST_FOLLOWED_EVENTS:
             for event in events:
                 if event.position <= self._position or self._is_stale:
                     continue
@@ -86,14 +91,17 @@ class RunningSummary:
 
     @property
     def needs_reading(self) -> bool:
-        return self._index.definitions.has_goals and (self._is_stale or not self._is_exact)
+        return self._index.definitions.has_goals and self._is_stale
 
-    def values(self) -> dict[str, float]:
-        """What a table of runs shows: the best points, and what `log_summary` was given."""
+    def values(self, curves: CurveIndex | None = None) -> dict[str, float]:
+        """What a table of runs shows: the best points, and what `log_summary` was given.
+
+        A caller that has `curves` at the index's position saves building them again.
+        """
         if not self._index.definitions.has_goals:
             return dict(self._index.summary)
         if self.needs_reading:
-            self._read_again()
+            self._start_from(curves or CurveIndex(self._journal, self._position))
         summary: dict[str, float] = {}
         for key, (step, value) in self._best.items():
             summary.update({f"best/{key}": value, f"best_step/{key}": step})
@@ -103,47 +111,37 @@ class RunningSummary:
                 summary[f"at_best/{key}/{name}"] = points[name][1]
         return {**summary, **self._index.summary}
 
-    def _start_afresh(self) -> None:
-        self._best: _Points = {}
-        self._latest: _Points = {}
-        self._as_of: dict[str, _Points] = {}
-        self._highest_step = -math.inf
-        self._is_exact = True
-
     def _note_row(self, event: Scalars) -> None:
         _keep_latest(self._latest, event)
-        self._note_others(event)
+        for key, points in self._as_of.items():
+            if key in self._best and event.step <= self._best[key][0]:
+                _keep_latest(points, event)
         self._highest_step = max(self._highest_step, event.step)
         for key, value in event.values.items():
-            goal, best = self._index.definitions.goal_of(key), self._best.get(key)
-            if goal and is_better(value, best[1] if best else None, goal):
-                self._best[key] = (event.step, value)
-                if key in self._as_of or len(self._as_of) < MOST_GOALS_IN_FULL:
-                    self._as_of[key] = dict(self._latest)
-                    self._is_exact &= event.step == self._highest_step
+            if goal := self._index.definitions.goal_of(key):
+                if len(self._as_of) < MOST_GOALS_IN_FULL:
+                    self._as_of.setdefault(key, {})
+                if is_better(value, self._best[key][1] if key in self._best else None, goal):
+                    self._best[key] = (event.step, value)
+                    if key in self._as_of:
+                        self._as_of[key] = dict(self._latest)
+                        self._is_stale |= event.step < self._highest_step
 
-    def _note_others(self, event: Scalars) -> None:
-        for key, points in self._as_of.items():
-            if event.step <= self._best[key][0]:
-                _keep_latest(points, event)
-
-    def _read_again(self) -> None:
-        if self._is_stale:
-            self._start_afresh()
-            for row in self._rows():
-                self._note_row(row)
-        if not self._is_exact:
-            self._as_of = {key: {} for key in self._as_of}
-            for row in self._rows():
-                self._note_others(row)
-        self._is_stale, self._is_exact = False, True
-
-    def _rows(self) -> Iterable[Scalars]:
-        events = self._index.surviving(self._journal, self._position)
-        return (event for event in events if isinstance(event, Scalars))
+    def _start_from(self, curves: CurveIndex) -> None:
+        self._latest = curves.as_of(math.inf)
+        self._highest_step = max((step for step, _ in self._latest.values()), default=-math.inf)
+        goals = {
+            key: goal for key in self._latest if (goal := self._index.definitions.goal_of(key))
+        }
+        self._best = {key: best for key in goals if (best := curves.best(key, goals[key]))}
+        self._as_of = {
+            key: curves.as_of(self._best[key][0]) if key in self._best else {}
+            for key in itertools.islice(goals, MOST_GOALS_IN_FULL)
+        }
+        self._is_stale = False
 
 
-def _keep_latest(points: _Points, event: Scalars) -> None:
+def _keep_latest(points: Points, event: Scalars) -> None:
     step = event.step
     for key, value in event.values.items():
         if key not in points or step >= points[key][0]:

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import json
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from runcast import events
 from runcast._store.definitions import Definitions
-from runcast._store.journal import read_events
+from runcast._store.journal import read_batches, read_events
+from runcast._store.snapshot import Snapshot, read_snapshot
 from runcast._values.hparams import merge
 from runcast.events import Event, Media, Point, Scalars, Status
 
 Series = tuple[type[Point], str]
+
+_BATCH_BYTES = 64 << 10
+_PLAIN_FIELDS = ("status", "last_ending", "backends", "hparams", "_pinned", "summary")
+_EVENT_LISTS = ("uploads", "rewinds", "relabels")
 
 
 def series_in(event: Event) -> list[Series]:
@@ -47,6 +53,10 @@ class StepAxis:
         if self.last is not None and step < self.last:
             self.last = step
 
+    def state(self) -> tuple[int | None, list[object]]:
+        """The arguments with which `place` brings another axis to this point."""
+        return self.last, list(self._at_last)
+
 
 class JournalIndex:
     """What the events up to `position` add up to.
@@ -79,9 +89,22 @@ class JournalIndex:
         return [upload for upload in self.uploads if isinstance(upload, events.Checkpoint)]
 
     def catch_up(self, journal: Path, stop: int | None = None) -> JournalIndex:
-        for event in read_events(journal, self.position, stop):
-            self.apply(event)
+        if snapshot := read_snapshot(journal, self.position, stop):
+            self.restore(snapshot)
+        for batch in read_batches(journal, self.position, stop, _BATCH_BYTES):
+            self.extend(batch)
         return self
+
+    def extend(self, batch: Sequence[Event]) -> None:
+        """As `apply` for each. A row that the next one replaces in every way is passed over."""
+        for event, following in zip(batch, [*batch[1:], None], strict=True):
+            if not (
+                type(event) is Scalars
+                and type(following) is Scalars
+                and event.step <= following.step
+                and list(event.values) == list(following.values)
+            ):
+                self.apply(event)
 
     def apply(self, event: Event) -> None:
         if event.position <= self.position:
@@ -120,14 +143,47 @@ class JournalIndex:
             case events.Failure():
                 self.failure = event
 
+    def state(self) -> dict[str, Any]:
+        """What a snapshot keeps, for `restore`."""
+        rows = {row.position: row for row in self.latest.values()}
+        return {
+            "json": json.dumps({name: getattr(self, name) for name in _PLAIN_FIELDS}),
+            "series": list(self.series),
+            "steps": self.steps.state(),
+            "rows": [rows[position] for position in sorted(rows)],
+            "lists": {name: getattr(self, name) for name in _EVENT_LISTS},
+            "bookmarks": self.bookmarks,
+            "definitions": self.definitions.all,
+            "failure": self.failure,
+        }
+
+    def restore(self, snapshot: Snapshot) -> None:
+        """Skip ahead. The run's own index keeps the steps and definitions that it was told of."""
+        state = snapshot.part("index")
+        plain = json.loads(state["json"])
+        vars(self).update({name: plain[name] for name in _PLAIN_FIELDS})
+        vars(self).update({name: list(state["lists"][name]) for name in _EVENT_LISTS})
+        self.series = dict.fromkeys(state["series"])
+        self.latest = {key: row for row in state["rows"] for key in row.values}
+        self.bookmarks, self.failure = state["bookmarks"], state["failure"]
+        for definition in state["definitions"]:
+            self.definitions.add(definition)
+        for rewind in (rewind for rewind in self.rewinds if rewind.position > self.position):
+            self.steps.rewind(rewind.step)
+        if state["steps"][0] is not None:
+            self.steps.place(*state["steps"])
+        self.position = snapshot.position
+
     def last_point(self, journal: Path, key: str) -> tuple[int, float] | None:
-        """The step and value that a curve ends with. It reads only if its end was superseded."""
+        """The step and value that a curve ends with. If that was superseded, it reads backwards."""
         last = self.latest.get(key)
         if last and self.supersedes(last):
-            last = None
-            for event in self.surviving(journal, self.position):
-                if isinstance(event, Scalars) and key in event.values:
-                    last = event
+            stop, size, last = last.position, _BATCH_BYTES, None
+            while last is None and size < 4 * max(stop, _BATCH_BYTES):
+                for event in self.surviving_between(journal, max(0, stop - size), stop):
+                    if isinstance(event, Scalars) and key in event.values:
+                        last = event
+                size *= 4
         return (last.step, last.values[key]) if last else None
 
     def supersedes(self, event: Event) -> bool:
@@ -139,12 +195,20 @@ class JournalIndex:
     def surviving(self, journal: Path, stop: int) -> Iterator[Event]:
         """The events up to `stop`, less the points that a rewind up to there superseded."""
         rewinds = [rewind for rewind in self.rewinds if rewind.position <= stop]
-        bounds = sorted({*(r.after for r in rewinds), *(r.position for r in rewinds)})
-        limit, holds_until = math.inf, 0.0
-        for event in read_events(journal, stop=stop):
-            if (at := event.position) > holds_until:
-                steps = (rewind.step for rewind in rewinds if rewind.after < at <= rewind.position)
-                limit = min(steps, default=math.inf)
-                holds_until = next((bound for bound in bounds if bound >= at), math.inf)
-            if not isinstance(event, Point) or event.step <= limit:
-                yield event
+        return _without_superseded(read_events(journal, stop=stop), rewinds)
+
+    def surviving_between(self, journal: Path, start: int, stop: int) -> Iterator[Event]:
+        """The events between two positions, less the points that any known rewind superseded."""
+        return _without_superseded(read_events(journal, start, stop), self.rewinds)
+
+
+def _without_superseded(found: Iterator[Event], rewinds: list[events.Rewind]) -> Iterator[Event]:
+    bounds = sorted({*(r.after for r in rewinds), *(r.position for r in rewinds)})
+    limit, holds_until = math.inf, 0.0
+    for event in found:
+        if (at := event.position) > holds_until:
+            steps = (rewind.step for rewind in rewinds if rewind.after < at <= rewind.position)
+            limit = min(steps, default=math.inf)
+            holds_until = next((bound for bound in bounds if bound >= at), math.inf)
+        if not isinstance(event, Point) or event.step <= limit:
+            yield event

@@ -16,7 +16,7 @@ import threading
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import msgpack
 
@@ -65,6 +65,11 @@ _FIELDS = {
     for kind in _KINDS.values()
 }
 _LAYOUTS = {kind: (name, operator.attrgetter(*_FIELDS[kind])) for name, kind in _KINDS.items()}
+_READERS = {name: (kind, 1 + len(_FIELDS[kind])) for name, kind in _KINDS.items()}
+_EVENT_CODE, _KIND_CODE = 0, 1
+
+LAYOUT = {name: _FIELDS[kind] for name, kind in _KINDS.items()}
+"""The kinds and fields that this release knows."""
 
 
 class _Packers(threading.local):
@@ -93,6 +98,26 @@ def _frame(payload: bytes) -> bytes:
     return _HEADER.pack(_MARKER, len(payload), zlib.crc32(payload)) + payload
 
 
+def pack(data: Any) -> bytes:
+    """Plain data, events and kinds of events, for `unpack`, which gives lists as tuples."""
+    return bytes(msgpack.packb(data, default=_to_extension))
+
+
+def unpack(content: bytes) -> Any:
+    return msgpack.unpackb(content, ext_hook=_from_extension, use_list=False)
+
+
+def _to_extension(value: Event | type[Event]) -> msgpack.ExtType:
+    if isinstance(value, type):
+        return msgpack.ExtType(_KIND_CODE, _LAYOUTS[value][0].encode())
+    payload = encode(value)[_HEADER.size :]
+    return msgpack.ExtType(_EVENT_CODE, msgpack.packb((payload, value.position)))
+
+
+def _from_extension(code: int, content: bytes) -> Event | type[Event] | None:
+    return _KINDS[content.decode()] if code == _KIND_CODE else _decode(*msgpack.unpackb(content))
+
+
 def make_durable(path: Path) -> None:
     """Have everything that any process appended so far survive a power cut."""
     with path.open("r+b") as file:
@@ -117,6 +142,18 @@ def read_events(path: Path, start: int = 0, stop: int | None = None) -> Iterator
             position += _HEADER.size + len(payload)
             if event := _decode(payload, position):
                 yield event
+
+
+def read_batches(path: Path, start: int, stop: int | None, size: int) -> Iterator[list[Event]]:
+    """As `read_events`, in lists that each end once they span `size` bytes."""
+    batch: list[Event] = []
+    for event in read_events(path, start, stop):
+        batch.append(event)
+        if event.position - start >= size:
+            yield batch
+            batch, start = [], event.position
+    if batch:
+        yield batch
 
 
 def read_event_ending_at(path: Path, position: int) -> Event | None:
@@ -150,8 +187,8 @@ def _next_marker(file: BinaryIO, start: int, stop: int) -> int:
 
 def _decode(payload: bytes, position: int) -> Event | None:
     try:
-        name, *fields = msgpack.unpackb(payload)
-        kind = _KINDS[name]
-        return kind(*fields[: len(_FIELDS[kind])], position=position)
-    except (ValueError, TypeError, KeyError):
+        record = msgpack.unpackb(payload)
+        kind, length = _READERS[record[0]]
+        return kind(*record[1:length], position=position)
+    except (ValueError, TypeError, LookupError):
         return None
