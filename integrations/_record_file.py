@@ -14,25 +14,26 @@ import array
 import copy
 import itertools
 import json
-import math
 import os
 import re
 import shlex
 import tempfile
 import time
 from abc import abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO, ClassVar
+from typing import Any, BinaryIO, ClassVar, cast
 
 import numpy as np
 
 from runcast import events
 from runcast.backend import OWN_PREFIX, Backend, Context, SeriesNames, replacing
-from runcast.events import Event, Media, Point, Scalars, Status
+from runcast.events import Event, Media, Scalars, Status
 from runcast.integrations._common import record_of, table_of
+from runcast.integrations._step_order import StepOrder
 
 _LENGTH_BYTES = 8
+_MOST_ROWS = 256
 _SMALLEST_SLOT = 8 << 10
 # Protobuf readers skip a field that they do not know. This is field 1000, a string of bytes.
 _PADDING_TAG = b"\xc2\x3e"
@@ -51,6 +52,7 @@ class RecordFileBackend(Backend):
     _kinds: ClassVar[tuple[type[Media], ...]]
     """What the viewer shows beside text and images."""
     _rebuilds_on: ClassVar[tuple[type[Event], ...]] = (events.Rewind,)
+    _is_attached = False
 
     @abstractmethod
     def _names_for(self, context: Context) -> SeriesNames: ...
@@ -66,7 +68,8 @@ class RecordFileBackend(Backend):
     def _hparams(self, time: float, hparams: Hparams, metrics: list[str]) -> bytes: ...
 
     @abstractmethod
-    def _scalars(self, event: Point, values: Mapping[str, float]) -> Iterable[bytes]: ...
+    def _scalars(self, rows: Iterable[Scalars], names: Sequence[str]) -> Iterable[bytes]:
+        """The messages for rows whose values have these names here, in this order."""
 
     @abstractmethod
     def _media(self, event: Media) -> Iterator[bytes]:
@@ -83,13 +86,15 @@ class RecordFileBackend(Backend):
         self._forms = context.forms(*self._kinds)
         self._position = context.position
         self._slot = b""
+        self._slot_inputs: object = None
         self._has_rebuilt = False
-        self._highest_step = max(self._state.get("last_steps", {}).values(), default=-math.inf)
+        self._order = StepOrder(state)
+        self._is_attached = True
 
     def open(self, context: Context) -> str:
         self._attach_to(context, context.state)
         context.folder.mkdir(exist_ok=True)
-        if self._state and self._path.exists() and self._path.stat().st_size >= self._state["size"]:
+        if self._has_file and self._path.stat().st_size >= self._state["size"]:
             os.truncate(self._path, self._state["size"])
         elif self._position:
             self._rebuild()
@@ -97,10 +102,12 @@ class RecordFileBackend(Backend):
 
     def write(self, batch: Sequence[Event]) -> None:
         self._position = batch[-1].position
-        if not self._state or any(isinstance(event, self._rebuilds_on) for event in batch):
+        if "size" not in self._state or any(
+            isinstance(event, self._rebuilds_on) for event in batch
+        ):
             self._rebuild()
             return
-        self._append(map(self._records, batch))
+        self._append(self._records(batch))
 
     def write_summary(self, values: Mapping[str, float]) -> None:
         """The tables of runs show each scalar's last value, so the summary is scalars too."""
@@ -112,7 +119,10 @@ class RecordFileBackend(Backend):
             self._append([self._summary_records(changed)])
 
     def _append(self, parts: Iterable[bytes]) -> None:
-        slot = self._slot_content()
+        # A run may have thousands of series, and nearly every batch leaves the slot as it is.
+        context, summary = self._context, self._state.get("summary", ())
+        inputs = (len(context.series), list(summary), repr(context.hparams))
+        slot = self._slot if self._slot and inputs == self._slot_inputs else self._slot_content()
         if len(slot) > self._state["slot"]:
             self._rebuild()
             return
@@ -120,7 +130,7 @@ class RecordFileBackend(Backend):
         with self._path.open("r+b") as file:
             if slot != self._slot:
                 file.write(self._head(slot))
-                self._slot = slot
+            self._slot, self._slot_inputs = slot, inputs
             file.seek(self._state["size"])
             file.write(records)
         self._state["size"] += len(records)
@@ -134,7 +144,7 @@ class RecordFileBackend(Backend):
         self._attach_to(context, copy.deepcopy(context.state))
         history = context.history(context.position)
         first = next(history)
-        if not self._state or not self._path.is_file():
+        if not self._has_file:
             yield first, "the file is gone"
             return
         with self._path.open("rb") as file:
@@ -144,7 +154,7 @@ class RecordFileBackend(Backend):
             file.seek(len(head))
             present = np.sort(np.fromiter(map(hash, self._frames_in(file)), np.int64))
         for event in itertools.chain([first], history):
-            for mark in (hash(self._frame(message)) for message in self._messages(event)):
+            for mark in (hash(self._frame(message)) for message in self._messages([event])):
                 if (at := present.searchsorted(mark)) == len(present) or present[at] != mark:
                     yield event, "it is not in the file"
                     break
@@ -159,9 +169,16 @@ class RecordFileBackend(Backend):
             yield header + file.read(size - _LENGTH_BYTES)
 
     def close(self, status: Status | None) -> None:
-        if status is not None and self._state.get("disordered"):
+        if not self._is_attached:
+            return
+        if status is not None and self._order.is_disordered:
             # VisualDL would draw a zigzag, and TensorBoard drop the points that were overtaken.
             self._rebuild(by_step=True)
+        self._order.save()
+
+    @property
+    def _has_file(self) -> bool:
+        return "size" in self._state and self._path.is_file()
 
     @property
     def _path(self) -> Path:
@@ -172,22 +189,21 @@ class RecordFileBackend(Backend):
         # The vendors' own writers put a time there, and their files are the user's.
         older = set(folder.glob(self._file_name.replace("{:06}", "[0-9]" * 6)))
         older |= {self._path} if "generation" in self._state and self._path.exists() else set()
-        self._slot, self._highest_step = b"", -math.inf
+        self._slot = b""
+        self._order.start_afresh()
         self._state.update(
             generation=1 + max((int(re.sub(r"\D", "", path.name)) for path in older), default=0),
             started=next(context.history(self._position)).time,
-            last_steps={},
-            disordered=False,
         )
         slot = self._slot_content()
         self._state["slot"] = max(_SMALLEST_SLOT, 4 * len(slot))
         history = context.history(self._position)
         with replacing(self._path) as file:
             file.write(self._head(slot))
-            file.writelines(self._sorted(history) if by_step else map(self._records, history))
+            file.writelines(self._sorted(history) if by_step else self._records(history))
             file.write(self._summary_records(self._state.get("summary", {})))
             self._state["size"] = file.tell()
-        self._state["disordered"] &= not by_step
+        self._order.is_disordered &= not by_step
         for path in older:
             self._retire(path)
 
@@ -197,10 +213,9 @@ class RecordFileBackend(Backend):
     def _sorted(self, history: Iterable[Event]) -> Iterator[bytes]:
         steps, ends = array.array("q"), array.array("q", [0])
         with tempfile.TemporaryFile(dir=self._context.folder) as spill:
-            parts = (e.on_their_axes() if isinstance(e, Scalars) else [e] for e in history)
-            for event in itertools.chain.from_iterable(parts):
+            for event in _on_their_axes(history):
                 steps.append(getattr(event, "step", 0))
-                ends.append(ends[-1] + spill.write(self._records(event)))
+                ends.append(ends[-1] + spill.write(b"".join(self._records([event]))))
             for index in np.argsort(steps, kind="stable"):
                 spill.seek(ends[index])
                 yield spill.read(ends[index + 1] - ends[index])
@@ -220,23 +235,28 @@ class RecordFileBackend(Backend):
 
     def _summary_records(self, values: Mapping[str, float]) -> bytes:
         """At the highest step, where no viewer takes them for overtaken points."""
-        step = 0 if self._highest_step == -math.inf else int(self._highest_step)
-        messages = self._scalars(Point(time.time(), step), values) if values else ()
-        return b"".join(map(self._frame, messages))
+        row = Scalars(time.time(), self._order.highest or 0, values)
+        return b"".join(map(self._frame, self._scalars([row], list(values)) if values else ()))
 
-    def _records(self, event: Event) -> bytes:
-        return b"".join(map(self._frame, self._messages(event)))
+    def _records(self, found: Iterable[Event]) -> Iterator[bytes]:
+        return map(self._frame, self._messages(found))
 
-    def _messages(self, event: Event) -> Iterator[bytes]:
+    def _messages(self, found: Iterable[Event]) -> Iterator[bytes]:
+        """A loop logs the same keys again and again, so such rows are named only once."""
+        for keys, group in itertools.groupby(_on_their_axes(found), _keys_of):
+            if keys is None:
+                yield from itertools.chain.from_iterable(map(self._others, group))
+                continue
+            names = [self._names.of(Scalars, key) for key in keys]
+            while rows := cast(list[Scalars], list(itertools.islice(group, _MOST_ROWS))):
+                self._order.note([row.step for row in rows], names)
+                yield from self._scalars(rows, names)
+
+    def _others(self, event: Event) -> Iterator[bytes]:
         match event:
-            case Scalars():
-                for part in event.on_their_axes() if event.axes else (event,):
-                    values = self._names.values_of(part)
-                    self._note_order(part.step, values)
-                    yield from self._scalars(part, values)
             case Media():
                 named = self._names.renamed(event)
-                self._note_order(event.step, [named.key])
+                self._order.note([event.step], [named.key])
                 with self._context.converting(event):
                     for form in self._forms.of(named):
                         yield from self._media(form)
@@ -255,10 +275,14 @@ class RecordFileBackend(Backend):
     def _verbatim(self, text: str) -> str:
         return text
 
-    def _note_order(self, step: int, names: Collection[str]) -> None:
-        last_steps = self._state["last_steps"]
-        if step >= self._highest_step:
-            self._highest_step = step
-        elif any(step < last_steps.get(name, step) for name in names):
-            self._state["disordered"] = True
-        last_steps.update(dict.fromkeys(names, step))
+
+def _on_their_axes(found: Iterable[Event]) -> Iterator[Event]:
+    for event in found:
+        if type(event) is Scalars and event.axes:
+            yield from event.on_their_axes()
+        else:
+            yield event
+
+
+def _keys_of(event: Event) -> list[str] | None:
+    return list(event.values) if type(event) is Scalars else None

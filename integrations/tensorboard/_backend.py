@@ -5,12 +5,12 @@ from __future__ import annotations
 import functools
 import struct
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from runcast import events
 from runcast.backend import Context, SeriesNames
-from runcast.events import Media, Point
+from runcast.events import Media, Point, Scalars
 from runcast.integrations._record_file import Hparams, RecordFileBackend
 from runcast.integrations.tensorboard import _projector, _summaries
 
@@ -50,6 +50,7 @@ class TensorBoardBackend(RecordFileBackend):
 
         self._event_type, self._crc32c = Event, google_crc32c.value
         self._template = functools.lru_cache(_MOST_TEMPLATES)(self._new_template)
+        self._header = functools.lru_cache(_MOST_TEMPLATES)(self._new_header)
         super()._attach_to(context, state)
 
     def _names_for(self, context: Context) -> SeriesNames:
@@ -63,8 +64,11 @@ class TensorBoardBackend(RecordFileBackend):
         return SeriesNames(lambda: context.series, reserved=tags)
 
     def _frame(self, message: bytes) -> bytes:
-        length = struct.pack("<Q", len(message))
-        return length + self._checksum(length) + message + self._checksum(message)
+        return self._header(len(message)) + message + self._checksum(message)
+
+    def _new_header(self, size: int) -> bytes:
+        length = struct.pack("<Q", size)
+        return length + self._checksum(length)
 
     def _checksum(self, content: bytes) -> bytes:
         crc = self._crc32c(content)
@@ -98,12 +102,13 @@ class TensorBoardBackend(RecordFileBackend):
             tensor=metadata.NULL_TENSOR,
         )
 
-    def _scalars(self, event: Point, values: Mapping[str, float]) -> Iterator[bytes]:
-        message, items = self._template(*values)
-        message.wall_time, message.step = event.time, event.step
-        for item, value in zip(items, values.values(), strict=True):
-            item.simple_value = value
-        yield message.SerializeToString()
+    def _scalars(self, rows: Iterable[Scalars], names: Sequence[str]) -> Iterator[bytes]:
+        message, items = self._template(*names)
+        for row in rows:
+            message.wall_time, message.step = row.time, row.step
+            for item, value in zip(items, row.values.values(), strict=True):
+                item.simple_value = value
+            yield message.SerializeToString()
 
     def _new_template(self, *names: str) -> tuple[Any, list[Any]]:
         """A loop logs the same keys again and again, and filling a message beats building one."""

@@ -7,13 +7,13 @@ after a full disk, and costs many times the CPU.
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from runcast import events
 from runcast.backend import OWN_PREFIX, Context, SeriesNames
-from runcast.events import Media, Point
+from runcast.events import Media, Point, Scalars
 from runcast.integrations._common import write_json
 from runcast.integrations._record_file import Hparams, RecordFileBackend
 
@@ -80,12 +80,14 @@ class VisualDLBackend(RecordFileBackend):
         }
         return self._record(Point(time, 1), _HPARAM_TAG, hparam=hparam)
 
-    def _scalars(self, event: Point, values: Mapping[str, float]) -> Iterator[bytes]:
+    def _scalars(self, rows: Iterable[Scalars], names: Sequence[str]) -> Iterator[bytes]:
         # The reader takes only the first value of a record.
         record = self._record_type()
-        point = record.values.add(id=event.step, timestamp=round(event.time * 1000))
-        for point.tag, point.value in values.items():
-            yield record.SerializeToString()
+        point = record.values.add()
+        for row in rows:
+            point.id, point.timestamp = row.step, round(row.time * 1000)
+            for point.tag, point.value in zip(names, row.values.values(), strict=True):
+                yield record.SerializeToString()
 
     def _media(self, event: Media) -> Iterator[bytes]:
         tag = event.key

@@ -53,7 +53,7 @@ class Rows:
                 self._own_axes[self._names.of(Scalars, key)] = self._names.of(Scalars, axis)
             for name, axis in self._own_axes.items() - self._defined.items():
                 self._define(name, axis)
-        for name in values.keys() - self._defined.keys():
+        for name in [name for name in values if name not in self._defined]:
             self._define(name, STEP_KEY)
         return {**values, STEP_KEY: event.step, "_timestamp": event.time}
 
