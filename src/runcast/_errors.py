@@ -102,7 +102,7 @@ class ErrorReporter:
 def warn(message: str) -> None:
     try:
         # No line of code is to blame, least of all in a background thread.
-        warnings.warn_explicit(message, RuncastWarning, "runcast", 0)
+        warnings.warn_explicit(printable_lines(message), RuncastWarning, "runcast", 0)
     except Exception:  # Under `-W error`, with stderr closed, or while Python shuts down.
         say(message)
 
@@ -110,13 +110,22 @@ def warn(message: str) -> None:
 def say(message: str) -> None:
     """Print one line for the user. A closed or broken stream is no reason to stop."""
     with contextlib.suppress(OSError, ValueError, AttributeError, RuntimeError):
-        sys.stderr.write(f"runcast: {message}\n")
+        sys.stderr.write(f"runcast: {printable_lines(message)}\n")
 
 
 @functools.lru_cache(maxsize=64)
 def say_once(message: str) -> None:
     """So that the trials of a sweep do not each repeat where the viewer looks."""
     say(message)
+
+
+def printable(text: str) -> str:
+    """Control characters are spelt out, so that a run's text cannot steer the terminal."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def printable_lines(text: str) -> str:
+    return "\n".join(printable(line.expandtabs()) for line in text.split("\n"))
 
 
 def describe(error: BaseException) -> str:

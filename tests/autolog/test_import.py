@@ -49,6 +49,15 @@ def test_visualdl_files_become_one_run_and_a_second_import_adds_only_the_new(pro
     assert len(only_run(project).metrics["train/loss"]) == 4
 
 
+def test_repeated_steps_are_kept_and_told_of():
+    write_visualdl("vdlrecords.1.log", [0, 1, 2])
+    write_visualdl("vdlrecords.2.log", [1, 2, 3])
+    told = cli("import", "logs").stderr
+    assert "2 of 6 points repeat a step" in told
+    assert "--stitch" in told
+    assert len(only_run().metrics["train/loss"]) == 6
+
+
 def test_tensorboard_folders_become_runs_and_ours_are_left_alone():
     from tensorboard.summary import Writer
 

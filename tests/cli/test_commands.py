@@ -2,6 +2,8 @@ import csv
 import io
 import json
 import math
+import os
+import pty
 import shutil
 import time
 import urllib.request
@@ -96,15 +98,46 @@ def test_export_is_safe_in_a_spreadsheet():
     [("visualdl", "app/api/scalar/tags"), ("tensorboard", "data/plugin/scalars/tags")],
 )
 def test_view_serves_a_run_that_was_not_logged_for_it(viewer, route):
-    with Run([]) as run:
+    with Run([], name="my name") as run:
+        run.log_hparams({"lr": 1})
         run.log_metrics({"my_key": 1})
     with started("-m", "runcast", "view", "--with", viewer, "--port", free_port()) as process:
         url = process.stdout.readline().strip()
         assert url.startswith("http://127.0.0.1:"), process.stderr.read()
         request = urllib.request.Request(url + route, headers={"Accept-Language": "en"})
         wait_until(lambda: b"my_key" in urllib.request.urlopen(request).read())
+        page = urllib.request.Request(url, headers={"Accept-Language": "de-DE,de"})
+        assert b"<html" in urllib.request.urlopen(page).read()
+        if viewer == "visualdl":
+            [trial] = json.load(urllib.request.urlopen(url + "app/api/hparams/list"))["data"]
+            assert trial["name"].startswith("my name")
         process.terminate()
         finished(process)
+
+
+ESCAPES = "\x1b]0;title\x07\x9b2J"
+
+
+def test_no_command_lets_a_runs_text_steer_the_terminal():
+    with Run([], id="odd", name=ESCAPES, group=ESCAPES, tags=[ESCAPES]) as run:
+        run.log_hparams({ESCAPES: [ESCAPES]})
+        run.log_metrics({ESCAPES: 1})
+    Path("runs", ESCAPES).mkdir()
+    outputs = [
+        *(invoke(*command).output for command in (["ls"], ["show", "odd"], ["tag", "odd", "x"])),
+        *(invoke("ls", flag, "x1", code=1).output for flag in ("--metric", "--group", "--tag")),
+        invoke("ls", "runs", f"runs/{ESCAPES}", code=1).output,
+    ]
+    for kind in ("csv", "jsonl"):
+        screen, terminal = pty.openpty()
+        invoke("export", "--format", kind, "-o", os.ttyname(terminal))
+        os.close(terminal)
+        with open(screen, "rb", buffering=0) as shown:
+            outputs.append(shown.read(1 << 16).decode())
+    for output in outputs:
+        assert "title" in output
+        assert not set(output) & set("\x1b\x07\x9b")
+    assert ESCAPES in invoke("export").output  # A pipe gets the data as it is.
 
 
 def test_a_run_in_format_1_opens_whole(project):

@@ -15,10 +15,18 @@ from runcast._cli.remove import remove
 from runcast._cli.show import show
 from runcast._cli.sync import sync
 from runcast._cli.view import view
+from runcast._errors import printable_lines
 
 
 class _Commands(click.Group):
     """The commands. It runs the program of `exec` once click is done, on the main thread."""
+
+    def invoke(self, context: click.Context) -> Any:
+        try:
+            return super().invoke(context)
+        except click.ClickException as error:  # It may quote a run's keys, names or paths.
+            error.message = printable_lines(error.message)  # type: ignore[misc]
+            raise
 
     def main(self, *args: Any, **kwargs: Any) -> Any:
         try:

@@ -9,7 +9,6 @@ from typing import Any
 
 import click
 
-from runcast._cli.output import printable
 from runcast._store.curves import CurveIndex, Points
 from runcast._store.folder import RunFolder
 from runcast._store.index import JournalIndex
@@ -27,7 +26,7 @@ class Comparison:
         known = {key for _, index in self._runs for key in (*index.latest, *index.summary)}
         for key in (key for key in keys if key not in known):
             message = f"No run has the metric {key!r}. {suggest(key, known)}"
-            raise click.ClickException(printable(message))
+            raise click.ClickException(message)
 
     def differing_hparams(self) -> list[dict[str, Any]]:
         tables = [flatten(index.hparams) for _, index in self._runs]

@@ -16,6 +16,7 @@ import click
 from runcast._cli.finder import Finder
 from runcast._cli.options import folders_argument
 from runcast._cli.output import for_json
+from runcast._errors import printable
 from runcast._files import replacing
 from runcast._store.folder import RunFolder, RunInfo
 from runcast._store.index import JournalIndex
@@ -83,16 +84,24 @@ def _rows(folder: RunFolder, info: RunInfo, only: str | None) -> Iterator[Row]:
 
 
 def _write(file: BinaryIO, rows: Iterable[Row], is_json: bool, encoding: str) -> None:
-    text = io.TextIOWrapper(file, encoding, newline="")
+    """A file or a pipe gets text exactly as it is, and a terminal its control characters spelt."""
+    text, is_terminal = io.TextIOWrapper(file, encoding, newline=""), file.isatty()
     try:
         if is_json:
             records = (dict(zip(_COLUMNS, map(for_json, row), strict=True)) for row in rows)
-            text.writelines(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
+            lines = (json.dumps(record, ensure_ascii=False) for record in records)
+            text.writelines(f"{printable(line) if is_terminal else line}\n" for line in lines)
         else:
+            cell = _for_terminal if is_terminal else _for_spreadsheet
             csv.writer(text).writerow(_COLUMNS)
-            csv.writer(text).writerows(map(_for_spreadsheet, row) for row in rows)
+            csv.writer(text).writerows(map(cell, row) for row in rows)
     finally:
         text.detach()
+
+
+def _for_terminal(value: object) -> object:
+    cell = _for_spreadsheet(value)
+    return printable(cell) if isinstance(cell, str) else cell
 
 
 def _for_spreadsheet(value: object) -> object:

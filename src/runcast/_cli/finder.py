@@ -8,7 +8,6 @@ from pathlib import Path
 
 import click
 
-from runcast._cli.output import printable
 from runcast._config.defaults import default_dir
 from runcast._errors import RuncastError, say
 from runcast._store.folder import RunFolder
@@ -80,14 +79,14 @@ def _named_by(given: Path, takes_parts: bool) -> Path | None:
     runs = [path for path in runs_below(root) if word in path.name]
     found = [path for path in runs if path.name == word] or runs
     if found and found[0].name != word and not takes_parts:
-        raise click.UsageError(f"With --yes, give a whole id, such as {printable(found[0].name)}.")
+        raise click.UsageError(f"With --yes, give a whole id, such as {found[0].name}.")
     if len(found) > 1:
         raise click.ClickException(_several(f"{word!r} fits", found))
     return found[0] if found else None
 
 
 def _several(what: str, paths: Sequence[Path]) -> str:
-    lines = [printable(os.path.relpath(path)) for path in paths[:_MOST_LISTED]]
+    lines = [os.path.relpath(path) for path in paths[:_MOST_LISTED]]
     more = ["..."] * (len(paths) > _MOST_LISTED)
     return "\n  ".join([f"{what} {len(paths)} runs. Give one's id or folder:", *lines, *more])
 

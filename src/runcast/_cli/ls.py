@@ -12,7 +12,7 @@ import click
 from runcast._cli.compare import Comparison
 from runcast._cli.finder import Finder
 from runcast._cli.options import folders_argument, json_option
-from runcast._cli.output import print_json, print_table, printable, size_in_words
+from runcast._cli.output import print_json, print_table, size_in_words
 from runcast._cli.standing import describe, trackers_in_words
 from runcast._store.folder import RunFolder
 from runcast._store.summary import RunSummary
@@ -85,14 +85,12 @@ def _filtered(found: Found, group: str | None, tags: tuple[str, ...]) -> Found:
     groups = {summary.info.group for _, summary in found}
     if group not in (None, *groups):
         message = f"There is no group {group!r}. {suggest(group or '', filter(None, groups))}"
-        raise click.ClickException(printable(message))
+        raise click.ClickException(message)
     found = [run for run in found if group in (None, run[1].info.group)]
     for tag in tags:
         known = {known for _, summary in found for known in summary.info.tags}
         if tag not in known:
-            raise click.ClickException(
-                printable(f"No run has the tag {tag!r}. {suggest(tag, known)}")
-            )
+            raise click.ClickException(f"No run has the tag {tag!r}. {suggest(tag, known)}")
         found = [run for run in found if tag in run[1].info.tags]
     return found
 

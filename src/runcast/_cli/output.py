@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from runcast._errors import say
+from runcast._errors import printable, printable_lines, say
 from runcast._values.text import aligned, width_of
 
 INTERRUPTED = 130
@@ -32,7 +32,7 @@ def print_json(data: Any) -> None:
 
 
 def print_text(text: str) -> None:
-    echo("\n".join(printable(line.expandtabs()) for line in text.split("\n")))
+    echo(printable_lines(text))
 
 
 def print_table(rows: Iterable[Sequence[object]], spare: Sequence[str] = ()) -> None:
@@ -62,10 +62,6 @@ def terminal_width() -> int | None:
     """None where the output goes to a file or a pipe."""
     columns = max(2 * _NARROWEST_COLUMN, shutil.get_terminal_size().columns)
     return columns if sys.stdout.isatty() else None
-
-
-def printable(text: str) -> str:
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def size_in_words(size: int) -> str:

@@ -9,7 +9,6 @@ import click
 
 from runcast._cli.finder import one_run
 from runcast._cli.options import json_option, run_argument
-from runcast._cli.output import printable
 from runcast._cli.standing import standing_of
 from runcast._cli.sync import sync
 from runcast._delivery.cursor import trackers_of
@@ -58,7 +57,7 @@ def _relabel(run: Path, as_json: bool, **labels: Any) -> None:
         info = write_labels(folder, change)
     except (ValueError, OSError) as error:
         raise click.ClickException(f"Cannot change {folder.path}: {error}.") from error
-    say(printable(f"{info.id} has the name {info.name!r} and the tags {list(info.tags)}."))
+    say(f"{info.id} has the name {info.name!r} and the tags {list(info.tags)}.")
     if summary.state == "running":
         say("its job passes that on to the trackers, or else `runcast sync` does.")
         reached = []
@@ -76,7 +75,7 @@ def _check_writable(folder: RunFolder, summary: RunSummary) -> None:
     if summary.state == "running" and not origin.is_this_machine:
         # Over NFS, two machines that append at once can write over each other.
         message = f"The run is being written on {origin.host}. Do this there, or once it has ended."
-        raise click.ClickException(printable(message))
+        raise click.ClickException(message)
     if not folder.holds(folder.journal):
         raise click.ClickException(
             f"{folder.journal} is a link that leads out of the run's folder."

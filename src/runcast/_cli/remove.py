@@ -11,7 +11,7 @@ import click
 
 from runcast._cli.finder import Finder
 from runcast._cli.options import dry_run_option, json_option
-from runcast._cli.output import print_json, print_table, printable, size_in_words
+from runcast._cli.output import print_json, print_table, size_in_words
 from runcast._cli.standing import describe
 from runcast._delivery.exclusive import BusyError, exclusive_use
 from runcast._delivery.registry import backend_class
@@ -86,4 +86,4 @@ def _delete(run: Row, force: bool) -> None:
         run["is_deleted"] = True
     except (BusyError, OSError) as error:
         run["refusal"] = str(error)
-        say(printable(f"cannot delete {folder.path}: {error}."))
+        say(f"cannot delete {folder.path}: {error}.")

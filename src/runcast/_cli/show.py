@@ -16,10 +16,10 @@ from runcast._cli.output import (
     print_json,
     print_table,
     print_text,
-    printable,
     size_in_words,
 )
 from runcast._cli.standing import describe, trackers_in_words
+from runcast._errors import printable
 from runcast._reading.run import RunData, read
 from runcast._values.checks import suggest
 from runcast._values.hparams import flatten
@@ -45,7 +45,7 @@ def show(run: Path, charted: tuple[str, ...], as_json: bool) -> None:
     data, standing = read(folder.path), describe(folder, summary)
     for key in (key for key in charted if key not in data.metrics):
         message = f"The run has no metric {key!r}. {suggest(key, data.metrics)}"
-        raise click.ClickException(printable(message))
+        raise click.ClickException(message)
     report = {
         **standing,
         "hparams": data.hparams,

@@ -19,7 +19,7 @@ from runcast._cli.output import INTERRUPTED, print_json, print_table
 from runcast._delivery.catch_up import CatchUp, Outcome
 from runcast._delivery.registry import backend_class
 from runcast._delivery.worker import SyncOptions
-from runcast._errors import RuncastWarning, say
+from runcast._errors import RuncastWarning, printable_lines, say
 from runcast._store.folder import RunFolder
 
 _RUNS_AT_ONCE = 4
@@ -184,4 +184,4 @@ def _show_warning(
     message: object, category: type[Warning], *args: object, **kwargs: object
 ) -> None:
     if issubclass(category, RuncastWarning):
-        tqdm.write(f"runcast: {message}", sys.stderr)
+        tqdm.write(f"runcast: {printable_lines(str(message))}", sys.stderr)

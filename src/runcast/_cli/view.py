@@ -23,7 +23,7 @@ from runcast._process.imports import is_installed
 
 _HOST = "127.0.0.1"
 _VIEWERS = {
-    "visualdl": ("visualdl.server.app", 8040, ["--disable-telemetry"]),
+    "visualdl": ("runcast._cli.visualdl_viewer", 8040, ["--disable-telemetry"]),
     "tensorboard": ("tensorboard.main", 6006, []),
 }
 _PORTS_TO_TRY = 50

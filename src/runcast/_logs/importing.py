@@ -82,10 +82,12 @@ class Importer:
         present = Counter(mark for _, mark in _points_in(journal))
         hparams: dict[str, Any] = {}
         added = 0
+        places: Counter[int] = Counter()
         for entry in self._entries(log, stitches):
             if isinstance(entry.value, Mapping):
                 hparams = merge(hparams, to_hparams(entry.value, self._errors.notice))
                 continue
+            places[_mark_of(entry._replace(time=0))] += 1
             mark = _mark_of(entry)
             if present[mark]:
                 present[mark] -= 1
@@ -94,6 +96,8 @@ class Importer:
                 added += 1
         if hparams and merge(known := JournalIndex().catch_up(journal).hparams, hparams) != known:
             run.log_hparams(hparams)
+        if added and len(places) < places.total():
+            _tell_of_repeats(log, places.total() - len(places), places.total())
         return added
 
     def _stitches(self, log: Log) -> Stitches | None:
@@ -131,6 +135,16 @@ class Importer:
             self.is_complete = False
             fix = f"Run: pip install 'runcast[{reader.name}]'"
             self._errors.notice(f"cannot read {file}: {error}. {fix}")
+
+
+def _tell_of_repeats(log: Log, repeats: int, total: int) -> None:
+    may_be_resumed = len(log.files) > 1 and not log.is_stitched
+    say(
+        f"in {log.folder}, {repeats} of {total} points repeat a step of their key. The run keeps "
+        "them all, but ClearML shows only the last at each step."
+        + " If the files are one job that was resumed, import with --stitch."
+        * may_be_resumed
+    )
 
 
 def _mark_of(entry: Entry) -> int:
