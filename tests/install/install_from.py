@@ -16,7 +16,8 @@ def main(source):
             subprocess.run([sys.executable, "-m", *arguments], cwd=outside, check=True)
 
         if source == "git":
-            url = f"git+{CHECKOUT.as_uri()}"
+            # Without a host, pip 23.2 calls the requirement invalid.
+            url = "git+" + CHECKOUT.as_uri().replace("://", "://localhost")
         else:
             run("build", "--quiet", f"--{source}", "--outdir", outside, CHECKOUT)
             [file] = Path(outside).glob(PATTERNS[source])
