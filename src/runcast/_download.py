@@ -18,7 +18,7 @@ from runcast._run.run import Run
 from runcast._store import staging
 from runcast._store.folder import RunFolder, RunInfo
 from runcast._store.index import JournalIndex
-from runcast._values.secrets import redact_text
+from runcast._values.redaction import redact_text
 from runcast.events import Checkpoint
 
 Source = tuple[str, Callable[[Path], object]]

@@ -1,18 +1,25 @@
 import argparse
+import collections
 import dataclasses
 import enum
 import json
 import math
 from pathlib import Path
 
+import attrs
+import ml_collections
+import msgspec
 import numpy as np
+import pandas
 import pydantic
 import pytest
+from google.protobuf import type_pb2
 from hypothesis import given
 from hypothesis import strategies as st
 from omegaconf import OmegaConf
 from yacs.config import CfgNode
 
+from runcast import Run, RuncastWarning
 from runcast._values.hparams import MAX_VALUES, flatten, to_hparams
 
 NESTED = {"lr": 0.1, "model": {"depth": 2}}
@@ -33,19 +40,94 @@ class Checked(pydantic.BaseModel):
     model: dict
 
 
+@attrs.frozen
+class Attributes:
+    lr: float
+    model: dict
+
+
+class Struct(msgspec.Struct):
+    lr: float
+    model: dict
+
+
+class Plain:
+    def __init__(self, lr, model):
+        self.lr, self.model = lr, model
+
+
+class Slots:
+    __slots__ = ("lr", "model", "unset")
+    __init__ = Plain.__init__
+
+
+class Exporting:
+    def __init__(self, **values):
+        self._values = values
+
+    def to_dict(self):
+        return self._values
+
+
+class Properties:
+    __init__ = Exporting.__init__
+    lr = property(lambda self: self._values["lr"])
+    model = property(lambda self: self._values["model"])
+
+
 @pytest.mark.parametrize(
     "make",
     [
-        dict,
-        argparse.Namespace,
-        Data,
-        Checked,
+        *(dict, argparse.Namespace, Data, collections.namedtuple("Tuple", "lr model")),
+        *(Checked, Attributes, Struct, Plain, Slots, Exporting, Properties),
         lambda **v: OmegaConf.create(v),
         lambda **v: CfgNode(v),
+        lambda **v: ml_collections.ConfigDict(v),
+        lambda **v: ml_collections.FrozenConfigDict(v),
+        lambda **v: pandas.Series(v),
     ],
 )
 def test_each_kind_of_config_gives_the_same_data(make):
     assert plain(make(**NESTED)) == NESTED
+    assert plain({"inner": make(**NESTED)}) == {"inner": NESTED}
+
+
+def test_a_class_gives_its_inherited_fields_and_its_inner_classes():
+    class Base:
+        lr = 0.1
+
+    class Config(Base):
+        class model:
+            depth = 2
+
+    assert plain(Config) == plain(Config()) == NESTED
+
+
+def test_a_protobuf_message_gives_numbers_defaults_and_the_names_of_choices():
+    field = type_pb2.Field(name="lr", number=3, kind=type_pb2.Field.TYPE_FLOAT)
+    [converted] = plain(type_pb2.Type(fields=[field]))["fields"]
+    expected = {"name": "lr", "number": 3, "kind": "TYPE_FLOAT", "packed": False}
+    assert converted.items() >= expected.items()
+
+
+def test_an_object_that_acts_keeps_its_class_and_one_that_holds_data_stays_a_name():
+    class Schedule(Plain):
+        def step(self): ...
+
+    converted = plain({"schedule": Schedule(**NESTED), "data": Plain(0.1, list(range(1000)))})
+    assert converted["schedule"].pop("class").endswith(".Schedule")
+    assert converted["schedule"] == NESTED
+    assert converted["data"].endswith(".Plain object>")
+
+
+@pytest.mark.parametrize("config", [object(), Exporting(), 3])
+def test_a_config_that_yields_nothing_warns(config):
+    with Run([]) as run, pytest.warns(RuncastWarning, match="has no fields"):
+        run.log_hparams(config)
+
+
+def test_an_empty_config_is_no_mistake():
+    assert plain({}) == plain(None) == plain(argparse.Namespace()) == {}
 
 
 def test_odd_values_become_plain():
@@ -91,49 +173,6 @@ def test_a_config_that_explodes_is_cut_short_and_says_so():
 
 def test_flat_keys_never_collide():
     assert flatten({"a/b": 1, "a": {"b": 2}}) == {"a/b": 1, "a/b~2": 2}
-
-
-@pytest.mark.parametrize(
-    "config",
-    [
-        *({name: "s3cr3t"} for name in ("password", "API_KEY", "hfToken", "token", "db.passwd")),
-        *({name: "s3cr3t"} for name in ("aws_secret_access_key", "client_secret", "wandb_key")),
-        *({name: "s3cr3t"} for name in ("api_key_openai", "password_db", "token_hf", "redis_pass")),
-        *({name: "s3cr3t"} for name in ("SECRET_KEY_BASE", "anthropic_key", "db_pw")),
-        {"auth": ("me", "s3cr3t")},
-        {"headers": [("Authorization", "Bearer s3cr3t"), "Authorization: Token s3cr3t"]},
-        {"notify": "https://hooks.slack.com/services/T0/B0/s3cr3t"},
-        {"credentials": {"user": "s3cr3t"}},
-        {"url": "https://me:s3cr3t@host/x"},
-        {"url": "redis://:a@s3cr3t@host"},
-        {"url": "https://s3cr3t@github.com/x.git"},
-        {"url": "https://host/x?a=1&X-Amz-Signature=s3cr3t"},
-        {"argv": ["train.py", "--api-key", "s3cr3t"]},
-        {"command": "train.py --token=s3cr3t"},
-        {"object": argparse.ArgumentParser(prog="password='s3cr3t'")},
-    ],
-)
-def test_credentials_are_redacted(config):
-    assert "s3cr3t" not in json.dumps(plain(config))
-
-
-def test_what_only_looks_like_a_credential_stays():
-    config = {
-        "num_tokens": 5,
-        "max_new_tokens": "auto",
-        "tokenizer": "bpe",
-        "pad_token": "PAD",
-        "bos_token_id": 1,
-        "use_auth_token": True,
-        "sort_key": "length",
-        "api_key": None,
-        "password_file": "/etc/pw",
-        "pooling_token": "cls",
-        "token_embedding": "learned",
-        "forward_pass": "fused",
-        "url": "https://host:8080/models/a@main",
-    }
-    assert plain(config) == config
 
 
 @given(

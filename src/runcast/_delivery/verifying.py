@@ -6,7 +6,7 @@ from collections import Counter
 
 from runcast._delivery.cursor import Cursor
 from runcast._store.unstored import Unstored, kind_of
-from runcast._values.secrets import redact_text
+from runcast._values.redaction import redact_text
 from runcast.backend import Backend, Context
 from runcast.events import End
 

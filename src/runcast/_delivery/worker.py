@@ -32,7 +32,7 @@ from runcast._store.journal import make_durable, read_events
 from runcast._store.labels import relabelled
 from runcast._store.lock import FileLock
 from runcast._store.unstored import Unstored, count_in_words
-from runcast._values.secrets import redact_text
+from runcast._values.redaction import redact_text
 from runcast.backend import Backend, Context, UnavailableError
 from runcast.events import Console, Event, Relabel, Status
 

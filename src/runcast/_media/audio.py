@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runcast._media.pending import EncodeContext, PendingMedia, is_path, numbers_of, read_file
+from runcast._values.scalars import to_float
 from runcast.events import AUDIO_TYPES, Audio
 
 _MAX_CHANNELS = 8
@@ -24,7 +25,7 @@ def capture(value: Any, caption: str | None, sample_rate: int) -> PendingMedia:
             len(content),
             lambda context: {"file": context.store(content, suffix), "caption": caption},
         )
-    if not 1 <= sample_rate < 2**27:
+    if not 1 <= (rate := to_float(sample_rate)) < 2**27:
         raise ValueError(f"sample_rate={sample_rate} must be a number of samples per second")
     samples = np.atleast_2d(numbers_of(value).squeeze())
     if samples.ndim > 2 or not 0 < min(samples.shape) <= _MAX_CHANNELS:
@@ -36,7 +37,7 @@ def capture(value: Any, caption: str | None, sample_rate: int) -> PendingMedia:
     def encode(context: EncodeContext) -> dict[str, Any]:
         buffer = io.BytesIO()
         with wave.open(buffer, "wb") as file:
-            file.setparams((frames.shape[1], 2, int(sample_rate), 0, "NONE", ""))
+            file.setparams((frames.shape[1], 2, int(rate), 0, "NONE", ""))
             file.writeframes(_to_int16(frames, context).tobytes())
         return {"file": context.store(buffer.getvalue(), ".wav"), "caption": caption}
 

@@ -10,7 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runcast._media.pending import EncodeContext, PendingMedia, numbers_of
+from runcast._media.tables import items_of, to_cell
 from runcast._values import arrays
+from runcast._values.scalars import to_step
 from runcast.events import ConfusionMatrix, Curve, PRCurve
 
 DEFAULT_THRESHOLDS = 127
@@ -29,6 +31,7 @@ def capture_curves(
     thresholds: int,
 ) -> list[PendingMedia]:
     """One curve for a score per sample. For a score per class, each class against the rest."""
+    thresholds = to_step(thresholds)
     if not 2 <= thresholds <= MAX_THRESHOLDS:
         raise ValueError(f"thresholds={thresholds} must be from 2 to {MAX_THRESHOLDS}")
     truth, scores = numbers_of(labels), numbers_of(predictions).astype(np.float64)
@@ -67,7 +70,7 @@ def capture_matrix(labels: Any, predictions: Any, classes: Iterable[object] | No
         if not (both == np.rint(both)).all():
             raise ValueError("its predictions are fractions; give classes, or a score per class")
         both = both.astype(np.int64)
-    given = None if classes is None else [str(name) for name in classes]
+    given = None if classes is None else _texts_of(classes)
     if both.dtype.kind in "biu" and (given or count):
         names = _names(given, len(given) if given else count or 0, both)
         indices = both.astype(np.int64)
@@ -89,10 +92,14 @@ def capture_matrix(labels: Any, predictions: Any, classes: Iterable[object] | No
 def _names(classes: Iterable[object] | None, count: int, labels: NDArray[Any]) -> list[str]:
     if count > MAX_CLASSES:
         raise ValueError(f"it has over {MAX_CLASSES} classes")
-    names = [str(name) for name in (range(count) if classes is None else classes)]
+    names = _texts_of(range(count) if classes is None else classes)
     if not len(set(names)) == len(names) == count or not np.isin(labels, np.arange(count)).all():
         raise ValueError(f"its classes must be numbered 0 to {count - 1}, with one name for each")
     return names
+
+
+def _texts_of(classes: Iterable[object]) -> list[str]:
+    return [str(to_cell(name)) for name in items_of(classes)]
 
 
 def _curve(

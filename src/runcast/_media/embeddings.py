@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from runcast._media import images, tables
 from runcast._media.pending import EncodeContext, PendingMedia, numbers_of
-from runcast._values import arrays
 from runcast.events import Embedding
 
 MAX_NUMBERS = 1 << 24
@@ -61,6 +60,5 @@ def load_vectors(event: Embedding, content: bytes) -> NDArray[np.float32]:
 
 
 def _label_rows(labels: Any) -> list[list[str]]:
-    items = arrays.to_numpy(labels).tolist() if arrays.is_array(labels) else labels
-    rows = (item if isinstance(item, (list, tuple)) else [item] for item in items)
+    rows = (item if isinstance(item, (list, tuple)) else [item] for item in tables.items_of(labels))
     return [[str(tables.to_cell(cell)) for cell in row] for row in rows]

@@ -12,6 +12,7 @@ import PIL.Image
 from numpy.typing import NDArray
 
 from runcast._media.pending import EncodeContext, PendingMedia, is_gallery, is_path, numbers_of
+from runcast._values.scalars import to_float
 from runcast.events import Image
 
 Pixels = NDArray[np.uint8]
@@ -25,7 +26,7 @@ _GRID_COLUMNS = 8
 def capture(
     value: Any, caption: str | None, layout: str | None = None, value_range: ValueRange = None
 ) -> PendingMedia:
-    check_range(value_range)
+    value_range = check_range(value_range)
     batch = snapshot(value, layout)
 
     def encode(context: EncodeContext) -> dict[str, Any]:
@@ -70,9 +71,14 @@ def arrange(array: NDArray[Any], layout: str | None, axes: str) -> NDArray[Any]:
     return array
 
 
-def check_range(value_range: ValueRange) -> None:
-    if value_range is not None and not -math.inf < value_range[0] < value_range[1] < math.inf:
+def check_range(value_range: ValueRange) -> ValueRange:
+    """Returns it as floats, since it often comes as a tensor's `min()` and `max()`."""
+    if value_range is None:
+        return None
+    low, high = map(to_float, value_range)
+    if not -math.inf < low < high < math.inf:
         raise ValueError(f"value_range={value_range} must be (lowest, highest)")
+    return low, high
 
 
 def to_pixels(array: NDArray[Any], value_range: ValueRange, context: EncodeContext) -> Pixels:
@@ -83,7 +89,7 @@ def to_pixels(array: NDArray[Any], value_range: ValueRange, context: EncodeConte
     levels = np.rint((array.astype(np.float64) - low) * (255 / (high - low)))
     if not (levels.min() >= 0 and levels.max() <= 255):
         context.notice(
-            f"values outside {low} to {high} are clipped. Rescale them, or give value_range="
+            f"values outside {low:g} to {high:g} are clipped. Rescale them, or give value_range="
         )
     pixels: Pixels = np.nan_to_num(levels).clip(0, 255).astype(np.uint8)
     return pixels

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runcast._values import arrays
+from runcast._values.leaves import to_leaf
 from runcast.events import Media
 
 MAX_FILE_BYTES = 512 << 20
@@ -44,6 +45,9 @@ class PendingMedia:
 def numbers_of(value: Any) -> NDArray[Any]:
     """A private copy of an array of real numbers."""
     array = arrays.to_numpy(value)
+    if array.dtype == object and array.ndim:  # As from a column with gaps, or of decimals.
+        leaves = (np.nan if leaf is None else leaf for leaf in map(to_leaf, array.flat))
+        array = np.array(list(leaves)).reshape(array.shape)
     if array.dtype.kind not in "buif":
         raise TypeError(f"it must be an array or tensor of real numbers, not of {array.dtype}")
     return np.array(array)
@@ -55,9 +59,12 @@ def is_path(value: object) -> bool:
 
 def is_gallery(value: object) -> bool:
     """Whether this is a list of items, rather than one item spelt out as nested lists."""
-    return isinstance(value, (list, tuple)) and not (
-        value and isinstance(value[0], (list, tuple, int, float, np.number))
-    )
+    if not isinstance(value, (list, tuple)):
+        return False
+    first = value[0] if value else None
+    if arrays.is_array(first):
+        return arrays.shape_of(first) != ()
+    return is_path(first) or not isinstance(first, (list, tuple, int, float, np.generic))
 
 
 def read_file(value: Any, suffixes: Iterable[str]) -> tuple[bytes, str]:

@@ -2,33 +2,40 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from runcast._media.pending import PendingMedia
 from runcast._values import arrays
-from runcast._values.hparams import to_leaf, unused
+from runcast._values.fields import fields_of
+from runcast._values.hparams import MAX_ARRAY, unused
+from runcast._values.leaves import to_leaf
 from runcast.events import Cell, Table
 
 MAX_CELLS = 1_000_000
 
 _BYTES_PER_CELL = 50
+_HOW = "give it as a list of rows, a mapping of columns or a DataFrame"
 
 
 def is_data_frame(value: object) -> bool:
-    return hasattr(value, "columns") and hasattr(value, "to_dict")
+    return hasattr(type(value), "columns") and hasattr(type(value), "to_dict")
 
 
 def capture(value: Any, columns: Iterable[object] | None) -> PendingMedia:
-    names, rows = _split(value, None if columns is None else list(columns))
-    if len(names) * len(rows) > MAX_CELLS:
-        raise ValueError(f"it has over {MAX_CELLS} cells; save it and use log_artifact")
-    cells = [[to_cell(cell) for cell in row] for row in rows]
+    names, rows = _split(value, None if columns is None else items_of(columns))
+    _check_size(len(names), len(rows))
+    cells = [[to_cell(cell) for cell in items_of(row)] for row in rows]
     if uneven := [len(row) for row in cells if len(row) != len(names)]:
         raise ValueError(f"it has {len(names)} columns, but a row of {uneven[0]} cells")
+    _empty_missing_text(cells)
     header: dict[str, None] = {}
     for name in names:
-        header[unused(str(name), header)] = None
+        levels = name if isinstance(name, tuple) else (name,)
+        header[unused("/".join(str(to_cell(part)) for part in levels if part != ""), header)] = None
     fields = {"columns": list(header), "rows": cells}
     return PendingMedia(Table, len(names) * len(rows) * _BYTES_PER_CELL, lambda context: fields)
 
@@ -36,40 +43,90 @@ def capture(value: Any, columns: Iterable[object] | None) -> PendingMedia:
 def to_cell(value: Any) -> Cell:
     if type(value) in (float, str):
         return value  # type: ignore[no-any-return]
-    if arrays.is_array(value):
-        array = arrays.to_numpy(value)
-        return to_cell(array.item()) if array.size == 1 else str(array)
-    return float(value) if isinstance(value, float) else to_leaf(value)
+    if not arrays.is_array(value):
+        return to_leaf(value)
+    if (size := math.prod(arrays.shape_of(value))) > MAX_ARRAY:
+        return str(arrays.to_numpy(value))
+    items = arrays.to_list(value)
+    if size != 1:
+        return str(items)
+    return to_cell(items[0]) if isinstance(items, list) else to_leaf(items)
+
+
+def items_of(values: Any) -> list[Any]:
+    is_array = not isinstance(values, (list, tuple)) and arrays.is_array(values)
+    return list(arrays.to_list(values) if is_array else values)
 
 
 def _split(value: Any, names: list[object] | None) -> tuple[Sequence[object], Sequence[Any]]:
-    if is_data_frame(value):
-        value = _columns_of(value)
-        if names is None:
-            return [name for name, _ in value], _rows_of([column for _, column in value])
-        value = dict(value)
+    if (columns := _columns_of(value)) is not None:
+        if names is not None:
+            known = dict(columns)
+            if missing := [name for name in names if name not in known]:
+                raise ValueError(
+                    f"it has no column {missing[0]!r}; columns= picks from {list(known)}"
+                )
+            columns = [(name, known[name]) for name in names]
+        return [name for name, _ in columns], _rows_of([column for _, column in columns])
+    if arrays.is_array(value):
+        _check_size(*arrays.shape_of(value))
+    rows = items_of(value)
+    # With `columns=`, a named tuple is a row like any other tuple.
+    is_positional = not rows or (names is not None and isinstance(rows[0], tuple))
+    if not is_positional and fields_of(rows[0], any_object=False) is not None:
+        records = [dict(fields_of(row, any_object=True) or {}) for row in rows]
+        names = names or list({name: None for record in records for name in record})
+        return names, [[record.get(name) for name in names] for record in records]
+    if rows and not _is_row(rows[0]):
+        raise ValueError(_HOW)
+    return names or range(len(items_of(rows[0])) if rows else 0), rows
+
+
+def _columns_of(value: Any) -> list[tuple[object, Any]] | None:
+    """None for a table that comes as rows."""
+    kind = type(value)
     if isinstance(value, Mapping):
-        if missing := [name for name in names or () if name not in value]:
-            raise ValueError(f"it has no column {missing[0]!r}; columns= picks from {list(value)}")
-        return names or list(value), _rows_of([value[name] for name in names or value])
-    rows = arrays.to_numpy(value) if arrays.is_array(value) else list(value)
-    if len(rows) and isinstance(rows[0], Mapping):
-        names = names or list({name: None for row in rows for name in row})
-        return names, [[row.get(name) for name in names] for row in rows]
-    if len(rows) and (isinstance(rows[0], str) or not hasattr(rows[0], "__len__")):
-        raise ValueError("give it as a list of rows, a mapping of columns or a DataFrame")
-    return names or range(len(rows[0]) if len(rows) else 0), rows  # type: ignore[return-value]
-
-
-def _columns_of(frame: Any) -> list[tuple[object, Any]]:
-    if not hasattr(frame, "index"):
-        return [(name, frame[name]) for name in frame.columns]
-    if frame.index.name is not None or frame.index.dtype.kind != "i":
-        frame = frame.reset_index(allow_duplicates=True)  # The index says something.
-    return list(frame.items())
+        return list(value.items())
+    if hasattr(kind, "collect"):
+        raise ValueError("it is a query that has not run; call its collect() first")
+    if hasattr(kind, "to_frame"):  # A series.
+        return _columns_of(value.to_frame())
+    if hasattr(kind, "itercolumns"):  # Arrow.
+        return list(zip(value.column_names, value.itercolumns(), strict=True))
+    if isinstance(value, np.ndarray) and value.dtype.names:
+        return [(name, value[name]) for name in value.dtype.names]
+    if not is_data_frame(value):
+        return None
+    if not hasattr(value, "index"):
+        return [(name, value[name]) for name in value.columns]
+    if value.index.name is not None or value.index.dtype.kind != "i":
+        value = value.reset_index(allow_duplicates=True)  # The index says something.
+    return list(value.items())
 
 
 def _rows_of(columns: Sequence[Any]) -> Sequence[Any]:
-    if len({len(column) for column in columns}) > 1:
+    if not all(map(_is_row, columns)):
+        raise ValueError(_HOW)
+    sizes = {len(c) if hasattr(c, "__len__") else arrays.shape_of(c)[0] for c in columns}
+    if len(sizes) > 1:
         raise ValueError("its columns differ in length")
-    return list(zip(*columns, strict=True))
+    _check_size(len(columns), *sizes)
+    return list(zip(*map(items_of, columns), strict=True))
+
+
+def _is_row(value: object) -> bool:
+    return arrays.is_array(value) or (hasattr(value, "__len__") and not isinstance(value, str))
+
+
+def _check_size(*sides: int) -> None:
+    if math.prod(sides[:2]) > MAX_CELLS:
+        raise ValueError(f"it has over {MAX_CELLS} cells; save it and use log_artifact")
+
+
+def _empty_missing_text(rows: list[list[Cell]]) -> None:
+    """pandas marks a gap with NaN also among text. Among numbers, NaN stays what it is."""
+    for index, column in enumerate(zip(*rows, strict=True)):
+        kinds = {type(cell) for cell in column if cell == cell}
+        if kinds & {str, bool} and not kinds & {int, float}:
+            for row in rows:
+                row[index] = row[index] if row[index] == row[index] else None

@@ -16,6 +16,8 @@ import PIL.ImageSequence
 from runcast._media import images
 from runcast._media.pending import EncodeContext, PendingMedia, is_path, numbers_of, read_file
 from runcast._process.imports import import_safely, is_installed
+from runcast._values import arrays
+from runcast._values.scalars import to_float
 from runcast.events import Video
 
 DEFAULT_FPS = 4
@@ -54,11 +56,12 @@ def capture(
     layout: str | None,
     value_range: images.ValueRange,
 ) -> PendingMedia:
+    fps = None if fps is None else to_float(fps)
     if fps is not None and not 0 < fps <= 1000:
-        raise ValueError(f"fps={fps} must be over 0 and at most 1000")
+        raise ValueError(f"fps={fps:g} must be over 0 and at most 1000")
     if is_path(value):
         return _capture_file(*read_file(value, SUFFIXES), caption, fps)
-    images.check_range(value_range)
+    value_range = images.check_range(value_range)
     clips = images.arrange(numbers_of(value), layout, "NTHWC")
 
     def encode(context: EncodeContext) -> dict[str, Any]:
@@ -81,7 +84,7 @@ def preview(path: Path) -> bytes:
 
 
 def _is_frame(value: Any) -> bool:
-    shape: Any = getattr(value, "shape", ())
+    shape = arrays.shape_of(value) if arrays.is_array(value) else ()
     has_channels = len(shape) == 3 and (shape[-1] in images.CHANNEL_COUNTS or shape[0] in (1, 3))
     return isinstance(value, PIL.Image.Image) or len(shape) == 2 or has_channels
 

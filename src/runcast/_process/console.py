@@ -11,7 +11,7 @@ import weakref
 from typing import Any
 
 from runcast._process.screen import Screen
-from runcast._values.secrets import redact_text
+from runcast._values.redaction import redact_text
 
 MAX_CHARACTERS = 64_000
 """What is kept of the lines between two readings. The end counts, as it holds any traceback."""

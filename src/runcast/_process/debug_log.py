@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable
 
 from runcast._errors import log, say, warn
-from runcast._values.secrets import redact_text
+from runcast._values.redaction import redact_text
 
 LOG_VARIABLE = "RUNCAST_LOG"
 

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from runcast._values.secrets import redact_text
+from runcast._values.redaction import redact_text
 
 
 class HydraJob(NamedTuple):

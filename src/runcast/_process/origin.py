@@ -15,9 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from runcast._process.packages import requirements
-from runcast._values.secrets import redact_arguments, redact_code, redact_url
-
-MAX_DIFF_BYTES = 500_000
+from runcast._process.source_text import text_of_script, uncommitted_changes
+from runcast._values.redaction import redact_arguments, redact_url
 
 _GIT_SECONDS = 5
 
@@ -113,16 +112,13 @@ def describe_source(program: str | None, folder: str) -> dict[str, Any]:
             branch=git("branch", "--show-current").strip() or None,
             commit=git("rev-parse", "HEAD").strip() or None,
             working_dir=start.relative_to(root).as_posix(),
-            diff=git("diff", "--no-ext-diff", "--no-color", "HEAD"),
+            diff=uncommitted_changes(git),
             entry_point=script and Path(os.path.relpath(script, start)).as_posix(),
         )
     else:
         # Outside a repository the script itself is the code.
-        text = script.read_text("utf-8-sig", "replace") if script else ""
+        text = text_of_script(script) if script else ""
         fields.update(entry_point=script and script.name, diff=text)
-    diff = fields["diff"] or ""
-    too_long = f"# The changes are over {MAX_DIFF_BYTES} bytes, so they are not recorded.\n"
-    fields["diff"] = too_long if len(diff) > MAX_DIFF_BYTES else redact_code(diff)
     return {**fields, "packages": requirements(import_path())}
 
 
@@ -134,4 +130,4 @@ def _git(folder: Path, *arguments: str) -> str:
         )
     except (OSError, subprocess.SubprocessError):
         return ""
-    return done.stdout.decode(errors="replace")
+    return done.stdout.decode(errors="surrogateescape")

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from runcast._values.secrets import redact_url
+from runcast._values.redaction import redact_url
 
 # Paddle 3 has one index for each CUDA version, and their builds share version numbers.
 _PADDLE_INDEX = "https://www.paddlepaddle.org.cn/packages/stable/cu{}/"

@@ -10,7 +10,7 @@ from runcast._errors import ErrorReporter
 from runcast._process import switches
 from runcast._process.console import ConsoleCapture
 from runcast._process.status import status_after
-from runcast._values.secrets import redact_text
+from runcast._values.redaction import redact_text
 from runcast.events import Failure, Status
 
 _LONGEST_MESSAGE = 2000

@@ -13,7 +13,7 @@ from runcast._files import StrPath
 from runcast._run.state import RunState, now
 from runcast._store import staging
 from runcast._values.hparams import to_hparams
-from runcast._values.secrets import redact_url
+from runcast._values.redaction import redact_url
 from runcast.events import UploadFile
 
 logged_files: dict[str, tuple[float, set[str]]] = {}

@@ -1,11 +1,12 @@
-"""The tensors of torch, Paddle and MXNet as NumPy arrays.
+"""Any library's arrays as NumPy arrays.
 
-It never imports them. If the user has not, there is no tensor of theirs.
+It imports no framework. If the user has not, there is no tensor of theirs.
 """
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import sys
 from collections import defaultdict
 from collections.abc import Mapping
@@ -14,14 +15,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+_PROTOCOLS = ("__array__", "__array_interface__", "__array_struct__", "__dlpack__", "asnumpy")
+
 
 def is_array(value: object) -> bool:
-    return (
-        isinstance(value, np.ndarray)
-        or _is_tensor(value, "torch")
-        or _is_tensor(value, "paddle")
-        or hasattr(type(value), "asnumpy")
-    )
+    """By the protocols of NumPy, DLPack and MXNet. A NumPy scalar or a PIL image is none."""
+    if isinstance(value, (int, float, str, np.generic, loaded("PIL.Image", "Image") or ())):
+        return False
+    # Some configs make up any attribute that they are asked for, so the value itself is not asked.
+    own = () if isinstance(value, type) else getattr(value, "__dict__", ())
+    return any(hasattr(type(value), name) or name in own for name in _PROTOCOLS)
 
 
 def to_numpy(value: Any) -> NDArray[Any]:
@@ -39,9 +42,26 @@ def to_numpy(value: Any) -> NDArray[Any]:
         return np.asarray(value.numpy())
     if hasattr(type(value), "asnumpy"):
         return np.asarray(value.asnumpy())
-    if hasattr(value, "mask") and hasattr(value, "filled"):  # What is masked must not show as 0.
-        value = value.astype(np.float64).filled(np.nan) if value.mask.any() else value
-    return np.asarray(value)
+    if isinstance(value, np.ma.MaskedArray) and value.mask.any():  # It must not show as 0.
+        return np.asarray(np.ma.filled(value.astype(np.float64), np.nan))
+    if isinstance(value, (list, tuple)) and value and is_array(value[0]):
+        value = [to_numpy(item) for item in value]
+    return _in_builtin_type(_by_protocol(value))
+
+
+def to_list(value: Any) -> Any:
+    """An array's items, with its dates and missing values. With no axis, it gives the one item."""
+    for method in ("to_pylist", "to_list"):  # Arrow; pandas and polars.
+        if hasattr(type(value), method):
+            return getattr(value, method)()
+    array = value if isinstance(value, np.ma.MaskedArray) else to_numpy(value)
+    if array.dtype.kind in "mM":  # `tolist` turns nanoseconds into bare counts.
+        return list(array) if array.ndim else array[()]
+    return array.tolist()
+
+
+def shape_of(value: Any) -> tuple[int, ...]:
+    return tuple(value.shape if hasattr(value, "shape") else to_numpy(value).shape)
 
 
 def fetch_scalars(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -63,6 +83,34 @@ def fetch_scalars(values: Mapping[str, Any]) -> dict[str, Any]:
             stacked = to_numpy(sys.modules[framework].stack(tensors))
             numbers.update(zip(keys, stacked.tolist(), strict=True))
     return numbers
+
+
+def _by_protocol(value: Any) -> NDArray[Any]:
+    if not hasattr(type(value), "__dlpack__"):
+        return np.asarray(value)
+    readers: list[Any] = [
+        np.asarray if hasattr(type(value), "__array__") else np.from_dlpack,
+        functools.partial(np.from_dlpack, device="cpu"),  # A GPU's array refuses the first.
+        # NumPy's DLPack has no bfloat16 or float8.
+        *(loaded(framework, "from_dlpack") for framework in ("torch", "jax.numpy", "paddle")),
+    ]
+    errors = []
+    for read in filter(None, readers):
+        try:
+            array = read(value)
+        except Exception as error:  # Each library refuses in its own way.
+            errors.append(error)
+        else:
+            return array if isinstance(array, np.ndarray) else to_numpy(array)
+    raise errors[0]
+
+
+def _in_builtin_type(array: NDArray[Any]) -> NDArray[Any]:
+    """Widen the types that ml_dtypes adds to NumPy, such as JAX's bfloat16, float8 and int4."""
+    if array.dtype.type.__module__ != "ml_dtypes":
+        return array
+    name = array.dtype.name
+    return array.astype("int8" if "int" in name else "complex64" if "complex" in name else "f4")
 
 
 def _is_tensor(value: object, framework: str) -> bool:

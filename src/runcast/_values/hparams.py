@@ -3,36 +3,33 @@
 from __future__ import annotations
 
 import argparse
-import dataclasses
-import enum
-import functools
-import inspect
 import math
-import numbers
-import os
-import re
-import types
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from typing import Any
 
 from runcast._values import arrays
-from runcast._values.secrets import REDACTED, is_secret, is_secret_argument, redact_text
+from runcast._values.fields import attributes_of, fields_of, has_methods
+from runcast._values.leaves import Leaf, to_leaf
+from runcast._values.redaction import redact_fields, redact_items, redact_text
 
 MAX_DEPTH = 20
 MAX_VALUES = 20_000
 MAX_TEXT = 10_000
 MAX_ARRAY = 100
+MAX_IN_PLAIN_OBJECT = 200
 
 _CUT = "[cut]"
-_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
-
-Leaf = bool | int | float | str | None
 
 
 def to_hparams(params: object, on_cut: Callable[[str], None]) -> dict[str, Any]:
-    """Convert a config. `on_cut` is told of each limit that it passes."""
-    walker = _Walker(on_cut)
-    plain = walker.convert(params, (), as_record=True)
+    """Convert a config. `on_cut` is told of each limit that it passes, and if it has no fields."""
+    plain = _Walker(on_cut).convert(params, (), as_record=True)
+    may_lack_fields = params is None or isinstance(params, (Mapping, argparse.Namespace, Sequence))
+    if not (may_lack_fields or (isinstance(plain, dict) and plain)):
+        on_cut(
+            f"The {type(params).__name__} has no fields to record as hyperparameters. "
+            "Give a dict, or an object with public attributes or a to_dict method."
+        )
     return plain if isinstance(plain, dict) else {} if plain is None else {"params": plain}
 
 
@@ -78,11 +75,14 @@ def unused(key: str, taken: Mapping[str, Any]) -> str:
 class _Walker:
     """Converts one config on the calling thread, and counts its values against the limit."""
 
-    def __init__(self, on_cut: Callable[[str], None]) -> None:
+    def __init__(self, on_cut: Callable[[str], None], budget: int = MAX_VALUES) -> None:
         self._on_cut = on_cut
-        self._budget = MAX_VALUES
+        self._budget = budget
 
-    def convert(self, value: Any, parents: tuple[int, ...], *, as_record: bool = False) -> Any:
+    def convert(
+        self, value: Any, parents: tuple[int, ...], section: str = "", *, as_record: bool = False
+    ) -> Any:
+        """`section` is the name that `value` goes under."""
         self._budget -= 1
         if id(value) in parents:
             return "[cycle]"
@@ -90,42 +90,70 @@ class _Walker:
             return self._cut(f"{MAX_DEPTH} levels of nesting")
         parents = (*parents, id(value))
         try:
-            if (fields := fields_of(value, as_record)) is not None:
-                return self._record(fields, parents)
+            is_list = isinstance(value, Sequence) and not isinstance(value, (str, bytes, range))
+            if (fields := fields_of(value, as_record and not is_list)) is not None:
+                return self._record(fields, parents, section)
             if arrays.is_array(value):
-                if math.prod(shape := tuple(value.shape)) > MAX_ARRAY:
+                if math.prod(shape := arrays.shape_of(value)) > MAX_ARRAY:
                     return f"{type(value).__name__} of shape {shape}"
-                return self.convert(arrays.to_numpy(value).tolist(), parents)
+                return self.convert(arrays.to_list(value), parents)
             if isinstance(value, Set):
                 return sorted(self._list(list(value), parents), key=str)
-            if isinstance(value, Sequence) and not isinstance(value, (str, bytes, range)):
+            if is_list:
                 return self._list(value, parents)
-            leaf = to_leaf(value)
-            return self._text(leaf) if isinstance(leaf, str) else leaf
+            return self._plain_object(value, parents, section) or self._leaf(value)
         except Exception:  # A user's object can raise anything.
-            return f"[unreadable {type(value).__name__}]"
+            return self._unreadable(value)
 
-    def _record(self, fields: Mapping[Any, Any], parents: tuple[int, ...]) -> dict[str, Any]:
+    def _record(
+        self, fields: Mapping[Any, Any], parents: tuple[int, ...], section: str
+    ) -> dict[str, Any]:
         record: dict[str, Any] = {}
         for name in self._within_budget(list(fields)):
             key = self._text(str(to_leaf(name)))
-            value = self._item(fields, name, parents)
-            record[unused(key, record)] = REDACTED if is_secret(key, value) else value
-        return record
+            record[unused(key, record)] = self._item(fields, name, parents, key)
+        return redact_fields(record, section)
 
     def _list(self, items: Sequence[Any], parents: tuple[int, ...]) -> list[Any]:
-        values: list[Any] = []
-        for index in self._within_budget(range(len(items))):
-            value = self._item(items, index, parents)
-            values.append(REDACTED if values and is_secret_argument(values[-1], value) else value)
-        return values
+        indices = self._within_budget(range(len(items)))
+        return redact_items([self._item(items, index, parents, "") for index in indices])
 
-    def _item(self, container: Any, key: Any, parents: tuple[int, ...]) -> Any:
+    def _item(self, container: Any, key: Any, parents: tuple[int, ...], section: str) -> Any:
         try:
             item = container[key]
         except Exception:  # OmegaConf raises for a missing value or a broken interpolation.
             return "???"
-        return self.convert(item, parents)
+        return self.convert(item, parents, section)
+
+    def _plain_object(
+        self, value: Any, parents: tuple[int, ...], section: str
+    ) -> dict[str, Any] | None:
+        """The attributes of an object that has no text of its own, unless it holds a lot."""
+        kind: Any = type(value)
+        has_text = kind.__repr__ is not object.__repr__ or kind.__str__ is not object.__str__
+        if has_text or not (attributes := attributes_of(value)):
+            return None
+        cuts: list[str] = []
+        walker = _Walker(cuts.append, allowed := min(self._budget, MAX_IN_PLAIN_OBJECT))
+        record = walker._record(attributes, parents, section)
+        self._budget -= allowed - walker._budget
+        if cuts:
+            return None
+        # Of a scheduler or a transform, unlike a config, the class says the most.
+        return {"class": to_leaf(kind), **record} if has_methods(kind) else record
+
+    def _leaf(self, value: Any) -> Leaf:
+        leaf = to_leaf(value)
+        if isinstance(leaf, float) and not math.isfinite(leaf):
+            return str(leaf)  # JSON has no NaN or inf.
+        return self._text(leaf) if isinstance(leaf, str) else leaf
+
+    def _unreadable(self, value: Any) -> Leaf:
+        """What cannot be taken apart, such as JAX's random key, may still have a text."""
+        try:
+            return self._leaf(value)
+        except Exception:
+            return f"[unreadable {type(value).__name__}]"
 
     def _within_budget(self, keys: Sequence[Any]) -> Iterator[Any]:
         for key in keys:
@@ -144,54 +172,3 @@ class _Walker:
     def _cut(self, limit: str) -> str:
         self._on_cut(f"The hyperparameters are cut short at the limit of {limit}.")
         return _CUT
-
-
-def fields_of(value: Any, any_object: bool) -> Mapping[Any, Any] | None:
-    if isinstance(value, Mapping):
-        return value
-    if isinstance(value, type):
-        return _public(vars(value)) if any_object else None
-    if isinstance(value, (argparse.Namespace, types.SimpleNamespace)):
-        return vars(value)
-    if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
-    if isinstance(value, tuple) and hasattr(value, "_fields"):
-        return dict(zip(value._fields, value, strict=True))
-    if any(base.__module__.startswith("pydantic.") and base.__name__ == "BaseModel"
-           for base in type(value).__mro__):  # fmt: skip
-        return dict(value)
-    if any_object and hasattr(value, "__dict__"):
-        return _public({**vars(type(value)), **vars(value)})
-    return None
-
-
-def _public(attributes: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        name: value
-        for name, value in attributes.items()
-        if not name.startswith("_") and not hasattr(value, "__get__")
-    }
-
-
-def to_leaf(value: Any) -> Leaf:
-    if isinstance(value, enum.Enum):
-        return value.name
-    if type(value).__module__ == "numpy" and hasattr(value, "item"):
-        value = value.item()
-    if value is None or isinstance(value, bool):
-        return value
-    if isinstance(value, numbers.Integral):
-        return int(value) if abs(int(value)) < 2**63 else str(value)
-    if isinstance(value, numbers.Real):
-        return float(value) if math.isfinite(value) else str(value)
-    if isinstance(value, str):
-        return str.__str__(value)
-    if isinstance(value, (bytes, os.PathLike)):
-        return os.fsdecode(value)
-    if isinstance(value, functools.partial):
-        keywords = "".join(f", {name}={to_leaf(item)}" for name, item in value.keywords.items())
-        return f"partial({to_leaf(value.func)}{keywords})"
-    if inspect.isclass(value) or inspect.isroutine(value):
-        return f"{value.__module__}.{value.__qualname__}"
-    # An address would differ between runs that are otherwise alike.
-    return _ADDRESS.sub("", str(value))

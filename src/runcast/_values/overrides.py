@@ -12,7 +12,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
-from runcast._values.hparams import fields_of, to_hparams
+from runcast._values.fields import fields_of
+from runcast._values.hparams import to_hparams
 from runcast._values.secrets import REDACTED
 
 Path = tuple[Any, ...]

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import datetime
 import math
 import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from runcast._values import arrays
 
@@ -39,7 +42,8 @@ def to_scalars(metrics: Mapping[Any, Any]) -> tuple[dict[str, float], dict[str, 
 
 
 def to_float(value: Any) -> float:
-    if isinstance(value, (float, int, numbers.Real)):  # The abstract class is slow to ask.
+    # The abstract class is slow to ask, and NumPy has its durations pass for integers.
+    if not isinstance(value, np.timedelta64) and isinstance(value, (float, int, numbers.Real)):
         try:
             return float(value)
         except OverflowError:
@@ -50,6 +54,8 @@ def to_float(value: Any) -> float:
     if array.size != 1:
         raise ValueError(f"it has shape {array.shape}; reduce it to one number")
     item = array.item()
+    if array.dtype.kind in "mM" or isinstance(item, (datetime.date, datetime.timedelta)):
+        raise TypeError("it is a date or a duration; give a number, such as of seconds")
     if isinstance(item, (str, complex)) or not hasattr(item, "__float__"):
         raise TypeError(f"it is {type(item).__name__}, not a real number")
     return float(item)

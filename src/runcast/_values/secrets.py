@@ -1,132 +1,153 @@
-"""Finds credentials in hyperparameters, so that they reach neither the disk nor a tracker."""
+"""Judges whether a value is a credential, by its name and by what it looks like."""
 
 from __future__ import annotations
 
+import enum
+import fnmatch
+import functools
 import itertools
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 REDACTED = "[redacted]"
+ADDED_NAMES = "RUNCAST_REDACT"
+EXEMPT_NAMES = "RUNCAST_NO_REDACT"
 
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-_SECRET_ENDINGS = ("password", "passwd", "passphrase", "secret", "apikey", "accesskey", "secretkey")
-_SECRET_WORDS = {"pwd", "credential", "credentials", "secrets", "authorization", "cookie"}
-_SECRET_WORDS |= {"auth", "pw", "webhook"}
+
+class Suspicion(enum.IntEnum):
+    """How strongly a name suggests a credential, and so which values under it are taken for one."""
+
+    NONE = 0
+    WEAK = 1
+    """As `key`: only a long random string."""
+    AMBIGUOUS = 2
+    """As `token`: all but a number, a path or a few plain words."""
+    STRONG = 3
+    """As `password`: all but a fraction, a small number or a reference to a variable."""
+    ADDED = 4
+    """Named by the user: any value."""
+
+
+_WORD = re.compile(r"[A-Z]+(?![a-z])\d*|[A-Z]?[a-z]+\d*")
+_STRONG_ANYWHERE = (
+    *("password", "passwd", "passphrase", "apikey", "accesskey", "secretkey", "privatekey"),
+    *("apitoken", "accesstoken", "authtoken"),
+)
+_STRONG_AT_END = {
+    *("secrets", "credential", "credentials", "creds", "authorization", "cookie", "cookies"),
+    *("webhook", "passwords", "apikeys"),
+}
+_AMBIGUOUS_AT_END = {"token", "pass", "pw", "pwd", "pat", "auth"}
+_WEAK = {"key", "keys", "token", "tokens", "secret", "signature", "sig"}
+# Beside one of these, a key or a token is a credential.
+_ISSUERS = {
+    *("access", "account", "admin", "api", "app", "auth", "bearer", "bot", "client", "database"),
+    *("db", "encryption", "license", "login", "master", "oauth", "private", "proxy", "refresh"),
+    *("root", "secret", "session", "signing", "smtp", "ssh", "subscription"),
+    *("aistudio", "anthropic", "aws", "azure", "clearml", "cohere", "comet", "discord", "gemini"),
+    *("gh", "github", "gitlab", "google", "groq", "hf", "hub", "huggingface", "kaggle", "mistral"),
+    *("mlflow", "mongo", "mysql", "neptune", "openai", "postgres", "pypi", "redis", "slack"),
+    *("stripe", "telegram", "wandb"),
+}
+# After one of these, a token is a piece of text, a pass is a filter's, and a key is an index's.
+_EVERYDAY = {
+    *("blank", "bos", "class", "cls", "end", "eos", "eot", "image", "instance", "mask", "next"),
+    *("oov", "pad", "padding", "per", "placeholder", "initializer", "sep", "sos", "special"),
+    *("start", "pool", "pooling", "stop", "unk", "unknown"),
+    *("backward", "band", "first", "forward", "high", "low", "multi", "second", "single", "two"),
+    *("cache", "hash", "object", "partition", "primary", "public", "sort"),
+}
 # A name that ends in one of these only describes a credential, as `password_file` does.
 _ABOUT = {"dir", "env", "file", "length", "mode", "name", "path", "policy", "type", "var"}
-_SECRET_KEYS = {
-    *("access", "account", "api", "app", "auth", "aws", "client", "encryption", "hf", "license"),
-    *("master", "openai", "private", "secret", "signing", "ssh", "subscription", "wandb"),
-    *("anthropic", "azure", "clearml", "cohere", "comet", "gemini", "google", "groq", "kaggle"),
-    *("mistral", "mlflow", "neptune", "s3", "stripe"),
-}
-# In a model's config, a token is far more often a piece of text.
-_VOCABULARY = {
-    *("blank", "bos", "class", "cls", "end", "eos", "eot", "image", "instance", "mask", "oov"),
-    *("pad", "padding", "per", "placeholder", "initializer", "sep", "sos", "special", "start"),
-    *("pooling", "stop", "unk", "unknown"),
-}
-_KINDS_OF_PASS = {"", "forward", "backward", "first", "second", "single", "two", "multi"}
-_SIGNATURES = {"key", "sig", "signature", "auth"}
 
-# A password may hold any character, so everything up to the last `@` before the path goes.
-_USER_INFO = re.compile(r"(?<=://)(?:[^\s/]{1,2000}|[^\s/:@]{1,200}:(?!\d+/)[^\s@]{1,2000})(?=@)")
-_WEBHOOK = re.compile(r"(?:(?<=hooks.slack.com/services/)|(?<=discord.com/api/webhooks/))[\w/-]+")
-_NAME = re.compile(r"""(?<![\w.-])(--)?([\w.-]{1,100})(?:["']?(?:=|: ?)|(?(1) +|(?!)))""")
-_VALUE = re.compile(r"""'[^']*'|"[^"]*"|(?:Bearer |Basic |Token )?[^\s&,;'")}]+""")
-_USER_INFO_IN_CODE = re.compile(r"""(?<=://)[^\s/@'"{}]{1,2000}(?<!//git)(?=@)""")
-_LITERAL = re.compile(
-    r"""(?<![\w.-])(?P<start>(?P<name>[\w.-]{1,100})["']?\]?"""
-    r"""(?: *: *\w+ *=| *[:=]|, *default *=) *"""
-    r"""(?P<quote>["']))(?P<value>[^"'\n]{1,2000})(?P=quote)"""
+_FRACTION = r"[-+]?(?:\d*\.\d+|\d+\.?(?=e[-+]?\d))(?:e[-+]?\d+)?"
+_NO_VALUE = re.compile(
+    rf"(?i:none|null|true|false|nan|inf)|{_FRACTION}|-?\d{{1,3}}|[*?.]*|%s|{re.escape(REDACTED)}"
+    r"|\$[A-Z_][A-Z_\d]*|\$\(.*|\$?\{[\w.:{ ]*\}*|<[\w |/-]*>"
 )
-# As in YAML or a shell script. The digit tells a credential from most names of variables.
-_BARE_SETTING = re.compile(
-    r"(?<![\w.-])(?P<start>(?P<name>[\w.-]{1,100})(?:=|: ))"
-    r"(?P<value>(?=[\w+/=-]{0,200}\d)[\w+/=-]{6,2000})(?P<quote>)(?=\r?$)",
-    re.MULTILINE,
-)
-_LOGIN_CALL = re.compile(
-    r"""((?:login|set_credentials)\([^()]{0,500}?\b(?:key|token) *= *["'])[^"']+"""
-)
+_QUANTITY = re.compile(rf"(?:{_FRACTION}|[-+]?\d[\d,:/]*) ?(?:[^\W\d]|[%/]){{0,6}}")
+_PLAIN_WORD = r"(?:[A-Z]?[^\W\dA-Z_]{1,12}|[A-Z]{1,8})"
+_PLAIN_WORDS = re.compile(rf"\W?{_PLAIN_WORD}(?:[ _+.-]{_PLAIN_WORD}){{0,2}}|<.*>|\[.*\]|.{{1,4}}")
+_PATH = re.compile(r"(?:~|\.{1,2}|[A-Z]:)?[/\\].*|.*/.*\.[a-z]\w{0,7}")
+_RANDOM_RUN = re.compile(r"[A-Za-z\d+]{16,}|[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}")
+_LONGEST_JUDGED = 200
 
 
 def is_secret(name: str, value: object) -> bool:
-    """Whether `value` is a credential, by the name that it goes under."""
-    if value is None or isinstance(value, bool) or (isinstance(value, str) and not value):
+    """Whether `value`, which is JSON data, is a credential under this name."""
+    return looks_secret(value, suspicion_of(name))
+
+
+def suspicion_of(name: str, section: str = "") -> Suspicion:
+    """`section` is the name of the mapping that holds it, as "wandb" for its "key"."""
+    settings = os.environ.get(ADDED_NAMES, ""), os.environ.get(EXEMPT_NAMES, "")
+    return _suspicion_of(name[-_LONGEST_JUDGED:], section[-_LONGEST_JUDGED:], *settings)
+
+
+def looks_secret(value: object, suspicion: Suspicion) -> bool:
+    if not suspicion or value is None or isinstance(value, bool) or value in ("", REDACTED):
         return False
-    words = ["", "", *(word.lower() for word in _WORD.findall(name))]
-    *_, before, last = words
-    if isinstance(value, str) and last not in _ABOUT and _names_a_credential(words):
+    if suspicion is Suspicion.ADDED:
         return True
-    if last.endswith("token"):
-        is_markup = isinstance(value, str) and value[0] + value[-1] in ("<>", "[]")
-        return not (before in _VOCABULARY or is_markup or isinstance(value, (int, float)))
-    if last in ("key", "keys"):
-        return before in _SECRET_KEYS
-    if last == "pass":
-        return before not in _KINDS_OF_PASS and isinstance(value, str)
-    return last in _SECRET_WORDS or last.endswith(_SECRET_ENDINGS)
-
-
-def _names_a_credential(words: list[str]) -> bool:
-    """For the words that leave no doubt wherever they stand, as in `api_key_openai`."""
-    pairs = {first + second for first, second in itertools.pairwise(words)}
-    is_token_of = words[2:3] == ["token"] and words[-1] in _SECRET_KEYS
-    return is_token_of or not {*words, *pairs}.isdisjoint(_SECRET_ENDINGS)
-
-
-def redact_text(text: str) -> str:
-    """Blank the user part of URLs, and what follows a secret name and `=`, `:` or a flag."""
-    text = _WEBHOOK.sub(REDACTED, _USER_INFO.sub(REDACTED, text))
-    pieces = []
-    done = 0
-    for name in _NAME.finditer(text):
-        if name.start() < done or not _may_be_secret(name):
-            continue
-        value = _VALUE.match(text, name.end())
-        if value and value[0] != REDACTED and _hides(name, value[0].strip("'\"")):
-            pieces += [text[done : value.start()], REDACTED]
-            done = value.end()
-    return "".join(pieces) + text[done:]
-
-
-def redact_url(url: str) -> str:
-    """Like `redact_text`, but what is left can still be parsed."""
-    return redact_text(_USER_INFO.sub("", url).replace("://@", "://"))
-
-
-def is_secret_argument(flag: object, value: object) -> bool:
-    """Whether `value` is a credential, as it follows a flag or an HTTP header's name in a list."""
-    if not isinstance(flag, str):
+    if isinstance(value, Mapping):  # Its fields have names of their own, which say more.
+        inner = suspicion if suspicion is Suspicion.STRONG else Suspicion.WEAK
+        return any(looks_secret(item, inner) for item in value.values())
+    if isinstance(value, list):
+        return any(looks_secret(item, suspicion) for item in value)
+    text = str(value)[:_LONGEST_JUDGED]
+    if _NO_VALUE.fullmatch(text):
         return False
-    is_header = flag.lower() in ("authorization", "cookie", "x-api-key")
-    return (flag.startswith("--") or is_header) and is_secret(flag, value)
-
-
-def redact_arguments(arguments: Sequence[str]) -> list[str]:
-    pairs = zip(["", *arguments], arguments, strict=False)
-    return [REDACTED if is_secret_argument(flag, v) else redact_text(str(v)) for flag, v in pairs]
-
-
-def redact_code(code: str) -> str:
-    """Blank only literals that are credentials, so that the code around them still runs."""
-
-    def blank(found: re.Match[str]) -> str:
-        hides = is_secret(found["name"], found["value"]) and found["value"] != REDACTED
-        return f"{found['start']}{REDACTED}{found['quote']}" if hides else found[0]
-
-    code = _LOGIN_CALL.sub(rf"\1{REDACTED}", _USER_INFO_IN_CODE.sub(REDACTED, code))
-    code = _WEBHOOK.sub(REDACTED, code)
-    return _BARE_SETTING.sub(blank, _LITERAL.sub(blank, code))
-
-
-def _may_be_secret(name: re.Match[str]) -> bool:
-    return _hides(name, "x")
-
-
-def _hides(name: re.Match[str], value: str) -> bool:
-    in_query = name.string[name.start() - 1 : name.start()] in ("?", "&")
-    if in_query and name[2].lower().rpartition("-")[2] in _SIGNATURES:
+    if suspicion is Suspicion.STRONG:
         return True
-    return is_secret(name[2], value)
+    if _QUANTITY.fullmatch(text) or _PATH.fullmatch(text):
+        return False
+    return is_random(text) or not (suspicion is Suspicion.WEAK or _PLAIN_WORDS.fullmatch(text))
+
+
+def is_random(text: str) -> bool:
+    """Whether it has a long run in which letters and digits, or the two cases, keep alternating."""
+    runs = _RANDOM_RUN.findall(text.replace("/", "+") if text.count("/") < 4 else text)
+    return any(len(re.findall(r"\d[A-Za-z]|[a-z][A-Z](?![a-z]{2})", run)) >= 3 for run in runs)
+
+
+@functools.lru_cache(maxsize=4096)
+def _suspicion_of(name: str, section: str, added: str, exempt: str) -> Suspicion:
+    if _is_listed(name, section, exempt):
+        return Suspicion.NONE
+    if _is_listed(name, section, added):
+        return Suspicion.ADDED
+    words = _words_of(name)
+    if len(words) == 1 and words[0] in {"key", *_AMBIGUOUS_AT_END}:
+        words = _words_of(section) + words
+    *_, before, last = ["", "", *words]
+    if last in _ABOUT or (before in _EVERYDAY and last in _WEAK | _AMBIGUOUS_AT_END):
+        return Suspicion.NONE
+    pairs = list(itertools.pairwise(words))
+    joined = [*words, *(first + second for first, second in pairs)]
+    if (
+        last in _STRONG_AT_END
+        or last.endswith(("secret", *_STRONG_ANYWHERE))
+        or not set(joined).isdisjoint(_STRONG_ANYWHERE)
+        or (before == "webhook" and last in ("url", "uri"))
+        or (before in _ISSUERS and last in {"key", "keys", *_AMBIGUOUS_AT_END})
+        or (before == "token" and last in _ISSUERS)
+    ):
+        return Suspicion.STRONG
+    is_issued = any(first in _ISSUERS and second in ("key", "token") for first, second in pairs)
+    if is_issued or last in _AMBIGUOUS_AT_END or last.endswith("token") or before + last == "s3key":
+        return Suspicion.AMBIGUOUS
+    return Suspicion.NONE if _WEAK.isdisjoint(words) else Suspicion.WEAK
+
+
+def _words_of(name: str) -> list[str]:
+    """A number after a word only counts it, as in `password2`."""
+    words = (word.lower() for word in _WORD.findall(name))
+    return [word if word == "s3" else word.rstrip("0123456789") for word in words]
+
+
+def _is_listed(name: str, section: str, globs: str) -> bool:
+    """So that one entry covers `my_pin`, `--my-pin`, `MY_PIN` and `model.my_pin`."""
+    name = f".{section}.{name.lstrip('-')}".lower().replace("-", "_")
+    entries = globs.lower().replace("-", "_").replace(",", " ").split()
+    return any(fnmatch.fnmatchcase(name, f"*.{entry.lstrip('_')}") for entry in entries)

@@ -24,7 +24,7 @@ from runcast._store.journal import make_durable, read_event_ending_at, read_even
 from runcast._store.media import store_media
 from runcast._store.unstored import State, Unstored, kind_of
 from runcast._store.writer import WriterInfo
-from runcast._values.secrets import redact_text
+from runcast._values.redaction import redact_text
 from runcast.events import (
     Checkpoint,
     Embedding,

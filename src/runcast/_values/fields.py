@@ -1,0 +1,116 @@
+"""The fields of a config or a table's row, whichever library made it."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import inspect
+import types
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+from runcast._values import arrays
+
+# As transformers, mmengine, DotMap and absl's flags spell it.
+_EXPORTS = ("to_dict", "as_dict", "_asdict", "toDict", "flag_values_dict")
+
+
+class _Fields(Mapping[Any, Any]):
+    """Reads a field only when asked, so that one that raises does not hide the others."""
+
+    def __init__(self, names: Iterable[Any], read: Callable[[Any], Any]) -> None:
+        self._names, self._read = list(names), read
+
+    def __getitem__(self, name: Any) -> Any:
+        return self._read(name)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+
+def fields_of(value: Any, any_object: bool) -> Mapping[Any, Any] | None:
+    """The fields that `value` declares. With `any_object`, its attributes if it declares none."""
+    kind = type(value)
+    if kind in (str, int, float, bool, list, type(None)):
+        return None
+    if isinstance(value, Mapping):
+        return value
+    if isinstance(value, type):
+        return attributes_of(value) if any_object else None
+    if isinstance(value, (argparse.Namespace, types.SimpleNamespace)):
+        return vars(value)
+    if (names := _declared_names(value)) is not None:
+        return _Fields(names, lambda name: getattr(value, name))
+    if any(base.__module__.startswith("pydantic.") and base.__name__ == "BaseModel"
+           for base in kind.__mro__):  # fmt: skip
+        return dict(value)
+    if isinstance(value, arrays.loaded("google.protobuf.message", "Message") or ()):
+        return _fields_of_message(value)
+    if arrays.is_array(value) and not _is_labelled_series(value):
+        return None
+    if hasattr(kind, "keys") and hasattr(kind, "__getitem__"):
+        return _Fields(value.keys(), value.__getitem__)
+    for method in _EXPORTS:
+        if hasattr(kind, method) and isinstance(fields := getattr(value, method)(), Mapping):
+            return fields
+    return attributes_of(value) if any_object else None
+
+
+def attributes_of(value: Any) -> Mapping[str, Any] | None:
+    """The public data of an object, a class or a module. Properties count if there is no other."""
+    is_class = isinstance(value, type)
+    found: dict[str, Any] = {}
+    for owner in reversed((value if is_class else type(value)).__mro__):
+        found.update(vars(owner))
+    found.update({} if is_class else getattr(value, "__dict__", {}))
+    public = {name: item for name, item in found.items() if not name.startswith("_")}
+    names = [
+        name
+        for name, item in public.items()
+        if not (hasattr(type(item), "__get__") or inspect.ismodule(item))
+        or (not is_class and inspect.ismemberdescriptor(item) and hasattr(value, name))
+    ]
+    if not (names or is_class):
+        names = [name for name, item in public.items() if inspect.isdatadescriptor(item)]
+
+    def read(name: str) -> Any:
+        item = getattr(value, name)
+        is_section = isinstance(item, type) and item.__qualname__.endswith(f".{name}")
+        return attributes_of(item) if is_section else item
+
+    return _Fields(names, read) if names else None
+
+
+def has_methods(kind: type) -> bool:
+    methods = inspect.getmembers(kind, inspect.isfunction)
+    return any(name == "__call__" or not name.startswith("_") for name, _ in methods)
+
+
+def _declared_names(value: Any) -> Iterable[str] | None:
+    kind = type(value)
+    if dataclasses.is_dataclass(kind):
+        return [field.name for field in dataclasses.fields(kind)]
+    if hasattr(kind, "__attrs_attrs__"):
+        return [field.name for field in kind.__attrs_attrs__]
+    return getattr(kind, "_fields" if isinstance(value, tuple) else "__struct_fields__", None)
+
+
+def _fields_of_message(message: Any) -> dict[str, Any]:
+    """Also the numbers that have their default, which protobuf's own export leaves out."""
+    given = {field.name for field, _ in message.ListFields()}
+    fields = {}
+    for field in message.DESCRIPTOR.fields:
+        if field.name in given or not (field.message_type or field.containing_oneof):
+            value = getattr(message, field.name)
+            choices = field.enum_type.values_by_number if field.enum_type else {}
+            is_choice = isinstance(value, int) and value in choices
+            fields[field.name] = choices[value].name if is_choice else value
+    return fields
+
+
+def _is_labelled_series(value: Any) -> bool:
+    is_series = isinstance(value, arrays.loaded("pandas", "Series") or ())
+    return is_series and value.index.dtype.kind not in "iu"

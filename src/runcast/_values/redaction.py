@@ -1,0 +1,195 @@
+"""Blanks credentials in configs, text and code, before they reach the disk or a tracker.
+
+Every pattern starts at a word's edge or a fixed prefix and looks a bounded way ahead, so that the
+time grows only in step with the text.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from runcast._values.secrets import (
+    REDACTED,
+    Suspicion,
+    is_random,
+    is_secret,
+    looks_secret,
+    suspicion_of,
+)
+
+# The formats that their issuers publish. detect-secrets has a list too, but it needs `requests`
+# and lacks the tokens that training scripts hold most: Hugging Face's, W&B's and Anthropic's.
+_TOKEN_FORMATS = (
+    r"(?:hf|api_org|gh[pousr]|gsk|r8|npm)_[A-Za-z\d]{30,}",
+    r"(?:github_pat_|wandb_v1_|nvapi-|pypi-AgE|ya29\.|AIza)[\w-]{30,}",
+    r"(?:glpat-|xox[abeprs]-|[sr]k_live_|sk-(?:ant|proj|svcacct|admin|or)-)[\w-]{20,}",
+    r"(?:sk|xai|pplx)-[A-Za-z\d]{32,}",
+    r"(?:AKIA|ASIA)[A-Z\d]{16}\b|LTAI[A-Za-z\d]{12,20}\b|dapi[a-f\d]{32}",
+    r"eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]*",  # A JSON Web Token.
+)
+_TOKEN = re.compile(rf"(?<![\w-])(?:{'|'.join(_TOKEN_FORMATS)})", re.ASCII)
+_AFTER_PREFIX = re.compile(
+    r"(hooks\.slack\.com/\w{1,20}/|discord(?:app)?\.com/api/webhooks/|/open-apis/bot/v2/hook/"
+    r"|\.office\.com/webhookb2/|api\.telegram\.org/bot(?=\d)|Bearer (?=[\w.-]{0,40}\d)"
+    r"|wandb login (?:--\w{1,20} ){0,3}(?=[\w-]{30}))[\w/:@.+=-]{6,}"
+)
+_PRIVATE_KEY = re.compile(r"(PRIVATE KEY-----)((?:[\w\s+/=\\\"',:]|-(?!--))+)")
+_KEY_LINE = re.compile(r"(?<!\\)(?!^\+)[A-Za-z\d+/=]{16,}", re.MULTILINE)
+_LONG_WORD = re.compile(r"[A-Za-z\d]{12}")
+
+# A password may hold any character, so everything up to the last `@` before the path goes.
+_USER_INFO = re.compile(
+    r"""://(?P<user>[^\s/"]{1,2000}|[^\s/:@"]{1,100}:(?!\d+/|//)[^\s@"]{1,100})@"""
+)
+# In other schemes, such as `abfss` or `docker`, a lone word before the `@` is a place.
+_TAKES_TOKEN_AS_USER = ("http", "https", "redis", "rediss", "amqp", "amqps")
+_IN_QUERY = {"key", "sig", "signature", "auth", "token"}
+
+_NAME = re.compile(
+    r"(?<![\w.-])(?P<name>(?P<flag>--)?[\w.-]{1,100})"
+    r"""(?:\\?["']?\]?(?:: ?[\w\[\]| ]{1,30} = | {0,80}(?:=>|:=|[=:](?![=:/])|=(?=/)) {0,80})"""
+    r"| \.{3,100} |(?(flag) +(?!-)|(?!)))"
+)
+_UNQUOTED = r"""[^\s&,;'")}\\]"""
+_VALUE = re.compile(
+    r"""(?:(?:Secret\w{0,5}|Field|field)\((?:default=)?)?[bfru]?(?P<quote>\\?["'])"""
+    r"(?![\s,)+]|\.\w+\()"  # Else the quote ends a literal that holds the name.
+    r"(?P<quoted>(?:(?!(?P=quote)).){0,4000})(?P=quote)"
+    rf"|(?P<bare>(?:Bearer |Basic |Token )?{_UNQUOTED}{{1,200}})"
+)
+_REST_OF_VALUE = re.compile(f"{_UNQUOTED}*")
+_EXPRESSION = re.compile(r"[A-Za-z_][\w.]*[(\[].*|(?:self|args|cfg|config|os)\.[\w.]+|[(\[{|>].?")
+_LITERAL = r"""["'](?P<value>[^"'\n]{1,2000})["']"""
+_NAMED = r"""["'](?P<name>[\w.-]{1,100})["']"""
+_GAP = r"[\s+-]{0,200}"  # In a patch, a sign starts each line.
+_NAME_APART = tuple(
+    re.compile(pattern)
+    for pattern in (
+        rf"(?:get|getenv|putenv|setdefault|pop|DEFINE_string)\({_GAP}{_NAMED}"
+        rf"(?:,{_GAP}|\) or ){_LITERAL}",
+        rf"""\({_GAP}(?:["']-\w["'],{_GAP})?{_NAMED},"""
+        rf"(?:[^()]|\([^()]{{0,80}}\)){{0,300}}?\bdefault ?= ?{_LITERAL}",
+        rf"""name["']?[:=] ?["']?(?P<name>[\w.-]{{1,100}})["']?,?{_GAP}["']?value["']?[:=] ?"""
+        r"""["']?(?P<value>[^\s"',})]{1,2000})""",
+        r"\$\{(?:oc\.env:)?(?P<name>\w{1,100})(?:, ?|:[-=])(?P<value>[^\s${}]{1,2000})\}",
+    )
+)
+_LOGIN = re.compile(
+    rf"(?:login|set_credentials)\((?:[^()]{{0,300}}?\b(?P<name>key|token) ?= ?)?{_LITERAL}"
+)
+
+
+def redact_fields(record: dict[str, Any], section: str) -> dict[str, Any]:
+    """For one level of a config, whose texts are redacted already. `section` is its own name."""
+    lowered = {name.lower(): value for name, value in record.items()}
+    label = lowered.get("name", lowered.get("key"))
+
+    def hides(name: str, value: object) -> bool:
+        name = label if name.lower() == "value" and isinstance(label, str) else name
+        return looks_secret(value, suspicion_of(name, section))
+
+    return {name: REDACTED if hides(name, value) else value for name, value in record.items()}
+
+
+def redact_items(items: Sequence[Any]) -> list[Any]:
+    """Blank what follows a secret flag, or in a pair the name of a header or a variable."""
+
+    def hides(name: object, value: object) -> bool:
+        if not isinstance(name, str) or str(value).startswith("--"):
+            return False
+        is_header = name.lower() in ("authorization", "cookie") or name.lower().startswith("x-")
+        is_variable = len(items) == 2 and name.isupper() and not suspicion_of(str(value))
+        is_flag = name.startswith("--") and "=" not in name
+        return (is_flag or is_header or is_variable) and is_secret(name, value)
+
+    pairs = zip([None, *items], items, strict=False)
+    return [REDACTED if hides(name, value) else value for name, value in pairs]
+
+
+def redact_arguments(arguments: Sequence[str]) -> list[str]:
+    return redact_items([_redact_argument(str(argument)) for argument in arguments])
+
+
+def redact_text(text: str, *, is_code: bool = False) -> str:
+    """In code an unquoted word is a variable, which stays so that the code still runs."""
+    text = _redact_known_values(text)
+    if "@" in text:
+        text = _USER_INFO.sub(lambda url: f"://{REDACTED}@" if _has_secret(url) else url[0], text)
+    for pattern in _NAME_APART:
+        text = pattern.sub(lambda found: _blanked(found, suspicion_of(found["name"])), text)
+    text = _LOGIN.sub(
+        lambda call: _blanked(call, Suspicion.STRONG if call["name"] else Suspicion.WEAK), text
+    )
+    return _redact_settings(text, is_code)
+
+
+def redact_url(url: str) -> str:
+    """Like `redact_text`, but what is left can still be parsed."""
+    return redact_text(url).replace(f"://{REDACTED}@", "://")
+
+
+def _redact_argument(argument: str) -> str:
+    """The shell has taken the quotes away, so the value reaches to the end."""
+    name, _, value = argument.partition("=")
+    is_setting = re.fullmatch(r"[\w.+-]+", name) and suspicion_of(name) >= Suspicion.STRONG
+    return f"{name}={REDACTED}" if is_setting and is_secret(name, value) else redact_text(argument)
+
+
+def _redact_known_values(text: str) -> str:
+    """Those that are credentials under any name."""
+    text = _AFTER_PREFIX.sub(rf"\1{REDACTED}", text)
+    if not _LONG_WORD.search(text):
+        return text
+    # A line at a time, so that a patch keeps its length.
+    text = _PRIVATE_KEY.sub(lambda key: key[1] + _KEY_LINE.sub(REDACTED, key[2]), text)
+    for name, value in list(os.environ.items()):
+        if value in text and suspicion_of(name) >= Suspicion.STRONG and is_random(value):
+            text = text.replace(value, REDACTED)
+    return _TOKEN.sub(REDACTED, text)
+
+
+def _has_secret(url: re.Match[str]) -> bool:
+    if ":" in url["user"]:
+        return looks_secret(url["user"].partition(":")[2], Suspicion.ADDED) and "{" not in url[0]
+    takes_token = url.string.endswith(_TAKES_TOKEN_AS_USER, 0, url.start())
+    return takes_token and looks_secret(url["user"], Suspicion.AMBIGUOUS)
+
+
+def _blanked(found: re.Match[str], suspicion: Suspicion) -> str:
+    if not looks_secret(found["value"], suspicion):
+        return found[0]
+    start, end = (index - found.start() for index in found.span("value"))
+    return found[0][:start] + REDACTED + found[0][end:]
+
+
+def _redact_settings(text: str, is_code: bool) -> str:
+    """Blank the value of `name=value`, `name: value` and `--name value`."""
+    pieces, done = [], 0
+    for name in _NAME.finditer(text):
+        if name.start() >= done and (span := _secret_after(name, is_code)):
+            pieces += [text[done : span[0]], REDACTED]
+            done = span[1]
+    return "".join(pieces) + text[done:]
+
+
+def _secret_after(name: re.Match[str], is_code: bool) -> tuple[int, int] | None:
+    text, suspicion = name.string, suspicion_of(name["name"])
+    in_query = text.endswith(("?", "&"), 0, name.start())
+    if suspicion and in_query and name["name"].lower().rpartition("-")[2] in _IN_QUERY:
+        suspicion = max(suspicion, Suspicion.STRONG)
+    if not suspicion or not (value := _VALUE.match(text, name.end())):
+        return None
+    if value["quote"]:
+        return value.span("quoted") if looks_secret(value["quoted"], suspicion) else None
+    word = value["bare"]
+    if word.startswith(REDACTED) or _EXPRESSION.fullmatch(word):
+        return None
+    if is_code and not (name["flag"] or in_query or is_random(word)):
+        return None
+    if not looks_secret(word if word[0] in "[<" else word.rstrip(".:]|"), suspicion):
+        return None
+    rest = _REST_OF_VALUE.match(text, value.end())
+    return value.start(), (rest or value).end()
