@@ -21,6 +21,7 @@ from yacs.config import CfgNode
 
 from runcast import Run, RuncastWarning
 from runcast._values.hparams import MAX_VALUES, flatten, to_hparams
+from runcast._values.overrides import apply_overrides
 
 NESTED = {"lr": 0.1, "model": {"depth": 2}}
 
@@ -92,6 +93,21 @@ def test_each_kind_of_config_gives_the_same_data(make):
     assert plain({"inner": make(**NESTED)}) == {"inner": NESTED}
 
 
+@pytest.mark.parametrize(
+    "make",
+    [
+        *(Attributes, Struct),
+        lambda **v: ml_collections.ConfigDict(v).lock(),
+        lambda **v: ml_collections.FrozenConfigDict(v),
+    ],
+)
+def test_an_agents_values_reach_a_copy_of_the_config(make):
+    config = make(lr=0.1, model={"depth": 2})
+    changed, *_ = apply_overrides(config, {"lr": "0.5", "model/depth": "3"}, True)
+    assert (type(changed), plain(config)) == (type(config), NESTED)
+    assert plain(changed) == {"lr": 0.5, "model": {"depth": 3}}
+
+
 def test_a_class_gives_its_inherited_fields_and_its_inner_classes():
     class Base:
         lr = 0.1
@@ -108,6 +124,10 @@ def test_a_protobuf_message_gives_numbers_defaults_and_the_names_of_choices():
     [converted] = plain(type_pb2.Type(fields=[field]))["fields"]
     expected = {"name": "lr", "number": 3, "kind": "TYPE_FLOAT", "packed": False}
     assert converted.items() >= expected.items()
+    message = type_pb2.Type()
+    message.source_context.file_name = "a"
+    changed, *_ = apply_overrides(message, {"source_context/file_name": "b"}, True)
+    assert (message.source_context.file_name, changed.source_context.file_name) == ("a", "b")
 
 
 def test_an_object_that_acts_keeps_its_class_and_one_that_holds_data_stays_a_name():

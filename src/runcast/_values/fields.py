@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import copy
 import dataclasses
 import inspect
 import types
@@ -11,6 +12,7 @@ from typing import Any
 
 from runcast._values import arrays
 
+_NAMESPACES = (argparse.Namespace, types.SimpleNamespace)
 # As transformers, mmengine, DotMap and absl's flags spell it.
 _EXPORTS = ("to_dict", "as_dict", "_asdict", "toDict", "flag_values_dict")
 
@@ -40,7 +42,7 @@ def fields_of(value: Any, any_object: bool) -> Mapping[Any, Any] | None:
         return value
     if isinstance(value, type):
         return attributes_of(value) if any_object else None
-    if isinstance(value, (argparse.Namespace, types.SimpleNamespace)):
+    if isinstance(value, _NAMESPACES):
         return vars(value)
     if (names := _declared_names(value)) is not None:
         return _Fields(names, lambda name: getattr(value, name))
@@ -57,6 +59,34 @@ def fields_of(value: Any, any_object: bool) -> Mapping[Any, Any] | None:
         if hasattr(kind, method) and isinstance(fields := getattr(value, method)(), Mapping):
             return fields
     return attributes_of(value) if any_object else None
+
+
+def with_field(config: Any, name: Any, value: Any) -> Any:
+    """A copy of a config that `fields_of` can read, with one field changed."""
+    kind = type(config)
+    if isinstance(config, tuple):
+        return config._replace(**{name: value})  # type: ignore[attr-defined]
+    if hasattr(kind, "model_copy"):
+        return config.model_copy(update={name: value})
+    if hasattr(kind, "__struct_fields__"):
+        return arrays.loaded("msgspec.structs", "replace")(config, **{name: value})
+    if hasattr(kind, "as_configdict"):  # The frozen config of ml_collections.
+        return kind(with_field(config.as_configdict(), name, value))
+    is_declared = _declared_names(config) is not None
+    is_shallow = is_declared or isinstance(config, (Mapping, *_NAMESPACES))
+    # The others may keep their fields in a container, which a shallow copy would share.
+    changed = copy.copy(config) if is_shallow else copy.deepcopy(config)
+    if is_declared and not isinstance(config, Mapping):
+        # Also on a frozen dataclass, and without running its `__post_init__` a second time.
+        object.__setattr__(changed, name, value)
+    elif isinstance(config, Mapping) or hasattr(kind, "__setitem__"):
+        changed[name] = value
+    elif hasattr(kind, "ClearField"):  # protobuf lets no list or message be assigned.
+        changed.ClearField(name)
+        changed.MergeFrom(kind(**{name: value}))
+    else:
+        setattr(changed, name, value)
+    return changed
 
 
 def attributes_of(value: Any) -> Mapping[str, Any] | None:

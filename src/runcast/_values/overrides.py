@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
-from runcast._values.fields import fields_of
+from runcast._values.fields import fields_of, with_field
 from runcast._values.hparams import to_hparams
 from runcast._values.secrets import REDACTED
 
@@ -159,14 +159,4 @@ def _replaced(config: Any, path: Path, value: Any) -> Any:
         return config
     if rest:
         value = _replaced((fields_of(config, any_object=False) or {})[key], tuple(rest), value)
-    if isinstance(config, tuple):
-        return config._replace(**{key: value})  # type: ignore[attr-defined]
-    if hasattr(type(config), "model_copy"):
-        return config.model_copy(update={key: value})
-    changed = copy.copy(config)
-    if isinstance(config, Mapping):
-        changed[key] = value
-    else:
-        # Also on a frozen dataclass, and without running its `__post_init__` a second time.
-        object.__setattr__(changed, key, value)
-    return changed
+    return with_field(config, key, value)
