@@ -37,7 +37,11 @@ class Annotations:
             self._state.define(events.MetricDefinition(now(), key, goal, axis or None))
 
     def log_summary(self, values: Mapping[str, Any]) -> None:
-        """Log numbers that the run has one of, such as a test score. A later value replaces one."""
+        """Log numbers that the run has one of, such as a test score. A later value replaces one.
+
+        Args:
+            values: Numbers by their keys, as for `log_metrics`.
+        """
         state = self._state
         if state.is_primary:
             numbers, rejected = to_scalars(values)
@@ -48,15 +52,27 @@ class Annotations:
                 state.errors.report(message, topic=("summary", key), cause=error)
 
     def add_tags(self, *tags: str) -> None:
-        """Add tags, here and in the trackers."""
+        """Add tags, here and in the trackers.
+
+        Args:
+            *tags: Each is one label, such as "baseline".
+        """
         self._relabel("the tags", added=tags)
 
     def remove_tags(self, *tags: str) -> None:
-        """Remove tags, here and in the trackers. Those that the run lacks are passed over."""
+        """Remove tags, here and in the trackers. Those that the run lacks are passed over.
+
+        Args:
+            *tags: Each is one label, such as "debug".
+        """
         self._relabel("the tags", removed=tags)
 
     def rename(self, name: str) -> None:
-        """Change the name that the trackers show. The id and the folder stay."""
+        """Change the name that the trackers show. The id and the folder stay.
+
+        Args:
+            name: The new name.
+        """
         self._relabel("the name", name=name)
 
     def _relabel(self, what: str, **change: Any) -> None:

@@ -36,7 +36,13 @@ class MediaCalls:
     _state: RunState
 
     def log_text(self, key: str, value: object, step: int | None = None) -> None:
-        """Log text. It is in the journal when this returns."""
+        """Log text. It is in the journal when this returns.
+
+        Args:
+            key: The name of its series.
+            value: A string, UTF-8 bytes, or any object, which is passed to `str`.
+            step: As for `log_metrics`.
+        """
         state = self._state
         if state.is_primary:
             with state.errors.guarding(f"the text {key!r}"):
@@ -53,11 +59,19 @@ class MediaCalls:
         layout: str | None = None,
         value_range: ValueRange = None,
     ) -> None:
-        """Log an array, a tensor, a PIL image or a file. A batch becomes a grid.
+        """Log an image, or a batch of them as one grid.
 
-        Each item of a list or mapping goes under `key/<index or name>`, with a caption of its own.
-        `layout` names the axes, as in "CHW" or "NHWC". Floats span 0 to 1 and integers 0 to 255,
-        unless `value_range` says otherwise. What lies outside is clipped, with a warning.
+        Args:
+            key: The name of its series. Each item of a list or a mapping goes under `key/<index or
+                name>`.
+            value: An array of shape (H, W), (H, W, C), (C, H, W), (N, H, W, C) or (N, C, H, W),
+                where C is 1, 3 or 4. Or a PIL image, the path of a file, or a list or mapping of
+                any of these.
+            step: As for `log_metrics`.
+            caption: A text, or one for each item of a list.
+            layout: The axes, as in "CHW" or "NHW". By default the channels are last if they can be.
+            value_range: The values of black and white. By default 0 and 1 for floats, and 0 and 255
+                for integers. What lies outside is clipped, with a warning.
         """
         capture = functools.partial(images.capture, layout=layout, value_range=value_range)
         self._log("image", key, step, lambda: each(value, caption, capture))
@@ -65,7 +79,15 @@ class MediaCalls:
     def log_figure(
         self, key: str, value: Any, step: int | None = None, *, caption: Captions = None
     ) -> None:
-        """Log a matplotlib or plotly figure, or a list of them. They are left open."""
+        """Log a figure. It is drawn before this returns, and left open.
+
+        Args:
+            key: The name of its series. Each item of a list or a mapping goes under `key/<index or
+                name>`.
+            value: A matplotlib figure or axes, a plotly figure, or a list or mapping of them.
+            step: As for `log_metrics`.
+            caption: A text, or one for each item of a list.
+        """
         self._log("figure", key, step, lambda: each(value, caption, figures.capture))
 
     def log_video(
@@ -79,9 +101,19 @@ class MediaCalls:
         layout: str | None = None,
         value_range: ValueRange = None,
     ) -> None:
-        """Log frames ("THWC", "NTCHW" and so on), an MP4 or GIF file, or a list or folder of them.
+        """Log a video, or a batch of them as one grid.
 
-        `fps` is by default a file's own, and 4 for frames.
+        Args:
+            key: The name of its series. Each item of a list or a mapping goes under `key/<index or
+                name>`.
+            value: An array of shape (T, H, W), (T, H, W, C) or (T, C, H, W), where the last two may
+                have a batch axis in front. Or a list of frames, an MP4, GIF or WebM file, a folder
+                of such files, or a list or mapping of videos.
+            step: As for `log_metrics`.
+            fps: Frames a second. By default a file's own, and 4 for frames.
+            caption: A text, or one for each item of a list.
+            layout: The axes, as in "THWC" or "NTCHW".
+            value_range: As for `log_image`.
         """
         capture = functools.partial(video.capture, fps=fps, layout=layout, value_range=value_range)
         self._log("video", key, step, lambda: each(video.videos_in(value), caption, capture))
@@ -95,7 +127,18 @@ class MediaCalls:
         sample_rate: int = 44100,
         caption: Captions = None,
     ) -> None:
-        """Log samples, a file, or a list of them. The shorter axis is that of the channels."""
+        """Log a sound.
+
+        Args:
+            key: The name of its series. Each item of a list or a mapping goes under `key/<index or
+                name>`.
+            value: Samples of shape (L,), (C, L) or (L, C), where the shorter axis has up to 8
+                channels. Floats span -1 to 1. Or a WAV, MP3, FLAC or Ogg file, or a list or mapping
+                of sounds.
+            step: As for `log_metrics`.
+            sample_rate: Samples a second. A file keeps its own.
+            caption: A text, or one for each item of a list.
+        """
         capture = functools.partial(audio.capture, sample_rate=sample_rate)
         self._log("audio", key, step, lambda: each(value, caption, capture))
 
@@ -107,7 +150,16 @@ class MediaCalls:
         *,
         columns: Iterable[object] | None = None,
     ) -> None:
-        """Log a list of rows (sequences or mappings), a mapping of columns, or a DataFrame."""
+        """Log a table of up to a million cells.
+
+        Args:
+            key: The name of its series.
+            value: A list of rows (sequences, mappings or dataclasses), a mapping of columns, an
+                array of shape (rows, columns), a DataFrame or Series of pandas or polars, or an
+                Arrow table.
+            step: As for `log_metrics`.
+            columns: The names of the columns. If the table has names of its own, those to keep.
+        """
         self._log("table", key, step, lambda: [tables.capture(value, columns)])
 
     def log_histogram(
@@ -118,7 +170,14 @@ class MediaCalls:
         *,
         bins: histograms.Bins = histograms.DEFAULT_BINS,
     ) -> None:
-        """Log how an array's finite values are spread. `bins` is a number of them, or edges."""
+        """Log how an array's values are spread.
+
+        Args:
+            key: The name of its series.
+            value: An array of any shape. NaN and inf are left out, with a warning.
+            step: As for `log_metrics`.
+            bins: A number of even bins, up to 512, or their rising edges.
+        """
         self._log("histogram", key, step, lambda: [histograms.capture(value, bins)])
 
     def log_embedding(
@@ -131,17 +190,30 @@ class MediaCalls:
         label_names: Iterable[object] | None = None,
         thumbnails: Any = None,
     ) -> None:
-        """Log N vectors, each with a label or a row of labels, and a batch of N small images."""
+        """Log vectors for a projector.
+
+        Args:
+            key: The name of its series.
+            value: An array of shape (N, D). Further axes are flattened.
+            step: As for `log_metrics`.
+            labels: N labels, or N rows of labels. By default 0 to N - 1.
+            label_names: A name for each label in a row.
+            thumbnails: A batch of N small images, as for `log_image`.
+        """
         capture = functools.partial(embeddings.capture, value, labels, label_names, thumbnails)
         self._log("embedding", key, step, lambda: [capture()])
 
     def log_graph(
         self, key: str, value: Any, step: int | None = None, *, inputs: Any = None
     ) -> None:
-        """Log a torch or Paddle model, or an MXNet symbol.
+        """Log a model's graph.
 
-        The model runs once on `inputs`, a tensor or a tuple of arguments, in evaluation mode.
-        Without them only its layers are listed.
+        Args:
+            key: The name of its series.
+            value: A torch or Paddle model, or an MXNet symbol.
+            step: As for `log_metrics`.
+            inputs: A tensor or a tuple of arguments, on which the model runs once in evaluation
+                mode. Without them only its layers are listed.
         """
         self._log("graph", key, step, lambda: [graphs.capture(value, inputs)])
 
@@ -156,9 +228,16 @@ class MediaCalls:
         weights: Any = None,
         thresholds: int = DEFAULT_THRESHOLDS,
     ) -> None:
-        """Log precision against recall, from labels of 0 or 1 and a score for each.
+        """Log precision against recall.
 
-        With class numbers and a score per class, each class goes under `key/<class>`.
+        Args:
+            key: The name of its series. With several classes, each goes under `key/<class>`.
+            labels: Shape (N,): 0 or 1, or class numbers if there is a score for each class.
+            predictions: Scores of shape (N,), or (N, C) for a curve of each class against the rest.
+            step: As for `log_metrics`.
+            classes: The names of the C classes. By default their numbers.
+            weights: One for each sample, of shape (N,).
+            thresholds: How many evenly spaced ones to draw, from 2 to 1001.
         """
         data = (labels, predictions, classes, weights, thresholds)
         self._log("curve", key, step, lambda: classification.capture_curves(events.PRCurve, *data))
@@ -174,7 +253,17 @@ class MediaCalls:
         weights: Any = None,
         thresholds: int = DEFAULT_THRESHOLDS,
     ) -> None:
-        """Log an ROC curve. It takes the arguments of `log_pr_curve`."""
+        """Log the true positive rate against the false positive rate.
+
+        Args:
+            key: The name of its series. With several classes, each goes under `key/<class>`.
+            labels: Shape (N,): 0 or 1, or class numbers if there is a score for each class.
+            predictions: Scores of shape (N,), or (N, C) for a curve of each class against the rest.
+            step: As for `log_metrics`.
+            classes: The names of the C classes. By default their numbers.
+            weights: One for each sample, of shape (N,).
+            thresholds: How many evenly spaced ones to draw, from 2 to 1001.
+        """
         data = (labels, predictions, classes, weights, thresholds)
         self._log("curve", key, step, lambda: classification.capture_curves(events.ROCCurve, *data))
 
@@ -187,7 +276,15 @@ class MediaCalls:
         *,
         classes: Iterable[object] | None = None,
     ) -> None:
-        """Log counts of true against predicted classes. A prediction may be a score per class."""
+        """Log counts of true against predicted classes.
+
+        Args:
+            key: The name of its series.
+            labels: The true classes, as numbers or text, of shape (N,).
+            predictions: Classes of shape (N,), or scores of shape (N, C).
+            step: As for `log_metrics`.
+            classes: The names of the classes, in the order of their numbers.
+        """
         data = (labels, predictions, classes)
         self._log("confusion matrix", key, step, lambda: [classification.capture_matrix(*data)])
 

@@ -102,14 +102,18 @@ class Run(MediaCalls, Annotations, Closing):
 
     @classmethod
     def from_config(cls, config: Config, *, section: str | None = None, **overrides: Any) -> Run:
-        """Take the arguments from a mapping, or from a YAML, JSON or TOML file.
+        """Build a run from a config that holds the arguments of `Run`.
 
-        `section` picks a part of it, such as "tool.runcast". `overrides` win, unless they are None.
+        Args:
+            config: A mapping, or the path of a YAML, JSON or TOML file.
+            section: The part of it to read, such as "tool.runcast".
+            **overrides: Arguments of `Run`. They win over the config's, unless they are None.
         """
         return build_run(cls, config, section, overrides, backend_class)
 
     @property
     def id(self) -> str:
+        """The run's id, which is the name of its folder."""
         return self.dir.name
 
     @property
@@ -141,11 +145,15 @@ class Run(MediaCalls, Annotations, Closing):
         sync_dist: bool = False,
         weight: float = 1,
     ) -> None:
-        """Log numbers or one-element tensors. Nested mappings give keys joined by slashes.
+        """Log numbers as points of their curves.
 
-        With no `step` they join the last step, or go to the next if one of the keys is there.
-        With `sync_dist`, which every rank must then call, each key is averaged over the ranks by
-        their `weight`, such as their number of samples.
+        Args:
+            metrics: Numbers, or arrays of one element, by their keys. Nested mappings give keys
+                joined by slashes, such as "train/loss".
+            step: A whole number. By default the highest step so far, or the next one if one of the
+                keys is there already.
+            sync_dist: Average each key over the ranks. Every rank must then make this call.
+            weight: This rank's share in that average, such as its number of samples.
         """
         state = self._state
         # Training calls this at every step, and the attributes spare it a call of the property.
@@ -164,7 +172,12 @@ class Run(MediaCalls, Annotations, Closing):
         state.errors.raise_postponed()
 
     def log_hparams(self, params: object) -> None:
-        """Merge a config into the hyperparameters. Credentials in it are redacted."""
+        """Merge a config into the hyperparameters. Credentials in it are redacted.
+
+        Args:
+            params: Any object with fields, such as a dict, a `Namespace`, a dataclass, or a config
+                of OmegaConf or ml_collections. It may be nested.
+        """
         if self._state.is_primary:
             with self._state.errors.guarding("the hyperparameters"):
                 if isinstance(params, (str, os.PathLike)):
@@ -178,6 +191,9 @@ class Run(MediaCalls, Annotations, Closing):
 
         The result has the config's own type, and `params` is left as it is. Later logging does
         not overwrite those values. With no agent it returns `params` at once.
+
+        Args:
+            params: A mapping, or a config that declares its fields, holding the defaults.
         """
         state, changes = self._state, []
         for spec in state.settings.backends:
@@ -204,11 +220,16 @@ class Run(MediaCalls, Annotations, Closing):
         reference: bool = False,
         keep: int | None = None,
     ) -> None:
-        """Log a file, a folder or companion files, as they are now. It waits for one local copy.
+        """Log a checkpoint as it is now. The call waits for one local copy.
 
-        It takes the alias "latest" and `aliases` from earlier checkpoints. With `reference`, or for
-        a URL, only the location is recorded. With `keep`, a tracker that has stored it then deletes
-        all but that many of this run's newest checkpoints, sparing those with an alias.
+        Args:
+            path_or_paths: A file, a folder, a URL, or several files that belong together.
+            step: The step at which it was saved. By default the highest step so far.
+            aliases: Names such as "best". It takes them, and "latest", from earlier checkpoints.
+            metadata: Values to show beside it, such as its score.
+            reference: Record only its location, as is always done for a URL.
+            keep: Once a tracker has stored it, the tracker deletes all but this many of the run's
+                newest checkpoints. Those with an alias are spared.
         """
         state = self._state
         if state.is_primary:
@@ -225,7 +246,13 @@ class Run(MediaCalls, Annotations, Closing):
         *,
         metadata: Mapping[str, Any] | None = None,
     ) -> None:
-        """Log any other file or folder under a name, as it is now. It waits for one local copy."""
+        """Log any other file or folder, as it is now. The call waits for one local copy.
+
+        Args:
+            name: The name that the trackers show.
+            path: A file, a folder, or several files that belong together.
+            metadata: Values to show beside it.
+        """
         state = self._state
         if state.is_primary:
             with state.errors.guarding(f"the artifact {name!r}"):
@@ -234,13 +261,24 @@ class Run(MediaCalls, Annotations, Closing):
                 state.record(events.Artifact(**fields))
 
     def rewind(self, step: int) -> None:
-        """Say that training resumes from `step`, so that what was logged beyond it is dropped."""
+        """Say that training resumes from an earlier step, so that what came after it is dropped.
+
+        Args:
+            step: The last step to keep, usually that of the checkpoint.
+        """
         if self._state.is_primary:
             with self._state.errors.guarding("the rewind"):
                 self._state.rewind(to_step(step))
 
     def native(self, backend: str) -> Any:
-        """The SDK's own object, such as a `wandb.Run`. What goes through it skips the journal."""
+        """The SDK's own object, such as a `wandb.Run`. What goes through it skips the journal.
+
+        Args:
+            backend: The name of one of the run's backends, such as "wandb".
+
+        Returns:
+            That object. On other ranks, and in a disabled run, one whose calls do nothing.
+        """
         settings = self._state.settings
         if settings.is_disabled or backend in settings.switched_off:
             return NullExperiment()
@@ -259,7 +297,8 @@ class Run(MediaCalls, Annotations, Closing):
     def flush(self, timeout: float | None = None) -> None:
         """Put all that was logged on disk, and wait for it to be handed to the trackers.
 
-        It waits `timeout` seconds at most, by default `close_timeout`.
+        Args:
+            timeout: The most seconds to wait. By default `close_timeout`.
         """
         seconds = self._state.settings.close_timeout if timeout is None else timeout
         deadline = deadline_in(seconds)
@@ -270,8 +309,11 @@ class Run(MediaCalls, Annotations, Closing):
     def finish(self, status: Status | None = None) -> None:
         """End the run, and wait for queued media and the trackers, `close_timeout` seconds at most.
 
-        By default it has "finished", unless an exception is in flight or its fit has failed. Media
-        that is not encoded by then follows in the background.
+        Media that is not encoded by then follows in the background.
+
+        Args:
+            status: "finished", "failed", "interrupted" or "pruned". By default "finished", unless
+                an exception is in flight or the run's fit has failed.
         """
         if status is None:
             error = sys.exc_info()[1]
