@@ -2,8 +2,8 @@
 
 import atexit
 import gc
-import importlib
 import os
+import pkgutil
 import sys
 
 # A quarter of a framework's import, and of its exit, is the collector walking objects that stay.
@@ -14,7 +14,7 @@ atexit.register(lambda: {"torch", "paddle", "clearml", "wandb"} & set(sys.module
 for assignment in os.environ.get("TEST_WAITS", "").split():
     path, seconds = assignment.split("=")
     module_name, constant = path.rsplit(".", 1)
-    module = importlib.import_module(f"runcast.{module_name}")
+    module = pkgutil.resolve_name(f"runcast.{module_name}")
     if not hasattr(module, constant):
         sys.exit(f"runcast.{path} does not exist")
     setattr(module, constant, float(seconds))

@@ -13,6 +13,7 @@ from runcast import Run
 from runcast.adapter import Adapter, Backends, LogModel, status_after
 from runcast.callbacks._helpers import NullExperiment, warn
 from runcast.callbacks.lightning._bases import Logger, take_log_dir_from
+from runcast.callbacks.lightning._stopping import StopOnRequest
 from runcast.callbacks.lightning._uploads import SaveFinder
 from runcast.callbacks.writer import SummaryWriter
 
@@ -61,6 +62,7 @@ class RunLogger(Logger):
         self._graph: tuple[Any, Any] | None = None
         self._saves = SaveFinder(self._adapter.checkpoints)
         self._writer = SummaryWriter(run=self.run)
+        self._stopping = StopOnRequest(self._adapter)
 
     @property
     def name(self) -> str:
@@ -125,6 +127,7 @@ class RunLogger(Logger):
 
     def log_graph(self, model: Any, input_array: Any = None) -> None:
         """Lightning calls this before every stage. It logs once, and only if that was asked for."""
+        self._stopping.join(getattr(model, "_trainer", None))
         if not self.run.is_primary:
             return
         self._adapter.prepare()

@@ -58,6 +58,8 @@ class RunCallback(Callback, Closing):
             model.fit(train, valid, epochs=10, callbacks=[callback])
     """
 
+    model: Any
+
     def __init__(
         self,
         backends: Backends = None,
@@ -80,7 +82,7 @@ class RunCallback(Callback, Closing):
         self._origin = (self._step, self._epoch)
         """Where the current fit began."""
         self._is_fitting = False
-        self._has_completed_a_fit = False
+        self._has_completed_a_fit = self._has_stopped_fit = False
         self._saves = SaveWatch(self._on_save)
 
     def _close(self, status: Status | None) -> None:
@@ -125,6 +127,9 @@ class RunCallback(Callback, Closing):
             self._learning_rate = _model.learning_rate(self.model)  # Before a scheduler moves it.
 
     def on_train_batch_end(self, step: int, logs: Logs = None) -> None:
+        if self._adapter.should_stop():
+            # `stop_training` alone would wait for the epoch's end. The count sets it too.
+            self.model.num_iters, self._has_stopped_fit = 1, True
         if not self._takes_part():
             return
         values = self._training.add(logs)
@@ -146,6 +151,8 @@ class RunCallback(Callback, Closing):
 
     def on_train_end(self, logs: Logs = None) -> None:
         self._is_fitting, self._has_completed_a_fit = False, True
+        if self._has_stopped_fit:
+            self.model.stop_training = False  # Paddle would end the next fit after one epoch.
         self._saves.stop_after_final()
         self._adapter.expect("finished")
         self._adapter.save()
@@ -154,6 +161,7 @@ class RunCallback(Callback, Closing):
         self._evaluation = Epoch(logs["metrics"])
 
     def on_eval_batch_end(self, step: int, logs: Logs = None) -> None:
+        self._adapter.interrupt_late_evaluation()
         if self._takes_part():
             self._evaluation.add(logs)
 

@@ -88,6 +88,8 @@ class TrainerCallback(Closing):
             )
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        if self._adapter.should_stop():
+            control.should_training_stop = True
         # The ranks have met in this step, so each has written its part of the last checkpoint.
         if self.run.is_primary:
             self._log.advance(state.global_step)

@@ -13,6 +13,7 @@ from typing import Any
 from runcast.backend import OFFLINE, Backend, Context, RunInfo, Trial
 from runcast.events import Event, Status
 from runcast.integrations._common import check_flag
+from runcast.integrations.clearml._abort import AbortProbe
 from runcast.integrations.clearml._agent import AgentsTask, parameters_in
 from runcast.integrations.clearml._api import Api
 from runcast.integrations.clearml._errors import AnswerError
@@ -148,6 +149,10 @@ class ClearMLBackend(Backend):
         if (task := state.get("task") or task_of(api, run)) is None:
             raise LookupError("it has no task for that project and id")
         Models(api, str(task)).download(alias, folder)
+
+    def stop_probe(self) -> Callable[[], bool] | None:
+        """A task of the user's `Task.init` has the SDK's own watch."""
+        return None if self._adopted or self._is_offline() else AbortProbe(self._context.state)
 
     def native(self) -> Any:
         assert self._target is not None

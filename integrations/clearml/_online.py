@@ -12,6 +12,8 @@ from typing import Any
 
 from runcast.backend import Context, UnavailableError
 from runcast.events import Artifact, Checkpoint, InputModel, Relabel, Source, Status, Upload
+from runcast.integrations.clearml._abort import AGENT_WAITS
+from runcast.integrations.clearml._agent import AgentsTask
 from runcast.integrations.clearml._api import Api
 from runcast.integrations.clearml._arguments import arguments_in, without_arguments
 from runcast.integrations.clearml._errors import AnswerError, StoreError, TaskLostError
@@ -51,6 +53,8 @@ class OnlineTask(Target):
         self.is_theirs = self._task.is_adopted
         if not self.is_theirs:
             self._task.start(self.tags)
+        elif isinstance(adopted, AgentsTask) and context.allows_stop and not context.is_sync:
+            self._task.note(AGENT_WAITS)
 
     def check(self) -> None:
         self._task.check()

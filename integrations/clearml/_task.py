@@ -7,11 +7,13 @@ while it is a draft, queued or running. A reset makes it a draft, and empties ev
 from __future__ import annotations
 
 import re
+import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from runcast.backend import Context, RunInfo, UnavailableError
 from runcast.events import Relabel, Status
+from runcast.integrations.clearml import _abort
 from runcast.integrations.clearml._api import Api
 from runcast.integrations.clearml._errors import AnswerError, TaskLostError
 from runcast.integrations.clearml._target import long_enough, runtime_of
@@ -20,7 +22,10 @@ ENDED_AS = {"finished": "completed", "failed": "failed"}
 """Any other status is "stopped"."""
 
 _ID_FIELD = "runcast_id"
-_FIELDS = ["status", "status_changed", "project", "tags", "runtime"]
+_FIELDS = [
+    *("status", "status_changed", "status_reason", "status_message", "started"),
+    *("project", "tags", "runtime"),
+]
 _ENDED = ("stopped", "completed", "failed", "closed")
 _INVALID_STATUS = 110
 
@@ -127,15 +132,24 @@ class RemoteTask:
         runtime = {**task.get("runtime", {}), **runtime_of(self._context.origin), **mark}
         tags = list(dict.fromkeys([*task.get("tags", []), *tags]))
         self._call("tasks.edit", runtime=runtime, tags=tags, force=True)
-        self._call("tasks.started", force=True)
+        if not self._stays_aborted(task):
+            self._take_up(task)
         self._state.pop("reopened", None)
-        self._state["marked"] = is_ours
+        self._state.update(marked=is_ours, job=self._context.job)
+
+    def note(self, runtime: Mapping[str, str]) -> None:
+        """Add to the details that the task's Info tab shows."""
+        self._call(
+            "tasks.edit", runtime={**self._checked().get("runtime", {}), **runtime}, force=True
+        )
 
     def check(self) -> None:
         """Raises unless the server answers and the task can still take the run."""
         self._end_again()
-        if self._checked()["status"] in _ENDED and not (self.is_adopted or self._stays_ended):
-            self._call("tasks.started", force=True)
+        task = self._checked()
+        is_left = self.is_adopted or self._stays_ended or self._stays_aborted(task)
+        if task["status"] in _ENDED and not is_left:
+            self._take_up(task)
 
     def change(self, endpoint: str, **data: object) -> None:
         """Make a call that the server takes only for a task that has not ended."""
@@ -145,15 +159,15 @@ class RemoteTask:
         except AnswerError as error:
             if error.subcode != _INVALID_STATUS:
                 raise
-        status = self._checked()["status"]
-        if status in _ENDED and self.is_adopted:
+        status = (task := self._checked())["status"]
+        if status in _ENDED and (self.is_adopted or self._stays_aborted(task)):
             # Saved first, so that a kill does not leave the user's task running.
             self._state["reopened"] = status
             self._context.save_state()
             # Unlike `tasks.started`, this keeps the task's times and the reason for its status.
             self._call("tasks.edit", status="in_progress", force=True)
         elif status in _ENDED:
-            self._call("tasks.started", force=True)
+            self._take_up(task)
         try:
             self._call(endpoint, **data)
         finally:
@@ -170,14 +184,39 @@ class RemoteTask:
 
     def end(self, status: Status) -> None:
         self._end_again()
-        self._checked()
-        if not (self.is_adopted or self._stays_ended):
-            failure = self._context.failure if status == "failed" else None
-            words = {"status_reason": status, "status_message": failure.headline if failure else ""}
-            self._call(f"tasks.{ENDED_AS.get(status, 'stopped')}", **words, force=True)
+        task = self._checked()
+        if self.is_adopted and _abort.is_left_to_agent(task) and not self._context.is_sync:
+            time.sleep(_abort.AGENT_NOTICES_SECONDS)
+        is_aborted = status == "interrupted" and self._stays_aborted(task)
+        if self.is_adopted or self._stays_ended or is_aborted:
+            return
+        if status == "finished":
+            self.note({"progress": "100"})
+        failure = self._context.failure if status == "failed" else None
+        reason = failure.headline if failure else status
+        ended_as = ENDED_AS.get(status, "stopped")
+        is_as_before = (self._opened["status"], task.get("status_reason")) == (ended_as, reason)
+        if is_as_before and self._context.is_sync:
+            self._call("tasks.edit", status=ended_as, force=True)  # It keeps the time of its end.
+        else:
+            words = {"status_reason": reason, "status_message": failure.headline if failure else ""}
+            self._call(f"tasks.{ended_as}", **words, force=True)
+
+    def _take_up(self, task: Mapping[str, Any]) -> None:
+        """Only a new job moves the time at which the task started."""
+        is_same_job = self._context.is_sync or self._state.get("job") == self._context.job
+        if is_same_job and task.get("started"):
+            self._call("tasks.edit", status="in_progress", force=True)
+        else:
+            self._call("tasks.started", force=True)
+
+    def _stays_aborted(self, task: Mapping[str, Any]) -> bool:
+        """Until another job resumes the run."""
+        is_same_job = self._state.get("job") == self._context.job
+        return is_same_job and self._context.allows_stop and _abort.is_aborted(task)
 
     def _end_again(self) -> None:
-        """Give an adopted task back the status that its owner gave it."""
+        """Give a task back the status that its owner, or an Abort, gave it."""
         if (status := self._state.get("reopened")) in _ENDED:
             if self._read()["status"] == "in_progress":
                 self._call("tasks.edit", status=status, force=True)

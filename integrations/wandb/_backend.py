@@ -22,6 +22,7 @@ from runcast.integrations.wandb._server import Server
 from runcast.integrations.wandb._session import Session
 from runcast.integrations.wandb._sessions import Sessions
 from runcast.integrations.wandb._start import RefusedError, identity_of
+from runcast.integrations.wandb._stopping import StopProbe
 from runcast.integrations.wandb._verify import verify
 
 _SHOWN = (events.Point, events.Hparams, events.Upload, events.Summary, events.MetricDefinition)
@@ -53,6 +54,7 @@ class WandbBackend(Backend):
     requires = ("wandb",)
     uploads_checkpoints = True
     shows_console = True
+    stop_probe_seconds = 10.0  # The service limits how often it may be asked.
     process_options = ("offline", "adopt")
     # They link to the service's log and to what `wandb.save` is given. No later session sends them.
     sdk_folders = ("run-*", "offline-run-*")
@@ -210,6 +212,13 @@ class WandbBackend(Backend):
         names = [name for id in ids for name in model_names(self._artifact_name, id, state)]
         project = f"{where['entity'] or api.default_entity}/{where['project']}"
         download(api, project, list(dict.fromkeys(names)), alias, folder)
+
+    def stop_probe(self) -> Callable[[], bool] | None:
+        """A run of the user's has the SDK's own watch, and a sweep's agent ends its trials."""
+        settings = _settings.settings_of(self._options)
+        if self._adopted is not None or self._options.trial or _settings.is_offline(settings):
+            return None
+        return StopProbe(settings, self._context.state)
 
     def native(self) -> Any:
         run = self._sessions.run

@@ -42,6 +42,7 @@ USED_STEP = Name("_telemetry_obj.feature.set_step_log", "nothing warns of your o
 SET_GLOBAL = Name("wandb.sdk.wandb_init:_set_global_run", "`wandb.log` does not reach the run")
 TO_JSON = Name("wandb.sdk.data_types.utils:val_to_json", "a table is a file, with no artifact")
 CANCEL_EXIT = Name("_connection._cleanup", "the SDK may hold the process at exit in an outage")
+END_WATCH = Name("_run_status_checker.stop", "Stop interrupts rank zero, even with allow_stop off")
 FREE_ID = Name("_connection.inform_finish", "a failed start restarts the SDK's service")
 
 _lost: dict[str, str] = {}

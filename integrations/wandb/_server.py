@@ -96,6 +96,12 @@ class Server:
                 stored,
             )
 
+    def is_stopped(self) -> bool:
+        query = _OF_RUN.format(name="RunStoppedStatus", variables="", fields="stopped")
+        data = self._ask(query, {**self._project, "name": self.id})
+        with _understood():
+            return bool(data["project"]["run"]["stopped"])
+
     def history(self, view: View) -> Iterator[dict[str, Any]]:
         variables = ", $first: Int64!, $end: Int64!, $count: Int!"
         fields = "history(minStep: $first, maxStep: $end, samples: $count)"

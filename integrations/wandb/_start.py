@@ -13,7 +13,7 @@ from typing import Any
 
 from runcast.backend import DEFAULT_PROJECT, Context, RunInfo, UnavailableError
 from runcast.events import Source
-from runcast.integrations.wandb import _job, _limits, _private, _service
+from runcast.integrations.wandb import _job, _limits, _private, _service, _stopping
 from runcast.integrations.wandb._monitoring import sends_console
 from runcast.integrations.wandb._settings import SET_UP, RunOptions, is_offline
 
@@ -75,7 +75,7 @@ def start_run(
         raise UnavailableError(f"{hidden} is no part of a run, so nothing was sent. Delete it")
     _wait_for_a_free_folder(root, id)
     try:
-        return wandb.init(
+        run = wandb.init(
             **identity,
             **(_labels(context, options, settings) if is_ours else {}),
             dir=root,
@@ -95,6 +95,8 @@ def start_run(
         if isinstance(error, wandb.errors.CommError) or not _service.is_alive(_service.token()):
             raise ConnectionError(str(error)) from error
         raise
+    _stopping.end_watch_of_earlier_sdk(run)
+    return run
 
 
 def _wait_for_a_free_folder(root: str, id: str) -> None:
@@ -152,6 +154,7 @@ def _run_settings(
         **({"console": "off"} if sends_console(context, options, settings) else {}),
         "sweep_id": options.trial.get("sweep_id"),
         "x_update_finish_state": may_end,
+        **_stopping.settings_without_watch(settings),
         **_settings_of_origin(context),
     }
     for name in ours.keys() - type(settings).model_fields.keys():

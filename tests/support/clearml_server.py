@@ -24,7 +24,7 @@ KEY, SECRET = "test-key", "test-secret"
 _SIGNING_KEY = "x" * 32
 _FLOAT32_MAX = 3.4028234663852886e38
 _LARGEST_DOCUMENT = 16 << 20  # MongoDB's limit. A task is one document.
-_ACTIONS = {"started": "in_progress", "publish": "published", "stop": "stopped", "reset": "created"}
+_ACTIONS = {"started": "in_progress", "publish": "published", "reset": "created"}
 # bll/task/utils.py, state_machine. `force` allows any move.
 _MOVES = {
     "created": "queued in_progress",
@@ -205,6 +205,15 @@ class ClearMLServer(Loopback):
             raise Refusal(f"Invalid task status: expected=created, status={task['status']}", 110)
         _check_size(data)
         return task
+
+    def _tasks_stop(self, data):
+        """bll/task/task_operations.py, stop_task. A task that an agent runs is only marked."""
+        task = self._task(data)
+        status, message = "stopped", "Stopped by tests"
+        if task.get("last_worker") and task["status"] != "queued":
+            status, message = task["status"], "stopping"
+        self._move(task, status, {**data, "status_message": message}, data.get("force"))
+        return {"updated": 1, "fields": {}}
 
     def _tasks_clone(self, data):
         copied = ("project", "type", "script", "hyperparams", "tags")

@@ -50,6 +50,8 @@ class StoredRun:
 
 class WandbServer(Loopback):
     def __init__(self):
+        self.stopped = set()
+        """The project and id of each run whose Stop button was pressed."""
         self.trials = []
         """The configs that an agent is yet to be given."""
         self.runs, self.artifacts, self.blobs = {}, {}, {}
@@ -278,7 +280,8 @@ class WandbServer(Loopback):
         return {"agentHeartbeat": {"agent": {"id": "agent1"}, "commands": json.dumps(commands)}}
 
     def _on_RunStoppedStatus(self, v):
-        return {"project": {"run": {"stopped": False}}}
+        run = (v.get("project") or v.get("projectName"), v.get("name") or v.get("runId"))
+        return {"project": {"run": {"stopped": run in self.stopped}}}
 
     def _on_CreateRunFiles(self, v):
         folder = f"{v['project']}/{v['run']}"

@@ -18,6 +18,7 @@ from typing import Any
 from runcast._delivery.cursor import Cursor, discard_stored_copies, lock_of
 from runcast._delivery.handle import DeliveryHandle
 from runcast._delivery.resending import Resender
+from runcast._delivery.stopping import watch_for_stop
 from runcast._delivery.summaries import SummarySender
 from runcast._delivery.trust import check_links, check_places
 from runcast._delivery.verifying import verify
@@ -101,6 +102,7 @@ class DeliveryWorker(DeliveryHandle):
         self._status: Status | None = None
         self._retry_seconds = self._retry_until = math.inf
         self._flushes_asked = 0
+        self._watches_for_stop = False
         self._is_woken = False
         self._woken = Notifier()
 
@@ -232,6 +234,9 @@ class DeliveryWorker(DeliveryHandle):
                 self._announce(f"{self.name}: {place}")
                 cursor.note_place(redact_text(place))
             self.publish(is_open=True, error=None)
+            if not (self._watches_for_stop or self._sync or self.is_ending):
+                self._watches_for_stop = True
+                watch_for_stop(self.backend, context, self._folder, self, self._errors)
             resender = Resender(self.backend, context, cursor, self._folder, self._index)
             summary = SummarySender(self.backend, RunningSummary(self._index, self._folder.journal))
             sent = self._follow(context, cursor, resender, summary)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from typing import Any, TypeVar
 
@@ -19,6 +20,22 @@ def group_rank() -> int | None:
     """This process's global rank, if a process group is up. It makes no collective call."""
     group = _process_group()
     return int(group.get_rank()) if group else None
+
+
+def group_size() -> int:
+    group = _process_group()
+    return int(group.get_world_size()) if group else 1
+
+
+def count(key: str, add: int = 0) -> int:
+    """A counter in the process group's store, which starts at 0. It waits for no other rank."""
+    # Neither framework has a public way to its store. With none, no rank hears of another.
+    with contextlib.suppress(AttributeError, RuntimeError, OSError, ValueError):
+        group = _process_group()
+        if "torch" in group.__name__:
+            return int(group.distributed_c10d._get_default_store().add(key, add))
+        return int(group.collective._default_store.add(key, add))
+    return add
 
 
 def gather(item: T) -> list[T]:

@@ -14,6 +14,7 @@ from collections.abc import Callable
 from types import FrameType
 
 from runcast._errors import ErrorReporter
+from runcast._process.interrupt import is_interactive
 from runcast._process.threads import start_thread
 
 # Schedulers commonly follow SIGTERM with SIGKILL after 30 seconds.
@@ -43,7 +44,7 @@ def is_in_exit_hook() -> bool:
 
 def uncaught_error() -> BaseException | None:
     """The last one. At a prompt or in a notebook, an exception ends nothing."""
-    return None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
+    return None if is_interactive() else getattr(sys, "last_value", None)
 
 
 def keep_exit_by_sigint() -> None:

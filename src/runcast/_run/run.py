@@ -59,6 +59,8 @@ class Run(MediaCalls, Annotations, Closing):
         on_error: "warn" of a bad value or a failing tracker, or "raise".
         rank: This process's global rank. By default it is worked out.
         disabled: Write nothing and load no SDK. By default `RUNCAST_DISABLED`.
+        allow_stop: Whether ClearML's Abort and W&B's Stop end training. By default they do,
+            unless `RUNCAST_ALLOW_STOP` is 0.
 
     Example::
 
@@ -83,6 +85,7 @@ class Run(MediaCalls, Annotations, Closing):
         on_error: OnError = "warn",
         rank: int | None = None,
         disabled: bool | None = None,
+        allow_stop: bool | None = None,
     ) -> None:
         settings = make_settings(
             backends,
@@ -97,6 +100,7 @@ class Run(MediaCalls, Annotations, Closing):
             on_error=on_error,
             rank=rank,
             disabled=disabled,
+            allow_stop=allow_stop,
         )
         self._adopt(RunState(settings, settings.id or new_id(settings.name)))
 
@@ -136,6 +140,16 @@ class Run(MediaCalls, Annotations, Closing):
     def last_step(self) -> int | None:
         """The highest step so far, also from before a resume. None before the first one."""
         return self._state.last_step if self._state.is_primary else None
+
+    @property
+    def should_stop(self) -> bool:
+        """Whether a person has pressed Abort in ClearML or Stop in W&B.
+
+        Read it once a step and leave your loop, or else runcast interrupts as Ctrl-C does. If all
+        ranks of a process group read it equally often, it turns true for them at the same step.
+        """
+        state = self._state
+        return state.settings.allows_stop and state.stopping.ask("loop") in ("together", "alone")
 
     def log_metrics(
         self,

@@ -16,6 +16,7 @@ from runcast._process.threads import Notifier, deadline_in, start_thread
 from runcast._run.inputs import SessionInputs, read_or_make_info, specs_of_job
 from runcast._run.media_queue import MediaQueue
 from runcast._run.sampling import sample_until_closed
+from runcast._run.stopping import Stopping
 from runcast._store.appender import JournalAppender, report_disk_error
 from runcast._store.folder import RunFolder
 from runcast._store.indexer import Indexer
@@ -41,8 +42,8 @@ class RunSession:
     """Owns all that an open run holds: its writer lock, journal, media queue, timer and delivery.
 
     It is built under the run's lock, and any thread may `close` it. Its own threads are
-    `runcast-timer` and `runcast-system`. In a child process it only appends, as the parent holds
-    and ends the run.
+    `runcast-timer`, `runcast-system` and `runcast-stop`. In a child process it only appends, as the
+    parent holds and ends the run.
     """
 
     def __init__(
@@ -79,7 +80,9 @@ class RunSession:
         self._closed = Notifier()
         self._indexer = Indexer(folder.journal)
         self._console: ConsoleCapture | None = None
-        self._writer = WriterLock(folder, owner_token) if owner_token else None
+        self._writer = (
+            WriterLock(folder, owner_token, settings.allows_stop) if owner_token else None
+        )
         self._specs = (
             specs_of_job(inputs) if self._writer and ends_as is None else settings.backends
         )
@@ -113,6 +116,11 @@ class RunSession:
         finally:
             if self._writer and self.delivery is None and self._inputs.settings.backends:
                 say_once(f"to deliver this run: {sync_command(self.folder)}")
+
+    def watch_for_stop(self, stopping: Stopping) -> None:
+        if self.is_open and self.status is None and not stopping.request:
+            watching = (self.folder, self._closes_within, lambda: self.has_children)
+            start_thread("stop", lambda: stopping.watch(*watching), self._errors)
 
     def submit(self, what: str, size: int, make_event: Callable[[RunFolder], Event]) -> None:
         """Append what `make_event` returns in the background. Hold the run's lock."""

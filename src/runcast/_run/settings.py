@@ -18,6 +18,7 @@ from runcast._process import hydra, switches
 from runcast._process.rank import requested_rank
 from runcast._store.staging import staging_limit
 from runcast._values.checks import check_choice
+from runcast.backend import Backend
 
 Delivery = Literal["thread", "process", "later"]
 
@@ -47,6 +48,8 @@ class Settings:
     is_disabled: bool
     switched_off: tuple[str, ...]
     """The backends that the user named, and that their SDK's own switch leaves out."""
+    allows_stop: bool = False
+    """Whether the user allows it, and there is a tracker in which a person can stop the run."""
 
 
 def make_settings(
@@ -63,6 +66,7 @@ def make_settings(
     on_error: OnError,
     rank: int | None,
     disabled: bool | None,
+    allow_stop: bool | None,
 ) -> Settings:
     project = str(project or default_project())
     job = hydra.current_job()
@@ -79,6 +83,8 @@ def make_settings(
     check_choice("on_error", on_error, get_args(OnError))
     id = None if id is None else check_id(id)
     check_choice("disabled", disabled, (None, True, False))
+    check_choice("allow_stop", allow_stop, (None, True, False))
+    allow_stop = switches.allows_stop() if allow_stop is None else allow_stop
     is_disabled = switches.is_disabled() if disabled is None else bool(disabled)
     named = () if is_disabled else resolve(backends)
     off = tuple(spec.name for spec in named if spec.build().is_switched_off())
@@ -99,6 +105,7 @@ def make_settings(
         staging_limit=staging_limit(),
         is_disabled=is_disabled,
         switched_off=off,
+        allows_stop=bool(allow_stop) and delivery != "later" and any(map(_has_stop_probe, specs)),
     )
 
 
@@ -116,6 +123,10 @@ def new_id(name: str | None) -> str:
     slug = re.sub(r"[^A-Za-z0-9_]+", "-", name or "")[:32].strip("-")
     parts = (time.strftime("%Y%m%d-%H%M%S", time.gmtime()), slug, secrets.token_hex(4))
     return "-".join(filter(None, parts))
+
+
+def _has_stop_probe(spec: BackendSpec) -> bool:
+    return type(spec.build()).stop_probe is not Backend.stop_probe
 
 
 def _absolute(root: Path) -> Path:

@@ -13,12 +13,14 @@ from contextvars import ContextVar
 from runcast._errors import ErrorReporter, RuncastError, RunInUseError, say
 from runcast._process import rank
 from runcast._process.handshake import ParentAddress
+from runcast._process.interrupt import is_interactive
 from runcast._process.threads import deadline_in
 from runcast._run import process_runs
 from runcast._run.inputs import SessionInputs
 from runcast._run.output import RunOutput
 from runcast._run.session import RunSession
 from runcast._run.settings import Settings, check_id
+from runcast._run.stopping import Stopping
 from runcast._store.appender import PendingRecords, report_disk_error
 from runcast._store.definitions import Axes
 from runcast._store.folder import RunFolder
@@ -86,6 +88,7 @@ class RunState:
         self._index = JournalIndex()
         self._axes: Axes | None = None
         self._output = RunOutput(self.errors, is_on=not self.is_silent)
+        self.stopping = Stopping(self.owner_token, self._end_if_idle)
         self._parent = parent
         self._earlier_status: Status | None = None
         self._was_replaced = False
@@ -249,7 +252,7 @@ class RunState:
 
     def close(self, status: Status | None, deadline: float) -> RunSession | None:
         """End the run, if it is open, and return the session, whose delivery goes on behind."""
-        status = status or self.default_status
+        status = "interrupted" if self.stopping.request else status or self.default_status
         with self._lock:  # Another thread may be opening a session, which must end too.
             session = self.open_if_owed(has_failed=status == "failed")
         if session:
@@ -298,6 +301,14 @@ class RunState:
             self.index()
         return self._index.steps.place(step, keys)
 
+    def _end_if_idle(self) -> bool:
+        """After its training, the run must not interrupt another cell, or another run's fit."""
+        others = (state for state in process_runs.current().all_states() if state is not self)
+        is_shared = is_interactive() or any(state._open_session() for state in others)
+        if is_idle := self.expected_status == "finished" and is_shared:
+            self.close(None, deadline_in(MEDIA_SECONDS))
+        return is_idle
+
     def _find_axes(self) -> None:
         """Each axis goes on from its last value, also after a resume or a rewind."""
         if keys := self._index.definitions.axis_keys:
@@ -323,6 +334,8 @@ class RunState:
         )
         process.sessions.add(session)
         session.start(self._output.take_console())
+        if self.settings.allows_stop:
+            session.watch_for_stop(self.stopping)
         self._find_axes()
 
     def _replace_older_run(self, process: process_runs.ProcessRuns) -> None:

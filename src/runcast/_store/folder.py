@@ -40,6 +40,7 @@ class RunFolder:
         self.delivery = path / "delivery"
         self.lock = path / "writer.lock"
         self.writer = path / "writer.json"
+        self.stop = path / "stop.json"
 
     def exists(self) -> bool:
         return self.manifest.is_file()

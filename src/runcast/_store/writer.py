@@ -33,6 +33,7 @@ class WriterInfo:
     """The journal is on the disk up to here, and the fields below describe that much of it."""
     last_step: int | None = None
     backends: dict[str, dict[str, Any]] = field(default_factory=dict)
+    allows_stop: bool = False
 
     @classmethod
     def read(cls, folder: RunFolder) -> WriterInfo:
@@ -58,8 +59,8 @@ class WriterInfo:
 class WriterLock:
     """Owns a run's `writer.lock` and `writer.json`, for the session's timer and its closer."""
 
-    def __init__(self, folder: RunFolder, owner_token: str) -> None:
-        self.info = WriterInfo(owner_token, current_origin())
+    def __init__(self, folder: RunFolder, owner_token: str, allows_stop: bool = False) -> None:
+        self.info = WriterInfo(owner_token, current_origin(), allows_stop=allows_stop)
         self._folder = folder
         self._lock = FileLock(folder.lock)
 

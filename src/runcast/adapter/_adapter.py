@@ -172,6 +172,27 @@ class Adapter(Closing):
     # Ending.
 
     @property
+    def can_be_stopped(self) -> bool:
+        """Whether the run has a tracker from which a person may stop it."""
+        return self.run._state.settings.allows_stop
+
+    def should_stop(self) -> bool:
+        """Call it once a training step, on every rank. If true, stop in the framework's own way.
+
+        It turns true on all ranks at the same step, after a person has stopped the run in a
+        tracker. If some rank does not call it, rank zero gets a `KeyboardInterrupt` instead.
+        """
+        outcome = self.run._state.stopping.ask("adapter") if self.can_be_stopped else None
+        if outcome == "alone":
+            raise KeyboardInterrupt
+        return outcome == "together"
+
+    def interrupt_late_evaluation(self) -> None:
+        """Call it at each batch of an evaluation. After a stop, it lets only a short one end."""
+        if self.run._state.stopping.is_evaluation_late():
+            raise KeyboardInterrupt
+
+    @property
     def last_status(self) -> Status | None:
         """How the run last ended, in this job or an earlier one. None if it never has."""
         return self.run._state.index().last_ending

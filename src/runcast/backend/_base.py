@@ -183,6 +183,19 @@ class Backend(ABC):
         """The SDK's own object for the open run."""
         raise RuncastError(f"{self.name} has no object of its own to hand out.")
 
+    # Optional: stopping from the tracker's page.
+
+    stop_probe_seconds: ClassVar[float] = 5.0
+    """The pause between two calls of the function that `stop_probe` gives."""
+
+    def stop_probe(self) -> Callable[[], bool] | None:
+        """After the first `open`: a function that says whether a person has stopped the run.
+
+        Another thread calls it, until delivery is over, so it needs a connection of its own. If it
+        raises, it is only called again later.
+        """
+        return None
+
     # Optional: the tracker's own sweeps.
 
     overrides_everything: ClassVar[bool] = False

@@ -77,8 +77,13 @@ class Context:
         """The position after which events are sent. The destination has all that came before."""
         self.state = cursor.state
         """JSON data that is kept for this destination, and saved after each batch."""
-        self.origin = WriterInfo.read(folder).origin
+        writer = WriterInfo.read(folder)
+        self.origin = writer.origin
         """The process that logs the run, which need not be this one."""
+        self.job = writer.family or ""
+        """Tells the `Run` object that logs, or last did, from any that resumes the run later."""
+        self.allows_stop = writer.allows_stop
+        """Whether a person may stop that job from a tracker."""
         self.may_end = may_end
         """False if `close` will be given no status, because the run goes on elsewhere."""
         self.is_sync = is_sync
