@@ -6,11 +6,12 @@ imports a private one of the core, but for the two in `paddle/` that are a part 
 
 from runcast._config.defaults import default_project
 from runcast._delivery.registry import default_backends
-from runcast._errors import say, warn
+from runcast._errors import say, say_once, warn
 from runcast._files import StrPath, read_json, replacing, write_json
+from runcast._media.binning import bin_all, is_shard
 from runcast._media.classification import DEFAULT_THRESHOLDS
 from runcast._media.figures import is_figure
-from runcast._media.histograms import DEFAULT_BINS, MAX_BINS
+from runcast._media.histograms import DEFAULT_BINS, MAX_BINS, is_count_of_bins
 from runcast._media.images import CHANNEL_COUNTS, ValueRange, check_range
 from runcast._media.pending import is_gallery
 from runcast._media.tables import is_data_frame
@@ -38,6 +39,7 @@ __all__ = [
     "NullExperiment",
     "StrPath",
     "ValueRange",
+    "bin_all",
     "check_choice",
     "check_count",
     "check_range",
@@ -46,14 +48,17 @@ __all__ = [
     "gather",
     "import_safely",
     "is_array",
+    "is_count_of_bins",
     "is_data_frame",
     "is_figure",
     "is_gallery",
     "is_installed",
+    "is_shard",
     "marks_of",
     "read_json",
     "replacing",
     "say",
+    "say_once",
     "to_float",
     "to_hparams",
     "to_numpy",

@@ -12,13 +12,16 @@ from runcast.adapter import Adapter
 from runcast.callbacks._helpers import (
     Network,
     ValueRange,
+    bin_all,
     check_count,
     check_range,
     is_array,
+    is_count_of_bins,
     is_data_frame,
     is_figure,
     is_gallery,
-    to_numpy,
+    is_shard,
+    say_once,
 )
 
 
@@ -85,14 +88,21 @@ def log_histograms(
         return
     norms: dict[str, float] = {}
     with Adapter(run=runs[0]).guarding("the histograms"):
+        tensors = {}
         for name, parameter in parameters:
             wanted = {"weights": weights and parameter, "gradients": gradients and parameter.grad}
-            for group, tensor in wanted.items():
-                if is_array(tensor):
-                    values = to_numpy(tensor)
-                    norms[f"{group}_norm/{name}"] = float(np.linalg.norm(values.astype(np.float64)))
-                    for run in runs:
-                        run.log_histogram(f"{group}/{name}", values, step, bins=bins)
+            tensors.update({f"{group}/{name}": t for group, t in wanted.items() if is_array(t)})
+            if is_shard(parameter):
+                say_once(
+                    "LogHistograms sees only rank zero's shard of a sharded parameter, so the "
+                    "histograms and the norms, also the total ones, are not the whole model's."
+                )
+        # `log_histogram` itself applies edges, or says what is wrong with them.
+        is_binned = is_count_of_bins(bins)
+        for key, binned in bin_all(tensors, bins if is_binned else 1).items():
+            norms[key.replace("/", "_norm/", 1)] = binned.norm
+            for run in runs:
+                run.log_histogram(key, binned if is_binned else tensors[key], step, bins=bins)
     for group in ("weights_norm", "gradients_norm"):
         if parts := [norm for key, norm in norms.items() if key.startswith(group)]:
             norms[group + total] = float(np.linalg.norm(parts))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,12 +20,31 @@ _BAD_BINS = f"bins must be a number from 1 to {MAX_BINS}, or their rising edges"
 Bins = int | Sequence[float]
 
 
+class Binned(NamedTuple):
+    """A tensor's finite values, counted in equal bins from the lowest to the highest."""
+
+    counts: NDArray[np.int64]
+    low: float
+    high: float
+    total: float
+    total_of_squares: float
+    norm: float
+    """Of all values, so one that is not finite shows here."""
+    size: int
+
+
+def is_count_of_bins(bins: object) -> bool:
+    return isinstance(bins, numbers.Integral) and 1 <= int(bins) <= MAX_BINS
+
+
 def capture(value: Any, bins: Bins) -> PendingMedia:
+    if isinstance(value, Binned):
+        return PendingMedia(Histogram, 0, lambda context: _fields_of_binned(value, context))
     if isinstance(bins, str):
         raise ValueError(_BAD_BINS)
     edges = None if isinstance(bins, numbers.Integral) else numbers_of(bins).astype(np.float64)
     count = int(bins) if edges is None else edges.size - 1  # type: ignore[arg-type]
-    if not 1 <= count <= MAX_BINS or not (edges is None or _rise(edges)):
+    if not is_count_of_bins(count) or not (edges is None or _rise(edges)):
         raise ValueError(_BAD_BINS)
     everything = numbers_of(value).ravel()
 
@@ -33,22 +52,48 @@ def capture(value: Any, bins: Bins) -> PendingMedia:
         values = everything[np.isfinite(everything)].astype(np.float64)
         with np.errstate(all="ignore"):
             counts, limits = _bin(values, count) if edges is None else np.histogram(values, edges)
-            total, squares = float(values.sum()), float(np.square(values).sum())
-        if counts.sum() < everything.size:
-            context.notice("NaN, inf and values outside the bins are left out")
-        fields = {"counts": counts.tolist(), "edges": limits.tolist()}
-        return {**fields, "total": total, "total_of_squares": squares}
+            moments = float(values.sum()), float(np.square(values).sum())
+        return _fields(counts, limits, *moments, everything.size, context)
 
     return PendingMedia(Histogram, everything.nbytes, encode)
 
 
+def _fields_of_binned(binned: Binned, context: EncodeContext) -> dict[str, Any]:
+    low, high = (binned.low, binned.high) if binned.counts.any() else (0.0, 0.0)
+    edges = _edges(low, high, len(binned.counts))
+    counts = binned.counts if len(edges) > 2 else binned.counts.sum(keepdims=True)
+    return _fields(counts, edges, binned.total, binned.total_of_squares, binned.size, context)
+
+
+def _fields(
+    counts: NDArray[Any],
+    edges: NDArray[Any],
+    total: float,
+    squares: float,
+    size: int,
+    context: EncodeContext,
+) -> dict[str, Any]:
+    if counts.sum() < size:
+        context.notice("NaN, inf and values outside the bins are left out")
+    fields = {"counts": counts.tolist(), "edges": edges.tolist()}
+    return {**fields, "total": total, "total_of_squares": squares}
+
+
 def _bin(values: NDArray[np.float64], count: int) -> tuple[NDArray[Any], NDArray[Any]]:
     low, high = (values.min(), values.max()) if values.size else (0.0, 0.0)
-    if _rise(np.linspace(low, high, count + 1)) and np.isfinite(count / (high - low)):
+    if len(edges := _edges(low, high, count)) > 2:
         return np.histogram(values, count, (low, high))
+    return np.array([values.size]), edges
+
+
+def _edges(low: float, high: float, count: int) -> NDArray[np.float64]:
+    with np.errstate(all="ignore"):
+        edges = np.linspace(low, high, count + 1)
+        if _rise(edges) and np.isfinite(count / (edges[-1] - edges[0])):
+            return edges
     # The values are as good as constant, or span more than a float does.
     margin, largest = max(0.5, abs(low) * 1e-6), np.finfo(np.float64).max
-    return np.array([values.size]), np.clip([low - margin, high + margin], -largest, largest)
+    return np.clip([low - margin, high + margin], -largest, largest)
 
 
 def _rise(edges: NDArray[np.float64]) -> bool:
