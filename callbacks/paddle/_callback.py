@@ -216,8 +216,13 @@ class RunCallback(Callback, Closing):
             self._adapter.checkpoints.flush()
 
     def _note_save(
-        self, files: list[str], step: int, aliases: list[str], metadata: dict[str, Any]
+        self,
+        files: list[str],
+        step: int,
+        aliases: list[str],
+        metadata: dict[str, Any],
+        immutable: bool = False,
     ) -> None:
         if self.run.is_primary and files:
             self._adapter.add_bookmark(_model.fingerprint(self.model), step)
-            self._adapter.checkpoints.add(files, step, aliases, metadata)
+            self._adapter.checkpoints.add(files, step, aliases, metadata, immutable=immutable)

@@ -214,7 +214,9 @@ class ModelCheckpoint(Companion, paddle.callbacks.ModelCheckpoint):
         for partner in self._partners():
             checkpoints = partner._adapter.checkpoints
             aliases = checkpoints.best_aliases(record.monitor, self._mode) if is_best else []
-            partner._note_save(files, record.step, aliases, {"epoch": record.epoch, **scored})
+            partner._note_save(
+                files, record.step, aliases, {"epoch": record.epoch, **scored}, immutable=True
+            )
 
     def _ranked(self, records: list[Record]) -> list[Record]:
         """The best first."""

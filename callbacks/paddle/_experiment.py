@@ -200,7 +200,7 @@ class Experiment:
         prefix = self.checkpoint_dir / record.name
         self.logger.info("Saved %s.", prefix)
         files = [*files_of(str(prefix)), f"{prefix}.json"]
-        self._adapter.checkpoints.add(files, step, metadata={"epoch": self.epoch})
+        self._adapter.checkpoints.add(files, step, metadata={"epoch": self.epoch}, immutable=True)
 
     def resume_or_load(self) -> None:
         start, self._start = self._start, None  # A second `run` goes on from where it is.

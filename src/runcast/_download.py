@@ -17,6 +17,7 @@ from runcast._files import StrPath
 from runcast._run.run import Run
 from runcast._store import staging
 from runcast._store.folder import RunFolder, RunInfo
+from runcast._store.hashing import hashed
 from runcast._store.index import JournalIndex
 from runcast._values.redaction import redact_text
 from runcast.events import Checkpoint
@@ -50,7 +51,7 @@ def download_checkpoint(
     wanted = None
     if folder.exists() or source is None:
         info, index = folder.read_info(), JournalIndex().catch_up(folder.journal)
-        wanted = _with_alias(index.checkpoints, alias)
+        wanted = hashed(folder, _with_alias(index.checkpoints, alias))
         specs = recorded(index.backends) if source is None else resolve(source)
     else:
         project = project or default_project()

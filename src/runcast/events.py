@@ -376,6 +376,7 @@ class UploadFile(TypedDict):
     """Where it was when it was logged."""
     size: int
     sha256: str
+    """Empty if a large file with no copy was written into before it had been hashed."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,4 +1,6 @@
+import hashlib
 import shutil
+import threading
 import tracemalloc
 from pathlib import Path
 
@@ -6,6 +8,8 @@ import pytest
 
 import runcast
 from runcast import Run, RuncastError, RuncastWarning, download_checkpoint
+from runcast._store import digests, hashing
+from support.commands import sync
 
 
 @pytest.mark.filterwarnings("ignore:.*raise RUNCAST_STAGING_BYTES:runcast.RuncastWarning")
@@ -56,3 +60,67 @@ def test_a_download_says_why_it_cannot():
 def test_a_missing_file_warns():
     with Run([]) as run, pytest.warns(RuncastWarning, match="log it after it is saved"):
         run.log_checkpoint("nowhere.ckpt")
+
+
+@pytest.fixture
+def slow_hashing(monkeypatch):
+    """Every file counts as large, and the job's hashing waits until the event is set."""
+    may_go, save = threading.Event(), hashing.Hashing.save
+    monkeypatch.setattr(digests, "LARGE_BYTES", 1)
+    monkeypatch.setattr(hashing.Hashing, "save", lambda self: may_go.wait(60) and save(self))
+    return may_go
+
+
+def sha256_of(run_dir):
+    return [file["sha256"] for c in runcast.read(run_dir).checkpoints for file in c.files]
+
+
+FIRST = hashlib.sha256(b"first").hexdigest()
+
+
+@pytest.mark.parametrize(
+    ("backends", "immutable", "then"),
+    [("clearml", False, "write"), ("clearml", True, "replace"), ([], False, "replace")],
+)
+def test_the_call_does_not_wait_for_the_hash_of_its_bytes(backends, immutable, then, slow_hashing):
+    (model := Path("model")).write_text("first")
+    with Run(backends, delivery="later") as run:
+        run.log_checkpoint(model, immutable=immutable)
+        assert model.stat().st_nlink == 1 + immutable
+        assert sha256_of(run.dir) == [FIRST]
+        if then == "replace":
+            model.unlink()
+        model.write_text("other")
+        slow_hashing.set()
+    assert [path.read_text() for path in run.dir.glob("staged/*/*")] == ["first"] * bool(backends)
+    shutil.rmtree(run.dir / "staged", ignore_errors=True)
+    assert sha256_of(run.dir) == [FIRST]
+
+
+@pytest.mark.parametrize("backends", ["clearml", []])
+def test_a_file_that_is_written_into_too_soon_never_passes_for_the_logged_one(
+    backends, slow_hashing
+):
+    (model := Path("model")).write_text("first")
+    run = Run(backends, delivery="later")
+    run.log_checkpoint(model, immutable=True)
+    model.write_text("other")
+    with pytest.warns(RuncastWarning, match="hash is not known"):
+        slow_hashing.set(), run.finish()
+    assert sha256_of(run.dir) == [""]
+    with pytest.raises(RuncastError, match="has changed or gone"):
+        download_checkpoint(run)
+
+
+def test_sync_hashes_what_a_killed_job_has_not(slow_hashing):
+    Path("model").write_text("first")
+    with Run(["clearml", "tensorboard"], delivery="later", dir="elsewhere") as run:
+        run.log_checkpoint("model")
+        Path("model").write_text("other")
+        run.flush()
+        copy = Path(shutil.copytree(run.dir, "runs/default/copy", copy_function=shutil.copy))
+        slow_hashing.set()
+    sync("--to=tensorboard")
+    assert FIRST.encode() in next(copy.glob("tensorboard/events*")).read_bytes()
+    assert sync("--to=tensorboard", "--verify")["differences"] == []
+    assert download_checkpoint(copy).read_text() == "first"

@@ -85,7 +85,7 @@ def test_sync_itself_may_be_killed(project, servers):
 
     # Small batches, so that there is a middle to be killed in.
     for name, size in {"tensorboard": 500, "clearml": 500, "wandb": 1}.items():
-        small = {"TEST_WAITS": f"_delivery.worker._BATCH_BYTES={size}"}
+        small = {"TEST_WAITS": f"_delivery.sender._BATCH_BYTES={size}"}
         with (
             servers["wandb"].failing(HANG, "@[0-9]+;11999"),  # Its last row has to wait.
             started("-m", "runcast", "sync", f"--to={name}", **small) as process,

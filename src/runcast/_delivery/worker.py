@@ -15,27 +15,24 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from runcast._delivery.cursor import Cursor, discard_stored_copies, lock_of
+from runcast._delivery.cursor import Cursor, lock_of
 from runcast._delivery.handle import DeliveryHandle
-from runcast._delivery.resending import Resender
+from runcast._delivery.sender import JournalSender
 from runcast._delivery.stopping import watch_for_stop
-from runcast._delivery.summaries import SummarySender
 from runcast._delivery.trust import check_links, check_places
 from runcast._delivery.verifying import verify
 from runcast._errors import ErrorReporter, RuncastError, describe, log
 from runcast._process.imports import import_safely
 from runcast._process.threads import Notifier, deadline_in, start_thread
 from runcast._store.appender import report_disk_error
-from runcast._store.best import RunningSummary
 from runcast._store.folder import RunFolder
 from runcast._store.index import JournalIndex
-from runcast._store.journal import make_durable, read_events
-from runcast._store.labels import relabelled
+from runcast._store.journal import read_events
 from runcast._store.lock import FileLock
-from runcast._store.unstored import Unstored, count_in_words
+from runcast._store.unstored import count_in_words
 from runcast._values.redaction import redact_text
 from runcast.backend import Backend, Context, UnavailableError
-from runcast.events import Console, Event, Relabel, Status
+from runcast.events import Status
 
 # Waking for each event would take the GIL from training each time.
 _WAKE_SECONDS = 1.0
@@ -43,7 +40,6 @@ _WAKE_SECONDS = 1.0
 _HEAD_START_SECONDS = 0.05
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _FLUSH_SECONDS = 30.0
-_BATCH_BYTES = 256 << 10
 _FIRST_BACKOFF = 0.25
 _LONGEST_BACKOFF = 30.0
 _LONGEST_BACKOFF_AT_END = 2.0
@@ -94,7 +90,6 @@ class DeliveryWorker(DeliveryHandle):
             bool(sync and sync.verify),
             bool(sync and sync.retry),
         )
-        self._saved_unstored: dict[int, Unstored] = {}
         self._index = JournalIndex()
         self._ahead = JournalIndex()
         """Of what lay beyond the cursor at the opening, so that its rewinds are known early."""
@@ -217,7 +212,6 @@ class DeliveryWorker(DeliveryHandle):
         if self._is_to_verify and cursor.position:
             self.missing, self.unfixable = verify(self.backend, self._context(cursor), cursor)
         self._is_to_verify = False
-        self._saved_unstored = dict(cursor.unstored)
         return cursor
 
     def _context(self, cursor: Cursor) -> Context:
@@ -227,42 +221,31 @@ class DeliveryWorker(DeliveryHandle):
 
     def _deliver(self, cursor: Cursor) -> int:
         """From `open` to `close`. Returns the last position sent."""
+        context = self._context(cursor)
+        sender = JournalSender(
+            self.backend, context, cursor, self._folder, self._index, self._ahead
+        )
         try:
             self.has_opened = True
-            log.debug("%s: opening %s at %d", self.name, self.destination, cursor.position)
-            if place := self.backend.open(context := self._context(cursor)):
-                self._announce(f"{self.name}: {place}")
-                cursor.note_place(redact_text(place))
+            sender.open(self._announce)
             self.publish(is_open=True, error=None)
             if not (self._watches_for_stop or self._sync or self.is_ending):
                 self._watches_for_stop = True
                 watch_for_stop(self.backend, context, self._folder, self, self._errors)
-            resender = Resender(self.backend, context, cursor, self._folder, self._index)
-            summary = SummarySender(self.backend, RunningSummary(self._index, self._folder.journal))
-            sent = self._follow(context, cursor, resender, summary)
-            summary.send(is_last=True)
+            self._follow(sender)
             # The other half of the time is for closing, so that the tracker gets its status.
-            resender.try_last_time(sent, self._retry_seconds / 2)
+            sender.send_the_rest(self._retry_seconds / 2)
         except BaseException:
-            self._close_after_error(cursor)
+            try:
+                sender.close(None)
+            except Exception:  # The first error is the one to report.
+                log.debug("%s: cannot close after an error", self.name, exc_info=True)
             raise
         finally:
             self.publish(is_open=False)
-        try:
-            self.backend.close(self._status)
-        finally:
-            self._save(cursor, cursor.position, cursor.ended)
-        self._advance(cursor, sent, self._status)
-        return sent
-
-    def _close_after_error(self, cursor: Cursor) -> None:
-        try:
-            try:
-                self.backend.close(None)
-            finally:
-                self._save(cursor, cursor.position, cursor.ended)
-        except Exception:  # The first error is the one to report.
-            log.debug("%s: cannot close after an error", self.name, exc_info=True)
+        sender.close(self._status)
+        sender.advance(self._status)
+        return sender.sent
 
     def _publish_result(self, cursor: Cursor, sent: int) -> None:
         if cursor.position < sent:
@@ -272,72 +255,25 @@ class DeliveryWorker(DeliveryHandle):
         else:
             self.publish(delivered=True, error=None)
 
-    def _follow(
-        self, context: Context, cursor: Cursor, resender: Resender, summary: SummarySender
-    ) -> int:
-        """Send what the journal has and gets, up to the stop. Returns the last position sent."""
-        sent = cursor.position
+    def _follow(self, sender: JournalSender) -> None:
+        """Send what the journal has and gets, up to the stop."""
         next_flush = deadline_in(_FLUSH_SECONDS)
         while True:
             is_last_round, ticket = self._stop is not None, self._flushes_asked
             end = self.horizon()
-            while batch := self._read_batch(sent, end):
-                summary.note(batch)
-                for change in (event for event in batch if isinstance(event, Relabel)):
-                    context.run = relabelled(context.run, change)
-                self._write(batch)
-                resender.forget_superseded(batch)
-                sent = batch[-1].position
-                if sent > self.progress.sent:  # A replay is no progress.
-                    self.publish(sent=sent, error=None)
+            while sender.send_batch(end if self._stop is None else min(end, self._stop)):
+                if sender.sent > self.progress.sent:  # A replay is no progress.
+                    self.publish(sent=sender.sent, error=None)
                     self._retry_until = deadline_in(self._retry_seconds)
-                self._advance(cursor, sent, None)
+                sender.advance()
             if is_last_round:
-                return sent
-            resender.try_if_due(sent)
-            self._save(cursor, cursor.position, cursor.ended)
+                return
+            sender.resend_if_due()
             if ticket > self.progress.flushes or time.monotonic() > next_flush:
-                summary.send()
-                self.backend.flush()
-                self._advance(cursor, sent, None)
+                sender.flush()
                 self.publish(flushes=ticket)
                 next_flush = deadline_in(_FLUSH_SECONDS)
             self._sleep(_WAKE_SECONDS)
-
-    def _write(self, batch: list[Event]) -> None:
-        # A server cannot take a point back, so it is spared those that are superseded already.
-        if self._ahead.rewinds:
-            batch = [event for event in batch if not self._ahead.supersedes(event)]
-        if not self.backend.shows_console:
-            batch = [event for event in batch if type(event) is not Console]
-        if batch:
-            self.backend.write(batch)
-
-    def _read_batch(self, start: int, end: int) -> list[Event]:
-        batch = []
-        stop = end if self._stop is None else min(end, self._stop)
-        for event in read_events(self._folder.journal, start, stop):
-            self._index.apply(event)
-            batch.append(event)
-            if event.position - start >= _BATCH_BYTES:
-                break
-        return batch
-
-    def _advance(self, cursor: Cursor, sent: int, ended: Status | None) -> None:
-        stored = self.backend.stored()
-        position = sent if stored is None else max(cursor.position, min(stored, sent))
-        self._save(cursor, position, ended)
-
-    def _save(self, cursor: Cursor, position: int, ended: Status | None) -> None:
-        saved = (cursor.position, cursor.ended, self._saved_unstored)
-        if (position, ended, cursor.unstored) == saved:
-            return
-        # After a power cut, a cursor beyond the journal's end would skip what is logged next.
-        make_durable(self._folder.journal)
-        cursor.position, cursor.ended = position, ended
-        cursor.save()
-        self._saved_unstored = dict(cursor.unstored)
-        discard_stored_copies(self._folder, self._index)
 
     def _is_complete(self, cursor: Cursor) -> bool:
         """Whether the run has ended for this worker, and the tracker need not be opened."""

@@ -15,6 +15,7 @@ from runcast._store.best import Best, RunningSummary, best_of
 from runcast._store.curves import CurveIndex
 from runcast._store.definitions import Definitions
 from runcast._store.folder import RunFolder
+from runcast._store.hashing import hashed
 from runcast._store.summary import RunSummary, State, summarize
 from runcast._values.checks import check_choice, suggest
 from runcast.events import Artifact, Checkpoint, Goal, InputModel, Media
@@ -102,6 +103,7 @@ def read_folder(folder: RunFolder, summary: RunSummary, *, is_lazy: bool) -> Run
     """With `is_lazy`, the series are read when one of them is first used."""
     curves = CurveIndex(folder.journal)
     info, index = summary.info, curves.index
+    uploads = [hashed(folder, upload) for upload in index.uploads]
     data = RunData(
         dir=folder.path,
         id=info.id,
@@ -112,9 +114,9 @@ def read_folder(folder: RunFolder, summary: RunSummary, *, is_lazy: bool) -> Run
         status=summary.state,
         last_step=index.steps.last,
         hparams=index.hparams,
-        checkpoints=index.checkpoints,
-        artifacts=[upload for upload in index.uploads if isinstance(upload, Artifact)],
-        input_models=[upload for upload in index.uploads if isinstance(upload, InputModel)],
+        checkpoints=[upload for upload in uploads if isinstance(upload, Checkpoint)],
+        artifacts=[upload for upload in uploads if isinstance(upload, Artifact)],
+        input_models=[upload for upload in uploads if isinstance(upload, InputModel)],
         summary=RunningSummary(index, folder.journal).values(curves),
         error=index.failure,
         urls=urls_of(folder),

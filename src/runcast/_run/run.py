@@ -233,6 +233,7 @@ class Run(MediaCalls, Annotations, Closing):
         *,
         reference: bool = False,
         keep: int | None = None,
+        immutable: bool = False,
     ) -> None:
         """Log a checkpoint as it is now. The call waits for one local copy.
 
@@ -244,13 +245,17 @@ class Run(MediaCalls, Annotations, Closing):
             reference: Record only its location, as is always done for a URL.
             keep: Once a tracker has stored it, the tracker deletes all but this many of the run's
                 newest checkpoints. Those with an alias are spared.
+            immutable: Your promise never to write into these files, though you may delete or
+                replace them. A hard link then stands in for the copy.
         """
         state = self._state
         if state.is_primary:
             with state.errors.guarding(f"the checkpoint {path_or_paths}"):
                 check_count("keep", keep, "checkpoints")
                 at = state.checked(step)
-                fields = fields_of_upload(state, path_or_paths, at, aliases, metadata, reference)
+                fields = fields_of_upload(
+                    state, path_or_paths, at, aliases, metadata, reference, immutable
+                )
                 state.record(events.Checkpoint(**fields, keep=keep))
 
     def log_artifact(

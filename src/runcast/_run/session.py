@@ -78,6 +78,8 @@ class RunSession:
         self._is_written = False
         """Whether the session has ended, and its last media item is in the journal."""
         self._closed = Notifier()
+        self._tasks: set[Callable[[], None]] = set()
+        self._task_ended = Notifier()
         self._indexer = Indexer(folder.journal)
         self._console: ConsoleCapture | None = None
         self._writer = (
@@ -141,6 +143,20 @@ class RunSession:
 
         self.media.submit(what, size, encode_and_append)
 
+    def start_task(self, name: str, work: Callable[[], None]) -> None:
+        """Do some work in a thread of its own, for which `close` waits until its deadline."""
+
+        def run() -> None:
+            try:
+                work()
+            finally:
+                self._tasks.discard(work)
+                self._task_ended.notify()
+
+        self._tasks.add(work)
+        if not start_thread(name, run, self._errors):
+            run()
+
     def relabel(self, change: Relabel) -> None:
         """Hold the run's lock."""
         self.restore_folder()
@@ -181,6 +197,7 @@ class RunSession:
         log.debug("ended %s as %s", self.folder.path, self.status)
         self._closed.notify()
         self.media.close(when_empty=self._finish_writing)
+        self._task_ended.wait_for(lambda: not self._tasks, deadline)
 
     def wait_for_delivery(self, deadline: float) -> None:
         """After `close`. It tells the user what has not arrived by then, once."""

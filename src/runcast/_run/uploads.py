@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import secrets
 import time
@@ -12,6 +13,8 @@ from typing import Any
 from runcast._files import StrPath
 from runcast._run.state import RunState, now
 from runcast._store import staging
+from runcast._store.digests import unhashed
+from runcast._store.hashing import Hashing
 from runcast._values.hparams import to_hparams
 from runcast._values.redaction import redact_url
 from runcast.events import UploadFile
@@ -27,6 +30,7 @@ def fields_of_upload(
     aliases: Iterable[str],
     metadata: Mapping[str, Any] | None,
     reference: bool,
+    immutable: bool = False,
 ) -> dict[str, Any]:
     given = [path_or_paths] if isinstance(path_or_paths, (str, os.PathLike)) else path_or_paths
     locations = [os.fspath(path) for path in given]
@@ -39,7 +43,8 @@ def fields_of_upload(
     files: list[UploadFile] = []
     upload = not (reference or is_remote)
     if upload:
-        files = _secure(state, id, staging.list_files(paths), names)
+        files = _secure(state, id, staging.list_files(paths), names, immutable)
+        _hash_in_background(state, id, files)
     for source in (*map(str, paths), *(file["source"] for file in files)):
         logged_files[source] = (time.monotonic(), outlets_of(state))
     location = redact_url(locations[0]) if is_remote else str(paths[0])
@@ -62,17 +67,17 @@ def outlets_of(state: RunState) -> set[str]:
 
 
 def _secure(
-    state: RunState, id: str, files: Mapping[str, Path], aliases: list[str]
+    state: RunState, id: str, files: Mapping[str, Path], aliases: list[str], immutable: bool
 ) -> list[UploadFile]:
     """Describe the files, copying them if need be."""
     settings = state.settings
-    if not any(spec.build().uploads_checkpoints for spec in settings.backends):
-        return staging.describe_files(files)
-    state.open()
+    is_open = state.open() is not None
     state.restore_folder()
+    if not any(spec.build().uploads_checkpoints for spec in settings.backends):
+        return staging.describe_files(files, may_defer=is_open)
     try:
         _make_room(state, staging.size_of(files.values()), {"latest", *aliases})
-        return staging.stage(state.folder, id, files, settings.staging_limit)
+        return staging.stage(state.folder, id, files, settings.staging_limit, may_link=immutable)
     except OSError as error:
         state.errors.report(
             f"An upload is not copied aside, because {error}. It is sent from your own files, and "
@@ -81,6 +86,25 @@ def _secure(
             cause=error,
         )
         return staging.describe_files(files)
+
+
+def _hash_in_background(state: RunState, id: str, files: list[UploadFile]) -> None:
+    """If the disk fails meanwhile, whoever needs the hashes works them out."""
+    if not (unhashed(files) and (session := state.open())):
+        return
+    hashing, errors = Hashing(state.folder, id, files), state.errors
+
+    def save() -> None:
+        with contextlib.suppress(OSError):
+            if not all(hashing.save().values()):
+                errors.notice(
+                    "A checkpoint or artifact was written into just after it was logged, so its "
+                    "hash is not known, and only its location is kept. Save each under a new name."
+                )
+
+    with contextlib.suppress(OSError):
+        hashing.claim()
+        session.start_task("hash", save)
 
 
 def _make_room(state: RunState, size: int, taken_over: set[str]) -> None:

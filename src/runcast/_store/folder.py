@@ -37,6 +37,7 @@ class RunFolder:
         self.journal = path / "journal.bin"
         self.media = path / "media"
         self.staged = path / "staged"
+        self.digests = path / "digests"
         self.delivery = path / "delivery"
         self.lock = path / "writer.lock"
         self.writer = path / "writer.json"

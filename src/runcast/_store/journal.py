@@ -21,7 +21,9 @@ from typing import Any, BinaryIO
 import msgpack
 
 from runcast import events
-from runcast.events import Event
+from runcast._store.digests import with_saved_digests
+from runcast._store.folder import RunFolder
+from runcast.events import Event, Upload
 
 MAX_RECORD_BYTES = 64 << 20
 
@@ -140,7 +142,9 @@ def read_events(path: Path, start: int = 0, stop: int | None = None) -> Iterator
                 position = file.seek(_next_marker(file, position + 1, stop))
                 continue
             position += _HEADER.size + len(payload)
-            if event := _decode(payload, position):
+            if isinstance(event := _decode(payload, position), Upload):
+                yield with_saved_digests(RunFolder(path.parent), event)
+            elif event:
                 yield event
 
 

@@ -7,13 +7,15 @@ from __future__ import annotations
 
 import contextlib
 import glob
-import hashlib
 import os
 import shutil
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from runcast._files import replacing
+from runcast._store.digests import describe
 from runcast._store.folder import RunFolder
 from runcast.events import Upload, UploadFile
 
@@ -22,7 +24,7 @@ KEPT = "kept-uploads"
 """The folder, inside a backend's own, where its offline store keeps uploads."""
 
 _DEFAULT_LIMIT = 20 << 30
-_CHUNK_BYTES = 1 << 20
+_FICLONE = 0x40049409  # The module `fcntl` names it only from Python 3.12.
 
 
 def staging_limit() -> int:
@@ -50,11 +52,13 @@ def list_files(paths: Sequence[Path]) -> dict[str, Path]:
     return found
 
 
-def describe_files(files: Mapping[str, Path]) -> list[UploadFile]:
-    return [_describe(name, path, path) for name, path in files.items()]
+def describe_files(files: Mapping[str, Path], *, may_defer: bool = False) -> list[UploadFile]:
+    return [describe(name, path, path, may_defer=may_defer) for name, path in files.items()]
 
 
-def stage(folder: RunFolder, id: str, files: Mapping[str, Path], limit: int) -> list[UploadFile]:
+def stage(
+    folder: RunFolder, id: str, files: Mapping[str, Path], limit: int, *, may_link: bool
+) -> list[UploadFile]:
     """Copy the files aside. Raises OSError, and leaves nothing, if there is no room for them."""
     size = size_of(files.values())
     if not folder.holds(folder.staged):
@@ -65,7 +69,10 @@ def stage(folder: RunFolder, id: str, files: Mapping[str, Path], limit: int) -> 
     if shutil.disk_usage(folder.path).free < 3 * size:
         raise OSError(f"the disk of {folder.path} is nearly full")
     try:
-        return [_copy(name, path, folder.staged / id / name) for name, path in files.items()]
+        copies = {name: folder.staged / id / name for name in files}
+        for name, copy in copies.items():
+            _copy(files[name], copy, may_link)
+        return [describe(name, files[name], copy, may_defer=True) for name, copy in copies.items()]
     except BaseException:
         discard(folder, id)
         raise
@@ -93,21 +100,41 @@ def discard(folder: RunFolder, id: str) -> None:
         shutil.rmtree(place, ignore_errors=True)
 
 
-def locate(folder: RunFolder, upload: Upload) -> dict[str, Path] | None:
-    """Copies in the run's folder, else the originals if they have not changed, else None."""
-    names = [file["name"] for file in upload.files]
-    if any(Path(name).anchor or ".." in Path(name).parts for name in (*names, upload.id)):
-        return None  # No journal of ours has such a name.
-    for place in (folder.staged / upload.id, *folder.path.glob(f"*/{KEPT}/{upload.id}")):
+def copies_of(folder: RunFolder, id: str, names: Sequence[str]) -> dict[str, Path] | None:
+    if not _are_safe(id, *names):
+        return None
+    for place in (folder.staged / id, *folder.path.glob(f"*/{KEPT}/{id}")):
         if all((place / name).is_file() and folder.holds(place / name) for name in names):
             return {name: place / name for name in names}
-    originals = {file["name"]: Path(file["source"]) for file in upload.files}
+    return None
+
+
+def locate(folder: RunFolder, upload: Upload) -> dict[str, Path] | None:
+    """Copies in the run's folder, else the originals, as long as they have the logged bytes."""
+    names = [file["name"] for file in upload.files]
+    if not (_are_safe(upload.id, *names) and all(file["sha256"] for file in upload.files)):
+        return None
+    copies = copies_of(folder, upload.id, names)
+    found = copies or {file["name"]: Path(file["source"]) for file in upload.files}
     try:
-        if not all(path.is_file() for path in originals.values()):
-            return None  # Reading a pipe or a device might never end.
-        return originals if describe_files(originals) == upload.files else None
+        for file in upload.files:
+            path = found[file["name"]]
+            is_users = copies is None or is_link(path, file)
+            # Reading a pipe or a device might never end.
+            if is_users and not (
+                path.is_file() and describe(file["name"], Path(file["source"]), path) == file
+            ):
+                return None
     except OSError:
         return None
+    return found
+
+
+def is_link(copy: Path, file: Mapping[str, Any]) -> bool:
+    """Whether a copy is only another name of the user's file, which they could still write into."""
+    with contextlib.suppress(OSError):
+        return copy.samefile(file["source"])
+    return False
 
 
 def keep(folder: RunFolder, files: Mapping[str, Path], place: Path) -> dict[str, Path]:
@@ -139,16 +166,23 @@ def _files_under(path: Path) -> Iterator[Path]:
         yield from filter(Path.is_file, (Path(parent, name) for name in sorted(names)))
 
 
-def _copy(name: str, source: Path, target: Path) -> UploadFile:
+def _are_safe(*names: str) -> bool:
+    """No journal of ours has a name that leads out of its folder."""
+    return not any(Path(name).anchor or ".." in Path(name).parts for name in names)
+
+
+def _copy(source: Path, target: Path, may_link: bool) -> None:
+    """A clone or a link takes no time, whatever the size."""
     target.parent.mkdir(parents=True, exist_ok=True)
+    if sys.platform == "linux":
+        import fcntl
+
+        with contextlib.suppress(OSError), source.open("rb") as old, target.open("wb") as new:
+            fcntl.ioctl(new, _FICLONE, old.fileno())
+            return
+        target.unlink(missing_ok=True)
+    if may_link:
+        with contextlib.suppress(OSError):
+            target.hardlink_to(source.resolve())
+            return
     shutil.copyfile(source, target)
-    return _describe(name, source, target)
-
-
-def _describe(name: str, source: Path, content: Path) -> UploadFile:
-    digest = hashlib.sha256()
-    with content.open("rb") as file:
-        while chunk := file.read(_CHUNK_BYTES):
-            digest.update(chunk)
-        size = file.tell()
-    return {"name": name, "source": str(source), "size": size, "sha256": digest.hexdigest()}

@@ -21,6 +21,7 @@ class _Save(NamedTuple):
     files: list[str]
     step: int | None
     metadata: Mapping[str, Any] | None
+    immutable: bool
 
 
 class CheckpointLog:
@@ -54,9 +55,15 @@ class CheckpointLog:
         step: int | None,
         aliases: Iterable[str] = (),
         metadata: Mapping[str, Any] | None = None,
+        *,
+        immutable: bool = False,
     ) -> None:
-        """Take one whole save. With `log_model=True` it waits for `flush`, as a better may come."""
-        save, aliases = _Save([os.fspath(file) for file in files], step, metadata), list(aliases)
+        """Take one whole save. With `log_model=True` it waits for `flush`, as a better may come.
+
+        `immutable` is for a saver that replaces its files, as in `Run.log_checkpoint`.
+        """
+        save = _Save([os.fspath(file) for file in files], step, metadata, immutable)
+        aliases = list(aliases)
         self._is_unused = False
         if self._log_model is True:
             self._held.update(dict.fromkeys([*aliases, "latest"], save))
@@ -91,5 +98,11 @@ class CheckpointLog:
     def _upload(self, save: _Save, aliases: list[str]) -> None:
         reference = self._log_model == "reference"
         self._run.log_checkpoint(
-            save.files, save.step, aliases, save.metadata, reference=reference, keep=self._keep
+            save.files,
+            save.step,
+            aliases,
+            save.metadata,
+            reference=reference,
+            keep=self._keep,
+            immutable=save.immutable,
         )

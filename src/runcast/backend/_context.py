@@ -226,7 +226,7 @@ class Context:
         """Whether `keep=` lets it go in the end, as an offline store has done already."""
         known = {c.position: c for c in (*self._index.checkpoints, *self._ahead.checkpoints)}
         every = [known[position] for position in sorted(known)]
-        return bool(every) and upload in _surplus_among(every, every[-1])
+        return bool(every) and any(c.id == upload.id for c in _surplus_among(every, every[-1]))
 
     def _record(self, position: int, state: State, kind: str, reason: str, until: int = 0) -> None:
         reason = redact_text(reason).rstrip(".")[:_LONGEST_REASON]
