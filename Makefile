@@ -3,7 +3,7 @@ TOX := .venv/bin/tox
 BIN := .tox/test/bin
 OFFLINE := CLEARML_OFFLINE_MODE=1 WANDB_MODE=offline WANDB_ERROR_REPORTING=false
 
-.PHONY: quick test test-suites test-install test-versions demo bench environment
+.PHONY: quick test test-suites test-install test-versions docs demo bench environment
 
 quick: $(TOX)
 	$(TOX) run -e quick
@@ -19,6 +19,10 @@ test-install: $(TOX)
 
 test-versions: $(TOX)
 	$(TOX) run -m versions
+
+docs: $(TOX)
+	$(TOX) run -e docs
+	@echo "Open build/docs/index.html"
 
 demo: environment
 	$(OFFLINE) $(BIN)/python examples/digits_lightning.py
