@@ -1,11 +1,13 @@
-"""The README's snippets and the docstrings' examples run as they are written."""
+"""The manual's snippets and the docstrings' examples run as they are written."""
 
 import argparse
+import contextlib
 import importlib
 import re
 import textwrap
 from pathlib import Path
 
+import click
 import optuna
 import paddle
 import pytest
@@ -16,7 +18,7 @@ import runcast
 from runcast._autolog.switch import current
 from runcast.callbacks import lightning as for_lightning
 from runcast.callbacks import paddle as for_paddle
-from support import lit, pad, surface, trackers
+from support import lit, manual, pad, surface, trackers
 from support.processes import TESTS
 
 README = (TESTS.parent / "README.md").read_text("utf-8")
@@ -47,9 +49,10 @@ def taken_for_granted(is_paddle):
     return {**common, **data, "Trainer": lit.trainer, "Classifier": lit.Model, "model": lit.Model()}
 
 
-def execute(code, names):
+@contextlib.contextmanager
+def ending_runs(names):
     try:
-        exec(code, names)
+        yield names
     finally:
         if capture := current():
             capture.stop()
@@ -58,6 +61,96 @@ def execute(code, names):
                 run := getattr(getattr(thing, "logger", thing), "run", thing), runcast.Run
             ):
                 run.finish()
+
+
+def execute(code, names):
+    with ending_runs(names):
+        exec(code, names)
+
+
+def earlier_run(id, **options):
+    with runcast.Run([], project="digits", id=id, tags=["baseline"], **options) as run:
+        run.log_metrics({"val/loss": 0.5, "val/acc": 0.9, "eval/acc": 0.9}, 1)
+        run.define_metric("val/loss", goal="min")
+    return run
+
+
+def for_autolog(names):
+    Path("examples").symlink_to(manual.TOP / "examples")
+
+
+def for_checkpoints(names):
+    Path("data/vocab").mkdir(parents=True)
+    for name in ("best.pdparams", "best.pdopt", "data/vocab/words.txt"):
+        Path(name).write_text(name)
+    with runcast.Run("wandb", project="digits", id="my-id", delivery="thread") as run:
+        run.log_checkpoint("best.pdparams", aliases=["best"])
+    names["run"] = run
+
+
+def for_loops(names):
+    Path("pyproject.toml").write_text('[tool.runcast]\nbackends = ["visualdl"]\n')
+    names["config"]["runcast"] = {"backends": ["visualdl"]}
+    names.update(is_train=True, loggers=[], update=lambda *given: 0.5, score=lambda model: 0.9)
+
+
+def for_results(names):
+    earlier_run("my-id")
+    names.update(epoch=0, accuracy=0.9)
+
+
+def for_sweeps(names):
+    names.update(run=earlier_run("my-id", group="my-study"), build=lambda lr: pad.model(lr))
+
+
+GIVEN = {
+    "autolog": for_autolog,
+    "checkpoints": for_checkpoints,
+    "delivery": lambda names: earlier_run("RUN"),
+    "loops": for_loops,
+    "monitoring": lambda names: earlier_run("RUN"),
+    "results": for_results,
+    "sweeps": for_sweeps,
+}
+"""The files, runs and names that a page takes for granted beyond the usual ones."""
+PADDLE_PAGES = ("loops", "paddle", "sweeps")
+
+
+@pytest.mark.parametrize("page", [page for page in manual.PAGES if page != "README"])
+def test_the_snippets_of_a_page_run_without_a_warning(page, monkeypatch, recwarn):
+    monkeypatch.setenv("RUNCAST_DELIVERY", "later")
+    is_paddle = page in PADDLE_PAGES
+    names = {
+        **vars(for_paddle if is_paddle else for_lightning),
+        **taken_for_granted(is_paddle),
+        **{module.__name__: module for module in (runcast, optuna)},
+    }
+    with ending_runs(names):
+        GIVEN.get(page, lambda names: None)(names)
+        manual.follow(manual.PAGES[page], names)
+    assert [str(w.message) for w in recwarn if w.category is runcast.RuncastWarning] == []
+
+
+def test_the_commands_of_the_readme_exist():
+    for snippet in manual.PAGES["README"]:
+        manual.check(snippet)
+
+
+@pytest.mark.parametrize(
+    ("language", "code", "error"),
+    [
+        ("python", "1 / 0", ZeroDivisionError),
+        ("python", "# Needs a GPU.\nfrom runcast import Nothing", ImportError),
+        ("sh", "false\ntrue", AssertionError),
+        ("sh", "# Needs a server.\nruncast sync --no-such-flag", click.NoSuchOption),
+        ("bash", "true", AssertionError),
+    ],
+)
+def test_a_broken_snippet_is_caught(language, code, error):
+    fenced = textwrap.indent(f"```{language}\n{code}\n```\n", "    ")
+    Path("page.md").write_text(f"- An item:\n\n{fenced}")
+    with pytest.raises(error):
+        manual.follow(manual.snippets_of(Path("page.md")), {})
 
 
 @pytest.mark.parametrize(
