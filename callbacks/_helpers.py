@@ -14,14 +14,13 @@ from runcast._media.figures import is_figure
 from runcast._media.histograms import DEFAULT_BINS, MAX_BINS, is_count_of_bins
 from runcast._media.images import CHANNEL_COUNTS, ValueRange, check_range
 from runcast._media.pending import is_gallery
-from runcast._media.tables import is_data_frame
 from runcast._process.distributed import gather
 from runcast._process.imports import import_safely, is_installed
 from runcast._process.marks import Mark, marks_of
 from runcast._process.rank import NullExperiment
 from runcast._process.shutdown import SIGTERM_SECONDS
 from runcast._process.status import Closing
-from runcast._values.arrays import is_array, to_numpy
+from runcast._values.arrays import is_array, is_data_frame, to_numpy
 from runcast._values.checks import check_choice, check_count
 from runcast._values.hparams import to_hparams
 from runcast._values.networks import Network

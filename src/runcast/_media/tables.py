@@ -21,10 +21,6 @@ _BYTES_PER_CELL = 50
 _HOW = "give it as a list of rows, a mapping of columns or a DataFrame"
 
 
-def is_data_frame(value: object) -> bool:
-    return hasattr(type(value), "columns") and hasattr(type(value), "to_dict")
-
-
 def capture(value: Any, columns: Iterable[object] | None) -> PendingMedia:
     names, rows = _split(value, None if columns is None else items_of(columns))
     _check_size(len(names), len(rows))
@@ -41,7 +37,7 @@ def capture(value: Any, columns: Iterable[object] | None) -> PendingMedia:
 
 
 def to_cell(value: Any) -> Cell:
-    if type(value) in (float, str):
+    if type(value) in (float, str, bool) or (type(value) is int and abs(value) < 2**63):
         return value  # type: ignore[no-any-return]
     if not arrays.is_array(value):
         return to_leaf(value)
@@ -95,7 +91,7 @@ def _columns_of(value: Any) -> list[tuple[object, Any]] | None:
         return list(zip(value.column_names, value.itercolumns(), strict=True))
     if isinstance(value, np.ndarray) and value.dtype.names:
         return [(name, value[name]) for name in value.dtype.names]
-    if not is_data_frame(value):
+    if not arrays.is_data_frame(value):
         return None
     if not hasattr(value, "index"):
         return [(name, value[name]) for name in value.columns]

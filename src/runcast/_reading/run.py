@@ -32,6 +32,7 @@ class RunData:
     """
 
     dir: Path
+    """The run's folder."""
     id: str
     project: str
     name: str | None
@@ -40,20 +41,27 @@ class RunData:
     status: State
     """How it ended. Else "running", or "crashed" if its process has gone."""
     last_step: int | None
+    """The highest step, or None if the run has none."""
     hparams: dict[str, Any]
+    """Nested as they were logged, and as JSON data."""
     metrics: dict[str, list[tuple[int, float]]]
+    """Each curve by its key, such as "train/loss"."""
     texts: dict[str, list[tuple[int, str]]]
+    """What `log_text` was given, by its key."""
     images: dict[str, list[tuple[int, Path]]]
+    """The PNG files of images, by their key."""
     media: dict[str, list[Media]]
     """Every media event, text and images included, by its key."""
     checkpoints: list[Checkpoint]
     artifacts: list[Artifact]
     input_models: list[InputModel]
+    """The models that automatic capture saw the run load."""
     summary: dict[str, float] = field(default_factory=dict)
     """What `log_summary` was given, and the best points under the names that the trackers show."""
     system: dict[str, list[tuple[int, float]]] = field(default_factory=dict)
     """The machine's load, as series like `metrics`."""
     console: str = field(default_factory=str, repr=False)
+    """What the run printed."""
     error: events.Failure | None = None
     """The exception that the run last ended with."""
     urls: dict[str, str] = field(default_factory=dict)
@@ -76,7 +84,12 @@ class RunData:
         return unread.best(key, goal) if unread else best_of(self.metrics, key, goal)
 
     def to_pandas(self) -> Any:
-        """The metrics, with a row for each step and a column for each key."""
+        """The metrics as a table. It needs pandas.
+
+        Returns:
+            A DataFrame of shape (steps, keys), indexed by step. A key that a step lacks is NaN
+                there, and of two values at one step the later stands.
+        """
         return frame_of_steps(self.metrics)
 
     if not TYPE_CHECKING:  # Else a checker would take any misspelt name for an attribute.
@@ -89,6 +102,12 @@ class RunData:
 
 def read(run_dir: str | os.PathLike[str]) -> RunData:
     """Read a run, finished or not. Points that a resume superseded are left out.
+
+    Args:
+        run_dir: The run's own folder, `<dir>/<project>/<id>`.
+
+    Raises:
+        RuncastError: If the folder holds no run that can be read.
 
     Example::
 

@@ -30,7 +30,12 @@ class RunList(list[RunData]):
     """
 
     def to_pandas(self) -> Any:
-        """A row for each run: its labels and status, `hparams/<name>` and `summary/<name>`."""
+        """The runs as a table. It needs pandas.
+
+        Returns:
+            A DataFrame with a row for each run. Its columns are `id`, `project`, `name`, `group`,
+                `status`, `tags`, `last_step`, and each `hparams/<name>` and `summary/<name>`.
+        """
         return frame_of_runs(self)
 
 

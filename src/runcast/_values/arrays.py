@@ -27,6 +27,10 @@ def is_array(value: object) -> bool:
     return any(hasattr(type(value), name) or name in own for name in _PROTOCOLS)
 
 
+def is_data_frame(value: object) -> bool:
+    return hasattr(type(value), "columns") and hasattr(type(value), "to_dict")
+
+
 def to_numpy(value: Any) -> NDArray[Any]:
     """The values of a tensor or array-like, on the host. It may share memory with `value`."""
     if _is_tensor(value, "torch"):

@@ -51,7 +51,7 @@ def fields_of(value: Any, any_object: bool) -> Mapping[Any, Any] | None:
         return dict(value)
     if isinstance(value, arrays.loaded("google.protobuf.message", "Message") or ()):
         return _fields_of_message(value)
-    if arrays.is_array(value) and not _is_labelled_series(value):
+    if arrays.is_array(value) and not (arrays.is_data_frame(value) or _is_labelled_series(value)):
         return None
     if hasattr(kind, "keys") and hasattr(kind, "__getitem__"):
         return _Fields(value.keys(), value.__getitem__)
