@@ -70,6 +70,16 @@ class Exporting:
         return self._values
 
 
+@dataclasses.dataclass(init=False)
+class TakingMore(Plain):
+    """As a config of transformers 5 is."""
+
+    lr: float
+
+    def to_dict(self):
+        return vars(self)
+
+
 class Properties:
     __init__ = Exporting.__init__
     lr = property(lambda self: self._values["lr"])
@@ -80,7 +90,7 @@ class Properties:
     "make",
     [
         *(dict, argparse.Namespace, Data, collections.namedtuple("Tuple", "lr model")),
-        *(Checked, Attributes, Struct, Plain, Slots, Exporting, Properties),
+        *(Checked, Attributes, Struct, Plain, Slots, Exporting, TakingMore, Properties),
         lambda **v: OmegaConf.create(v),
         lambda **v: CfgNode(v),
         lambda **v: ml_collections.ConfigDict(v),

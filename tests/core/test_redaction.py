@@ -39,6 +39,7 @@ PLAIN_FIELDS = [
     *(("key", "encoder.layers.11.self_attn.q_proj"), ("monitor_key", "MeanAveragePrecision50")),
     *(("api_key", "${oc.env:API_KEY}"), ("hf_token", "$HF_TOKEN"), ("api_key_env", "MY_KEY")),
     *(("model", "sk-learn-baseline-with-a-long-name-v2"), ("run", "hf_bert_base_uncased_lr3e5")),
+    *(("db_key", "lmdb"), ("client_key", "client_0"), ("api_token_limit", 4096)),
     ("data", "abfss://container1@account.dfs.core.windows.net/x"),
     ("url", "https://host:8080/models/a@main"),
     ("remote", "ssh://git@host/code.git"),
@@ -73,6 +74,7 @@ SECRET_LINES = [
     *(f"Authorization: Token {X}", f"curl -H 'X: Bearer {X}'", f"train.py --token {X}"),
     *(f"https://me:{X}@host/x", f"redis://:a@{X}@host", f"https://{X}@github.com/x.git"),
     *(f"https://me:a/{X}@host", f"https://host/x?a=1&X-Amz-Signature={X}", f"Pwd={X};Db=x"),
+    *(f"password=ab&{X}", f"password:\t{X}", f"curl -u me:{X} host", f"The key is {X}{HEX}"),
     f"https://hooks.slack.com/services/T0/B0/{X}",
     f"https://open.feishu.cn/open-apis/bot/v2/hook/{X}",
     f"wandb login --relogin {X}{HEX}",
@@ -85,6 +87,7 @@ SECRET_LINES = [
 PLAIN_LINES = [
     *("ms/token: 12.5", "acc_token=0.91", "[loss/token=1e-3]", "s/token: 12.5ms, pass: 3/4"),
     *("first pass: done.", "secret_loss=0.31 | acc_token: 91%", "next token: Hello"),
+    "A password is required",
     *("KeyError: 'key: val/loss'", "Bearer authentication failed", "api_key: None"),
     *('    api_key = os.environ["API_KEY"]', "    login(token=args.token)", "token=tensor(5)"),
 ]
@@ -94,6 +97,7 @@ SECRET_CODE = [
     f'parser.add_argument(\n    "--api-key",\n    help="(yours)",\n    default="{X}",\n)',
     *(f'flags.DEFINE_string("api_key", "{X}", "")', f'api_key: str = Field(default="{X}")'),
     *(f'wandb.login(key="{X}")', f'login("{X}{HEX}")', f'os.system("train --api-key {X}")'),
+    *(f'auth = ("me", "{X}")', f'api_keys = ["{X}"]', f'TOKEN = """{X}"""'),
     *(f'headers = {{"Authorization": "Bearer {X}"}}', f"# WANDB_API_KEY={X}{HEX}"),
 ]
 PLAIN_CODE = [
@@ -101,6 +105,8 @@ PLAIN_CODE = [
     *('os.environ.get("HF_TOKEN", "")', 'config.get("pad_token", "<pad>")', 'key = "val/top5"'),
     'parser.add_argument("--api-key")\nparser.add_argument("--name", default="run1")',
     *('url = f"https://{user}:{password}@host?token={token}"', 'names = ["password", "user1"]'),
+    *('Variable(name="HF_TOKEN", value=token)', '{"name": "HF_TOKEN", "value": token}'),
+    'extra_token = ["<a>", "word"]',
     *('token = "cls"', 'password = input("Password: ")', 'print("api_key: " + key + "!")'),
 ]
 

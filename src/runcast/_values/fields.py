@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import copy
 import dataclasses
 import inspect
@@ -45,7 +46,9 @@ def fields_of(value: Any, any_object: bool) -> Mapping[Any, Any] | None:
     if isinstance(value, _NAMESPACES):
         return vars(value)
     if (names := _declared_names(value)) is not None:
-        return _Fields(names, lambda name: getattr(value, name))
+        # A config of transformers is a dataclass that takes further fields.
+        more = (name for name in _exported(value) or () if hasattr(value, str(name)))
+        return _Fields(dict.fromkeys([*names, *more]), lambda name: getattr(value, name))
     if any(base.__module__.startswith("pydantic.") and base.__name__ == "BaseModel"
            for base in kind.__mro__):  # fmt: skip
         return dict(value)
@@ -55,9 +58,8 @@ def fields_of(value: Any, any_object: bool) -> Mapping[Any, Any] | None:
         return None
     if hasattr(kind, "keys") and hasattr(kind, "__getitem__"):
         return _Fields(value.keys(), value.__getitem__)
-    for method in _EXPORTS:
-        if hasattr(kind, method) and isinstance(fields := getattr(value, method)(), Mapping):
-            return fields
+    if (exported := _exported(value)) is not None:
+        return exported
     return attributes_of(value) if any_object else None
 
 
@@ -126,6 +128,14 @@ def _declared_names(value: Any) -> Iterable[str] | None:
     if hasattr(kind, "__attrs_attrs__"):
         return [field.name for field in kind.__attrs_attrs__]
     return getattr(kind, "_fields" if isinstance(value, tuple) else "__struct_fields__", None)
+
+
+def _exported(value: Any) -> Mapping[Any, Any] | None:
+    for method in (method for method in _EXPORTS if hasattr(type(value), method)):
+        with contextlib.suppress(Exception):  # It may want arguments, or fail to copy a field.
+            if isinstance(fields := getattr(value, method)(), Mapping):
+                return fields
+    return None
 
 
 def _fields_of_message(message: Any) -> dict[str, Any]:

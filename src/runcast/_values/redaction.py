@@ -34,6 +34,7 @@ _TOKEN = re.compile(rf"(?<![\w-])(?:{'|'.join(_TOKEN_FORMATS)})", re.ASCII)
 _AFTER_PREFIX = re.compile(
     r"(hooks\.slack\.com/\w{1,20}/|discord(?:app)?\.com/api/webhooks/|/open-apis/bot/v2/hook/"
     r"|\.office\.com/webhookb2/|api\.telegram\.org/bot(?=\d)|Bearer (?=[\w.-]{0,40}\d)"
+    r"|curl (?:-\w{1,9} ){0,3}-u [\w@.-]{1,100}:"
     r"|wandb login (?:--\w{1,20} ){0,3}(?=[\w-]{30}))[\w/:@.+=-]{6,}"
 )
 _PRIVATE_KEY = re.compile(r"(PRIVATE KEY-----)((?:[\w\s+/=\\\"',:]|-(?!--))+)")
@@ -48,19 +49,23 @@ _USER_INFO = re.compile(
 _TAKES_TOKEN_AS_USER = ("http", "https", "redis", "rediss", "amqp", "amqps")
 _IN_QUERY = {"key", "sig", "signature", "auth", "token"}
 
+# A name, with what leads to its value: `=`, `:`, `: type =`, a row of dots, or a flag's space.
 _NAME = re.compile(
     r"(?<![\w.-])(?P<name>(?P<flag>--)?[\w.-]{1,100})"
-    r"""(?:\\?["']?\]?(?:: ?[\w\[\]| ]{1,30} = | {0,80}(?:=>|:=|[=:](?![=:/])|=(?=/)) {0,80})"""
-    r"| \.{3,100} |(?(flag) +(?!-)|(?!)))"
+    r"""(?:\\?["']?\]?(?:: ?[\w\[\]| ]{1,30} = |[ \t]{0,80}(?:=>|:=|[=:](?![=:/])|=(?=/))"""
+    r"[ \t]{0,80})| \.{3,100} |(?P<prose> is )|(?(flag) +(?!-)|(?!)))"
 )
 _UNQUOTED = r"""[^\s&,;'")}\\]"""
+# A string, perhaps inside `Field(...)`; a list of strings; or a word without quotes.
 _VALUE = re.compile(
-    r"""(?:(?:Secret\w{0,5}|Field|field)\((?:default=)?)?[bfru]?(?P<quote>\\?["'])"""
+    r"""(?:(?:Secret\w{0,5}|Field|field)\((?:default=)?)?[bfru]?(?P<quote>"{3}|\\?["'])"""
     r"(?![\s,)+]|\.\w+\()"  # Else the quote ends a literal that holds the name.
     r"(?P<quoted>(?:(?!(?P=quote)).){0,4000})(?P=quote)"
+    r"""|[(\[]["'](?P<items>[^\n()\[\]]{1,2000})["'][)\]]"""
     rf"|(?P<bare>(?:Bearer |Basic |Token )?{_UNQUOTED}{{1,200}})"
 )
-_REST_OF_VALUE = re.compile(f"{_UNQUOTED}*")
+# An `&` or a `;` belongs to the value, unless another setting follows it.
+_REST_OF_VALUE = re.compile(rf"(?:{_UNQUOTED}|[&;](?![\w .-]{{0,100}}=|[\s&]|$))*")
 _EXPRESSION = re.compile(r"[A-Za-z_][\w.]*[(\[].*|(?:self|args|cfg|config|os)\.[\w.]+|[(\[{|>].?")
 _LITERAL = r"""["'](?P<value>[^"'\n]{1,2000})["']"""
 _NAMED = r"""["'](?P<name>[\w.-]{1,100})["']"""
@@ -68,12 +73,16 @@ _GAP = r"[\s+-]{0,200}"  # In a patch, a sign starts each line.
 _NAME_APART = tuple(
     re.compile(pattern)
     for pattern in (
+        # os.environ.get("NAME", "default")
         rf"(?:get|getenv|putenv|setdefault|pop|DEFINE_string)\({_GAP}{_NAMED}"
         rf"(?:,{_GAP}|\) or ){_LITERAL}",
+        # add_argument("-n", "--name", ..., default="default")
         rf"""\({_GAP}(?:["']-\w["'],{_GAP})?{_NAMED},"""
         rf"(?:[^()]|\([^()]{{0,80}}\)){{0,300}}?\bdefault ?= ?{_LITERAL}",
-        rf"""name["']?[:=] ?["']?(?P<name>[\w.-]{{1,100}})["']?,?{_GAP}["']?value["']?[:=] ?"""
-        r"""["']?(?P<value>[^\s"',})]{1,2000})""",
+        # {"name": "NAME", "value": "..."}, whose value only YAML leaves unquoted.
+        rf"""name["']?[:=] ?["']?(?P<name>[\w.-]{{1,100}})["']?,?{_GAP}"""
+        r"""(?:["']?value["']?[:=] ?["']|value: )(?P<value>[^\s"',})]{1,2000})""",
+        # ${oc.env:NAME,default} and ${NAME:-default}
         r"\$\{(?:oc\.env:)?(?P<name>\w{1,100})(?:, ?|:[-=])(?P<value>[^\s${}]{1,2000})\}",
     )
 )
@@ -180,10 +189,15 @@ def _secret_after(name: re.Match[str], is_code: bool) -> tuple[int, int] | None:
     in_query = text.endswith(("?", "&"), 0, name.start())
     if suspicion and in_query and name["name"].lower().rpartition("-")[2] in _IN_QUERY:
         suspicion = max(suspicion, Suspicion.STRONG)
+    if name["prose"]:
+        suspicion = min(suspicion, Suspicion.WEAK)
     if not suspicion or not (value := _VALUE.match(text, name.end())):
         return None
     if value["quote"]:
         return value.span("quoted") if looks_secret(value["quoted"], suspicion) else None
+    if value["items"]:
+        items = re.split(r"""["'], ?["']""", value["items"])
+        return value.span("items") if looks_secret(items, suspicion) else None
     word = value["bare"]
     if word.startswith(REDACTED) or _EXPRESSION.fullmatch(word):
         return None

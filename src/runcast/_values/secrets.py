@@ -38,8 +38,9 @@ _STRONG_AT_END = {
     *("secrets", "credential", "credentials", "creds", "authorization", "cookie", "cookies"),
     *("webhook", "passwords", "apikeys"),
 }
-_AMBIGUOUS_AT_END = {"token", "pass", "pw", "pwd", "pat", "auth"}
+_AMBIGUOUS_AT_END = {"token", "pass", "pw", "pwd", "pat", "auth", "passcode"}
 _WEAK = {"key", "keys", "token", "tokens", "secret", "signature", "sig"}
+_WEAK |= {"jwt", "bearer", "ak", "sk"}
 # Beside one of these, a key or a token is a credential.
 _ISSUERS = {
     *("access", "account", "admin", "api", "app", "auth", "bearer", "bot", "client", "database"),
@@ -47,9 +48,11 @@ _ISSUERS = {
     *("root", "secret", "session", "signing", "smtp", "ssh", "subscription"),
     *("aistudio", "anthropic", "aws", "azure", "clearml", "cohere", "comet", "discord", "gemini"),
     *("gh", "github", "gitlab", "google", "groq", "hf", "hub", "huggingface", "kaggle", "mistral"),
-    *("mlflow", "mongo", "mysql", "neptune", "openai", "postgres", "pypi", "redis", "slack"),
-    *("stripe", "telegram", "wandb"),
+    *("mlflow", "mongo", "mysql", "neptune", "openai", "postgres", "pypi", "redis", "s3"),
+    *("slack", "stripe", "telegram", "wandb"),
 }
+# But after one of these, a key may as well name a column or a file.
+_HOLDERS = {"account", "app", "client", "database", "db", "master", "root", "s3", "session"}
 # After one of these, a token is a piece of text, a pass is a filter's, and a key is an index's.
 _EVERYDAY = {
     *("blank", "bos", "class", "cls", "end", "eos", "eot", "image", "instance", "mask", "next"),
@@ -60,6 +63,7 @@ _EVERYDAY = {
 }
 # A name that ends in one of these only describes a credential, as `password_file` does.
 _ABOUT = {"dir", "env", "file", "length", "mode", "name", "path", "policy", "type", "var"}
+_ABOUT |= {"count", "len", "limit", "rate", "rounds", "size", "timeout", "ttl"}
 
 _FRACTION = r"[-+]?(?:\d*\.\d+|\d+\.?(?=e[-+]?\d))(?:e[-+]?\d+)?"
 _NO_VALUE = re.compile(
@@ -68,7 +72,9 @@ _NO_VALUE = re.compile(
 )
 _QUANTITY = re.compile(rf"(?:{_FRACTION}|[-+]?\d[\d,:/]*) ?(?:[^\W\d]|[%/]){{0,6}}")
 _PLAIN_WORD = r"(?:[A-Z]?[^\W\dA-Z_]{1,12}|[A-Z]{1,8})"
-_PLAIN_WORDS = re.compile(rf"\W?{_PLAIN_WORD}(?:[ _+.-]{_PLAIN_WORD}){{0,2}}|<.*>|\[.*\]|.{{1,4}}")
+_PLAIN_WORDS = re.compile(
+    rf"\W?{_PLAIN_WORD}(?:[ _+.-]{_PLAIN_WORD}){{0,2}}(?:_\d{{1,2}})?|<.*>|\[.*\]|.{{1,4}}"
+)
 _PATH = re.compile(r"(?:~|\.{1,2}|[A-Z]:)?[/\\].*|.*/.*\.[a-z]\w{0,7}")
 _RANDOM_RUN = re.compile(r"[A-Za-z\d+]{16,}|[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}")
 _LONGEST_JUDGED = 200
@@ -123,6 +129,8 @@ def _suspicion_of(name: str, section: str, added: str, exempt: str) -> Suspicion
     *_, before, last = ["", "", *words]
     if last in _ABOUT or (before in _EVERYDAY and last in _WEAK | _AMBIGUOUS_AT_END):
         return Suspicion.NONE
+    if before in _HOLDERS and last in ("key", "keys"):
+        return Suspicion.AMBIGUOUS
     pairs = list(itertools.pairwise(words))
     joined = [*words, *(first + second for first, second in pairs)]
     if (
@@ -135,7 +143,7 @@ def _suspicion_of(name: str, section: str, added: str, exempt: str) -> Suspicion
     ):
         return Suspicion.STRONG
     is_issued = any(first in _ISSUERS and second in ("key", "token") for first, second in pairs)
-    if is_issued or last in _AMBIGUOUS_AT_END or last.endswith("token") or before + last == "s3key":
+    if is_issued or last in _AMBIGUOUS_AT_END or last.endswith("token"):
         return Suspicion.AMBIGUOUS
     return Suspicion.NONE if _WEAK.isdisjoint(words) else Suspicion.WEAK
 
