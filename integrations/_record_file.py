@@ -91,6 +91,9 @@ class RecordFileBackend(Backend):
         self._order = StepOrder(state)
         self._is_attached = True
 
+    def works_in_another_process(self) -> bool:
+        return True
+
     def open(self, context: Context) -> str:
         self._attach_to(context, context.state)
         context.folder.mkdir(exist_ok=True)

@@ -26,6 +26,11 @@ def pytest_addoption(parser):
     parser.addoption(
         "--live", action="store_true", help="use the servers that the environment names"
     )
+    parser.addoption(
+        "--delivery",
+        default="thread",
+        help="for the tests that are not about it; threads start soonest, and can be patched",
+    )
 
 
 def pytest_configure(config):
@@ -45,6 +50,7 @@ def pytest_configure(config):
         WANDB_ERROR_REPORTING="false",
         WANDB_X_FILE_STREAM_TRANSMIT_INTERVAL="1",
         WANDB_X_STATS_COREWEAVE_METADATA_BASE_URL=wandb_server.url,
+        RUNCAST_DELIVERY=config.getoption("delivery"),
         NO_PROXY="127.0.0.1,localhost",
         OMP_NUM_THREADS="1",
         MPLBACKEND="agg",
@@ -61,6 +67,14 @@ def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     yield
     gc.collect(1)  # A run that a test left open ends with that test.
+
+
+@pytest.fixture
+def default_delivery(monkeypatch):
+    """As users have it, whose programs have not imported an SDK as the tests' process has."""
+    monkeypatch.delenv("RUNCAST_DELIVERY")
+    for name in ("wandb.WandbBackend", "clearml.ClearMLBackend"):
+        monkeypatch.setattr(f"runcast.integrations.{name}.works_in_another_process", lambda _: True)
 
 
 @pytest.fixture

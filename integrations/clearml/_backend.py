@@ -89,6 +89,10 @@ class ClearMLBackend(Backend):
         self._adopted = getattr(task_class, "_Task__main_task", None) if self._adopt else None
         return self._adopted is not None
 
+    def works_in_another_process(self) -> bool:
+        """A program that has imported the SDK may have given it credentials, in memory only."""
+        return not (self._trial or "clearml" in sys.modules)
+
     def destination(self) -> str:
         from clearml.backend_api import Session
 

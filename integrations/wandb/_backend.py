@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -125,6 +126,10 @@ class WandbBackend(Backend):
         if self._adopted is not None:
             _globals.before_finish(self._adopted, flush)
         return self._adopted is not None
+
+    def works_in_another_process(self) -> bool:
+        """A program that has imported the SDK may have logged in or set it up, in memory only."""
+        return not (self._set_global or "wandb" in sys.modules)
 
     def destination(self) -> str:
         return _settings.destination_of(self._options, self._adopted)

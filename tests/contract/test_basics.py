@@ -10,6 +10,8 @@ import pytest
 from runcast import Run, RuncastWarning
 from support import trackers
 
+pytestmark = pytest.mark.usefixtures("default_delivery")
+
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 5, 3), dtype=np.uint8)
 
 

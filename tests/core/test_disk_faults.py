@@ -145,7 +145,7 @@ def test_a_folder_that_is_never_writable_ends_with_a_count_of_the_loss(ending, o
     assert "4 of the run's events could not be written" in stderr
 
 
-@pytest.mark.parametrize("delivery", ["thread", "process"])
+@pytest.mark.parametrize("delivery", ["auto", "thread", "process"])
 def test_a_run_needs_no_working_directory(delivery):
     source = f"""
         import os, sys, runcast

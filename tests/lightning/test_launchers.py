@@ -8,6 +8,8 @@ import pytest
 from support import trackers
 from support.processes import TESTS, finished, free_port, only_run, python, script, started
 
+pytestmark = pytest.mark.usefixtures("default_delivery")
+
 JOB = TESTS / "support" / "lit.py"
 TORCHRUN = ("-m", "torch.distributed.run", "--master-addr=127.0.0.1")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import json
 import os
 import shlex
 import subprocess
@@ -12,13 +13,15 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from runcast._delivery.handle import DeliveryHandle
-from runcast._delivery.process import DeliveryProcess
+from runcast._delivery.process import DeliveryProcess, can_start_python, deliver_by_shared_process
 from runcast._delivery.registry import BackendSpec
+from runcast._delivery.remote import RemoteHandle
 from runcast._delivery.worker import DeliveryWorker
 from runcast._errors import ErrorReporter, RuncastError, say, say_once
 from runcast._process.imports import forestall_half_imports
 from runcast._process.threads import deadline_in
 from runcast._store.folder import RunFolder
+from runcast.backend import Backend
 from runcast.events import Status
 
 _FIRST_PROGRESS_SECONDS = 5.0
@@ -26,7 +29,7 @@ _PROGRESS_SECONDS = 10.0
 
 
 class DeliveryManager:
-    """Owns a handle for each backend, and the delivery process if there is one.
+    """Owns a handle for each backend, and the delivery process if the run has one of its own.
 
     It has no thread of its own. Any thread may call it, and only `flush`, `wait`, `native` and
     `stop` wait.
@@ -39,7 +42,7 @@ class DeliveryManager:
         errors: ErrorReporter,
         on_change: Callable[[], None],
         *,
-        by_process: bool,
+        delivery: str,
         close_timeout: float,
     ) -> None:
         self._names = [spec.name for spec in specs]
@@ -50,27 +53,36 @@ class DeliveryManager:
         self._was_awaited = False
         self._handles: dict[str, DeliveryHandle] = {}
         self._process: DeliveryProcess | None = None
-        workers, elsewhere = [], []
+        workers: list[DeliveryWorker] = []
+        by_own: list[RemoteHandle] = []
+        by_shared: list[RemoteHandle] = []
         for spec in specs:
             with errors.surviving(f"start the backend {spec.name}"):
                 backend, is_attached = spec.build(), False
                 with errors.surviving(f"look for a {spec.name} run of your own"):
                     is_attached = backend.attach(functools.partial(self._flush_one, spec.name))
+                must_leave = delivery == "process" or spec.needs_own_process
+                may_leave = delivery == "auto" and _is_the_same_elsewhere(spec, backend)
                 # What the user opened or built lives in this process.
-                if is_attached or spec.given or not (by_process or spec.needs_own_process):
+                if is_attached or spec.given or not (must_leave or may_leave):
                     if backend.requires:
                         forestall_half_imports()
                     workers.append(DeliveryWorker(backend, folder, errors, say_once, on_change))
                 else:
-                    elsewhere.append(spec)
+                    handle = RemoteHandle(spec, folder, errors, on_change, may_move=not must_leave)
+                    (by_own if must_leave else by_shared).append(handle)
         # Only now, so that Ctrl-C in the slow part above leaves no worker behind.
         self._handles.update({worker.name: worker for worker in workers})
         for worker in workers:
             worker.start()
-        if elsewhere:
+        if by_own:
             with errors.surviving("start the delivery process"):
-                self._process = DeliveryProcess(elsewhere, folder, errors, on_change)
-                self._handles.update(self._process.handles)
+                self._process = DeliveryProcess(is_shared=False)
+                self._handles.update({handle.name: handle for handle in by_own})
+                self._process.deliver(by_own)
+        if by_shared:
+            self._handles.update({handle.name: handle for handle in by_shared})
+            deliver_by_shared_process(by_shared)
 
     @property
     def is_settled(self) -> bool:
@@ -148,6 +160,14 @@ class DeliveryManager:
         for handle in self._handles.values():
             handle.wait(deadline)
         return [handle for handle in self._handles.values() if not handle.progress.is_done]
+
+
+def _is_the_same_elsewhere(spec: BackendSpec, backend: Backend) -> bool:
+    try:
+        json.dumps(spec.options, default=os.fspath)  # A copy of any other object would not be it.
+    except (TypeError, ValueError):
+        return False
+    return can_start_python() and backend.works_in_another_process()
 
 
 def _flush(handles: Iterable[DeliveryHandle], deadline: float) -> list[DeliveryHandle]:

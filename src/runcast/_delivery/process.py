@@ -6,30 +6,33 @@ The two exchange pickled messages over the child's standard streams. `process_ma
 from __future__ import annotations
 
 import contextlib
-import logging
+import functools
+import itertools
 import os
 import pickle
 import queue
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
-from typing import IO, Any
+from collections.abc import Sequence
+from typing import IO, NamedTuple
 
-from runcast._delivery.handle import DeliveryHandle
-from runcast._delivery.registry import BackendSpec
-from runcast._errors import ErrorReporter, RuncastError, log, say_once
+from runcast._delivery.remote import RemoteHandle
+from runcast._errors import ErrorReporter, RuncastError, describe, log
 from runcast._process.debug_log import LOG_VARIABLE
-from runcast._process.origin import import_path
+from runcast._process.origin import import_path, working_dir
 from runcast._process.threads import deadline_in, start_thread
-from runcast._store.folder import RunFolder
-from runcast.events import Status
 
+# The parent decides what a signal to the whole job means, and the child never outlives it for long.
 # With `-m` the working directory would come first in the path, where `wandb/` may lie.
-_START = (
-    "import sys; sys.path[:] = sys.argv[1:]; "
-    "from runcast._delivery.process_main import main; main()"
-)
+_START = """
+import signal, sys
+for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2"):
+    hasattr(signal, name) and signal.signal(getattr(signal, name), signal.SIG_IGN)
+sys.path[:] = sys.argv[1:]
+from runcast._delivery.process_main import main
+main()
+"""
 _NOT_INHERITED = (
     LOG_VARIABLE,  # Its records go through this process's logger.
     # With these an SDK would take the child for a part of the user's own run or task.
@@ -41,31 +44,49 @@ _EARLY_SECONDS = 60.0
 _MOST_RESTARTS = 3
 
 
+class Surroundings(NamedTuple):
+    """What a worker in a thread would find. It can change from one run of a process to the next."""
+
+    environ: dict[str, str]
+    working_dir: str
+    import_path: list[str]
+
+    @classmethod
+    def now(cls) -> Surroundings:
+        environ = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
+        # Under Python 3.13, NumPy cannot be imported in a directory that has been deleted.
+        return cls(environ, working_dir() or os.path.abspath(os.sep), import_path())
+
+
 class DeliveryProcess:
-    """Owns the child process and its two pipes. Any thread may call it.
+    """Owns the child process and its two pipes. Any thread may call it, and it has no lock.
 
     The threads `runcast-send` and `runcast-receive` serve the pipes, so that no caller waits on a
-    child that is stuck.
+    child that is stuck. A shared child stays for the process's later runs. Any other has a low
+    priority, and ends with its first run.
     """
 
-    def __init__(
-        self,
-        specs: Sequence[BackendSpec],
-        folder: RunFolder,
-        errors: ErrorReporter,
-        on_change: Callable[[], None],
-    ) -> None:
-        self.handles = {
-            spec.name: _RemoteHandle(spec.name, self._send, on_change) for spec in specs
-        }
-        self._specs, self._folder, self._errors = specs, folder, errors
-        self._was_stopped = False
-        self._latest_requests: dict[tuple[object, ...], bytes] = {}
-        """The last one of each kind, which a restarted child is given again."""
+    def __init__(self, *, is_shared: bool) -> None:
+        self.is_over = False
+        self._is_shared = is_shared
+        self._handles: dict[int, RemoteHandle] = {}
+        self._numbers = itertools.count()
+        self._errors = ErrorReporter()
+        self._was_stopped = self._has_answered = False
         self._spawn()
-        if not start_thread("receive", self._receive_until_done, errors):
+        if not start_thread("receive", self._receive_until_over, self._errors):
             self.stop()
             raise RuncastError("Python starts no more threads")
+
+    def deliver(self, handles: Sequence[RemoteHandle]) -> None:
+        numbered = {next(self._numbers): handle for handle in handles}
+        for number, handle in numbered.items():
+            handle.send = functools.partial(self._send, number)
+        self._handles.update(numbered)
+        for number, handle in numbered.items():
+            self._start(number, handle)
+        if self.is_over:
+            self._release_handles()
 
     def stop(self) -> None:
         self._was_stopped = True
@@ -77,26 +98,33 @@ class DeliveryProcess:
         self._process.stdin.close()
 
     def _spawn(self) -> None:
-        specs = [spec for spec in self._specs if not self.handles[spec.name].progress.is_done]
+        around = Surroundings.now()
         outbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-        is_debugging = log.isEnabledFor(logging.DEBUG)
-        outbox.put(pickle.dumps((specs, self._folder.path, os.getpid(), is_debugging)))
+        outbox.put(pickle.dumps((os.getpid(), self._is_shared, around)))
         self._outbox = outbox
-        for request in list(self._latest_requests.values()):
-            outbox.put(request)
         self._process = process = subprocess.Popen(
-            [sys.executable, "-c", _START, *import_path()],
+            [sys.executable, "-c", _START, *around.import_path],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             bufsize=0,
-            env={name: value for name, value in os.environ.items() if name not in _NOT_INHERITED},
-            creationflags=getattr(subprocess, "BELOW_NORMAL_PRIORITY_CLASS", 0),
+            env=around.environ,
+            cwd=around.working_dir,
+            creationflags=0
+            if self._is_shared
+            else getattr(subprocess, "BELOW_NORMAL_PRIORITY_CLASS", 0),
         )
         start_thread("send", lambda: _send_all(outbox, process.stdin), self._errors)
+        for number, handle in self._unfinished().items():
+            self._start(number, handle)
 
-    def _send(self, name: str, method: str, *arguments: object) -> None:
-        request = self._latest_requests[name, method] = pickle.dumps((name, method, *arguments))
-        self._outbox.put(request)
+    def _start(self, number: int, handle: RemoteHandle) -> None:
+        """The child ignores a second start, so a restart may overlap with `deliver`."""
+        self._send(number, "start", handle.assignment, Surroundings.now())
+        for method, arguments in handle.requests.copy().items():
+            self._send(number, method, *arguments)
+
+    def _send(self, number: int, method: str, *arguments: object) -> None:
+        self._outbox.put(pickle.dumps((number, method, *arguments)))
 
     def _reap(self) -> None:
         self._outbox.put(b"")
@@ -106,7 +134,7 @@ class DeliveryProcess:
                 return
             self._process.kill()
 
-    def _receive_until_done(self) -> None:
+    def _receive_until_over(self) -> None:
         """A child that dies is started again, unless it keeps dying as soon as it starts."""
         early_deaths = 0
         try:
@@ -114,16 +142,21 @@ class DeliveryProcess:
                 is_early_until = deadline_in(_EARLY_SECONDS)
                 self._receive()
                 early_deaths = early_deaths + 1 if time.monotonic() < is_early_until else 0
-                if self._was_stopped or not self._unfinished() or early_deaths > _MOST_RESTARTS:
+                handles = self._unfinished().values()
+                cannot_start = self._is_shared and not self._has_answered
+                if (
+                    self._was_stopped
+                    or cannot_start
+                    or not handles
+                    or early_deaths > _MOST_RESTARTS
+                ):
                     return
-                self._errors.notice(f"{self._ending().capitalize()}, and is started again.")
+                for errors in {handle.errors for handle in handles}:
+                    errors.notice(f"{self._ending().capitalize()}, and is started again.")
                 self._spawn()
         finally:
-            for handle in self._unfinished():
-                if not self._was_stopped:
-                    message = f"{handle.name}: {self._ending()}. `runcast sync` delivers the rest."
-                    self._errors.report_later(message)
-                handle.publish(is_done=True, error=self._ending())
+            self.is_over = True
+            self._release_handles()
 
     def _receive(self) -> None:
         assert self._process.stdout is not None
@@ -138,24 +171,34 @@ class DeliveryProcess:
         finally:
             self._reap()
 
-    def _unfinished(self) -> list[_RemoteHandle]:
-        return [handle for handle in self.handles.values() if not handle.progress.is_done]
+    def _take(self, number: int | None, kind: str, subject: object, detail: object) -> None:
+        self._has_answered = True
+        if kind == "log":
+            log.debug("in the delivery process: %s", subject)
+        elif number is not None and (handle := self._handles.get(number)):
+            handle.take(kind, subject, detail)
+            if not handle.is_remote:
+                self._handles.pop(number, None)
+            if not (self._is_shared or self._handles):
+                self._outbox.put(b"")
+
+    def _unfinished(self) -> dict[int, RemoteHandle]:
+        return {number: h for number, h in self._handles.copy().items() if h.is_remote}
+
+    def _release_handles(self) -> None:
+        """A child that dies at its work might take training with it, so no thread takes that on."""
+        for number in self._unfinished():
+            if (handle := self._handles.pop(number, None)) is None:
+                continue
+            if self._was_stopped:
+                handle.publish(is_done=True, error=self._ending())
+            elif self._has_answered:
+                handle.give_up(self._ending())
+            else:
+                handle.do_without_child(self._ending())
 
     def _ending(self) -> str:
         return f"the delivering process ended with code {self._process.returncode}"
-
-    def _take(self, kind: str, subject: Any, detail: Any) -> None:
-        match kind:
-            case "progress":
-                self.handles[subject].publish(**vars(detail))
-            case "announce":
-                say_once(subject)
-            case "notice":
-                self._errors.notice(subject, topic=detail)
-            case "failure":
-                self._errors.report_later(subject, topic=detail)
-            case "log":
-                log.debug("in the delivery process: %s", subject)
 
 
 def _send_all(outbox: queue.SimpleQueue[bytes], pipe: IO[bytes] | None) -> None:
@@ -167,24 +210,34 @@ def _send_all(outbox: queue.SimpleQueue[bytes], pipe: IO[bytes] | None) -> None:
                 message = message[pipe.write(message) :]
 
 
-class _RemoteHandle(DeliveryHandle):
-    """Stands for a worker in the child. The thread `runcast-receive` publishes its progress."""
+_shared: list[DeliveryProcess] = []
+"""The last one is in use. Two threads may each start one at the same moment, which is harmless."""
 
-    def __init__(self, name: str, send: Callable[..., None], on_change: Callable[[], None]) -> None:
-        super().__init__(name, on_change)
-        self._send = send
-        self._flushes_asked = 0
 
-    def ask_to_flush(self) -> int:
-        self._flushes_asked = ticket = self._flushes_asked + 1
-        self._send(self.name, "ask_to_flush", ticket)
-        return ticket
+def can_start_python() -> bool:
+    """In a frozen or embedded program, `sys.executable` is that program."""
+    name = os.path.basename(sys.executable or "").lower()
+    return name.startswith(("python", "pypy")) and not getattr(sys, "frozen", False)
 
-    def ask_to_finish(self, stop: int, status: Status | None, retry_seconds: float) -> None:
-        self._send(self.name, "ask_to_finish", stop, status, retry_seconds)
 
-    def native(self, deadline: float) -> Any:
-        raise RuncastError(
-            f"{self.name} is open in another process. native() needs delivery='thread', and does "
-            "not work under a W&B agent."
-        )
+def deliver_by_shared_process(handles: Sequence[RemoteHandle]) -> None:
+    """A sweep's trials then load each SDK once, as they would in threads."""
+    try:
+        if not _shared or _shared[-1].is_over:
+            _shared.append(DeliveryProcess(is_shared=True))
+    except (OSError, RuncastError) as error:
+        for handle in handles:
+            handle.do_without_child(f"no delivering process could start ({describe(error)})")
+    else:
+        _shared[-1].deliver(handles)
+
+
+def stop_shared_process() -> None:
+    while _shared:
+        _shared.pop().stop()
+
+
+def disown_shared_process() -> None:
+    """In a forked child."""
+    while _shared:
+        _shared.pop().disown()

@@ -1,19 +1,20 @@
-"""The process that delivers a run for its parent. `process` is the parent's side."""
+"""The process that delivers runs for its parent. `process` is the parent's side."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import pickle
-import signal
 import sys
 import threading
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from functools import partial
 from typing import BinaryIO
 
-from runcast._delivery.handle import Progress
+from runcast._delivery.process import Surroundings
+from runcast._delivery.remote import Assignment
 from runcast._delivery.worker import DeliveryWorker
-from runcast._errors import ErrorReporter, RuncastError, log
+from runcast._errors import ErrorReporter, RuncastError, describe, log
 from runcast._process.debug_log import send_log_to
 from runcast._process.threads import deadline_in, start_thread
 from runcast._store.folder import RunFolder
@@ -25,85 +26,121 @@ GRACE_SECONDS = 10.0
 """How long it may outlive a parent that was killed, to deliver the rest."""
 
 _NICENESS = 10
-_POLL_SECONDS = 0.05
+_POLL_SECONDS = 0.2
 
 
 class _ParentReporter(ErrorReporter):
-    """Owns the pipe to the parent, whose `on_error` applies. Any thread may use it."""
+    """Passes one worker's troubles to the parent, whose `on_error` applies. Any thread uses it."""
 
-    def __init__(self, pipe: BinaryIO) -> None:
+    def __init__(self, send: Callable[[str, object, object], None]) -> None:
         super().__init__()
-        self._pipe = pipe
-        self._sending = threading.Lock()
-
-    def send(self, kind: str, subject: object, detail: object = None) -> None:
-        with self._sending, contextlib.suppress(OSError):
-            self._pipe.write(pickle.dumps((kind, subject, detail)))
+        self._send = send
 
     def report_later(
         self, message: str, *, topic: Hashable = None, cause: BaseException | None = None
     ) -> None:
         log.debug(message, exc_info=cause)
-        self.send("failure", message, topic)
+        self._send("failure", message, topic)
 
     def notice(self, message: str, *, topic: Hashable = None) -> None:
-        self.send("notice", message, topic)
+        self._send("notice", message, topic)
+
+
+class _Workers:
+    """Owns this process's workers and the pipe to the parent. `runcast-requests` starts them."""
+
+    def __init__(self, replies: BinaryIO, around: Surroundings) -> None:
+        self.has_hung_up = threading.Event()
+        self._replies, self._around = replies, around
+        self._sending = threading.Lock()
+        self._started: set[int] = set()
+        self._busy: dict[int, tuple[DeliveryWorker, RunFolder]] = {}
+        self._is_debugging = False
+
+    def send(self, number: int | None, kind: str, subject: object, detail: object = None) -> None:
+        with self._sending, contextlib.suppress(OSError):
+            self._replies.write(pickle.dumps((number, kind, subject, detail)))
+
+    def serve(self, requests: BinaryIO) -> None:
+        try:
+            with contextlib.suppress(EOFError, pickle.UnpicklingError):
+                while True:
+                    number, method, *arguments = pickle.load(requests)
+                    if method == "start":
+                        self._start_once(number, *arguments)
+                    elif busy := self._busy.get(number):
+                        getattr(busy[0], method)(*arguments)
+        finally:
+            self.has_hung_up.set()
+
+    def deliver_the_rest(self) -> None:
+        """Of the runs that the parent has not ended, and so was killed in."""
+        deadline = deadline_in(GRACE_SECONDS)
+        left = [busy for busy in self._busy.copy().values() if not busy[0].is_ending]
+        for worker, folder in left:
+            worker.ask_to_finish(folder.journal_size(), _last_status(folder), 0)
+        for worker, _ in left:
+            worker.wait(deadline)
+
+    def _start_once(self, number: int, assignment: bytes, around: Surroundings) -> None:
+        if number in self._started:
+            return
+        self._started.add(number)
+        try:
+            self._move_to(around)
+            self._start(number, pickle.loads(assignment))
+        except Exception as error:  # Such as an option whose class only the parent has.
+            self.send(
+                number, "refusal", f"the delivering process cannot start it: {describe(error)}"
+            )
+
+    def _start(self, number: int, assignment: Assignment) -> None:
+        if assignment.is_debugging and not self._is_debugging:
+            self._is_debugging = True
+            send_log_to(partial(self.send, None, "log"), "[%(threadName)s] %(message)s")
+        folder, send = RunFolder(assignment.folder), partial(self.send, number)
+        origin = WriterInfo.read(folder).origin
+        sys.argv = [origin.program or "", *origin.arguments]  # An SDK records these by itself.
+
+        def tell() -> None:
+            send("progress", worker.progress)
+            if worker.progress.is_done:
+                del self._busy[number]
+
+        backend, errors = assignment.spec.build(), _ParentReporter(send)
+        worker: DeliveryWorker = DeliveryWorker(
+            backend, folder, errors, partial(send, "announce"), tell
+        )
+        self._busy[number] = (worker, folder)
+        worker.start()
+
+    def _move_to(self, around: Surroundings) -> None:
+        """Only the variables that the parent has changed, since the SDKs set their own here."""
+        before, self._around = self._around.environ, around
+        for name in before.keys() - around.environ.keys():
+            os.environ.pop(name, None)
+        os.environ.update(around.environ.items() - before.items())
+        sys.path[:] = around.import_path
+        os.chdir(around.working_dir)
 
 
 def main() -> None:
-    # The parent decides what a signal means, and this process never outlives it for long.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)
-    if hasattr(os, "nice"):
-        os.nice(_NICENESS)
-    parent, requests = _ParentReporter(open(os.dup(1), "wb", 0)), open(os.dup(0), "rb")  # noqa: SIM115
+    replies, requests = open(os.dup(1), "wb", 0), open(os.dup(0), "rb")  # noqa: SIM115
     os.dup2(2, 1)  # What an SDK prints must not get among the messages.
-    specs, path, parent_pid, is_debugging = pickle.load(requests)
-    if is_debugging:
-        send_log_to(lambda text: parent.send("log", text), "[%(threadName)s] %(message)s")
-    folder = RunFolder(path)
-    origin = WriterInfo.read(folder).origin
-    sys.argv = [origin.program or "", *origin.arguments]  # An SDK records these by itself.
-    workers = {
-        spec.name: DeliveryWorker(
-            spec.build(), folder, parent, lambda text: parent.send("announce", text)
-        )
-        for spec in specs
-    }
-    for worker in workers.values():
-        worker.start()
-    has_hung_up = threading.Event()
-    start_thread("requests", lambda: _serve(requests, workers, has_hung_up), parent)
-    told: dict[str, Progress] = {}
-    while not all(told.get(name, Progress()).is_done for name in workers):
-        if has_hung_up.wait(_POLL_SECONDS) or (os.name == "posix" and os.getppid() != parent_pid):
-            _deliver_the_rest([w for w in workers.values() if not w.is_ending], folder)
-            return
-        for name, worker in workers.items():
-            if (progress := worker.progress) != told.get(name):
-                told[name] = progress
-                parent.send("progress", name, progress)
+    parent_pid, is_shared, around = pickle.load(requests)
+    # On a busy machine a low priority would have `finish` wait longer than it does for threads.
+    if hasattr(os, "nice") and not is_shared:
+        os.nice(_NICENESS)
+    workers = _Workers(replies, around)
+    workers.send(None, "ready", None)
+    start_thread("requests", lambda: workers.serve(requests), ErrorReporter())
+    while not workers.has_hung_up.wait(_POLL_SECONDS):
+        if os.name == "posix" and os.getppid() != parent_pid:
+            break
+    workers.deliver_the_rest()
 
 
-def _serve(
-    requests: BinaryIO, workers: dict[str, DeliveryWorker], has_hung_up: threading.Event
-) -> None:
-    try:
-        with contextlib.suppress(EOFError, pickle.UnpicklingError):
-            while True:
-                name, method, *arguments = pickle.load(requests)
-                if name in workers:  # After a restart, some may be done already.
-                    getattr(workers[name], method)(*arguments)
-    finally:
-        has_hung_up.set()
-
-
-def _deliver_the_rest(workers: list[DeliveryWorker], folder: RunFolder) -> None:
-    deadline, stop = deadline_in(GRACE_SECONDS), folder.journal_size()
-    status: Status = "failed"
+def _last_status(folder: RunFolder) -> Status:
     with contextlib.suppress(RuncastError):  # The folder is gone.
-        status = summarize(folder).status or status
-    for worker in workers:
-        worker.ask_to_finish(stop, status, 0)
-    for worker in workers:
-        worker.wait(deadline)
+        return summarize(folder).status or "failed"
+    return "failed"

@@ -98,7 +98,7 @@ class DeliveryWorker(DeliveryHandle):
         self._retry_seconds = self._retry_until = math.inf
         self._flushes_asked = 0
         self._watches_for_stop = False
-        self._is_woken = False
+        self._is_woken = self._is_let_go = False
         self._woken = Notifier()
 
     @property
@@ -111,7 +111,7 @@ class DeliveryWorker(DeliveryHandle):
 
     def ask_to_flush(self, ticket: int | None = None) -> int:
         """The delivery process gives the ticket, which counts on across its restarts."""
-        self._flushes_asked = ticket = ticket or self._flushes_asked + 1
+        self._flushes_asked = ticket = max(ticket or self._flushes_asked + 1, self._flushes_asked)
         self._wake()
         return ticket
 
@@ -119,6 +119,11 @@ class DeliveryWorker(DeliveryHandle):
         self._retry_seconds, self._retry_until = retry_seconds, deadline_in(retry_seconds)
         self._status, self._stop = status, stop
         self._wake()
+
+    def ask_to_let_go(self) -> None:
+        """Leave the rest to another worker. An open backend is closed with no status."""
+        self._is_let_go = True
+        self.ask_to_finish(0, None, 0)
 
     def native(self, deadline: float) -> Any:
         self.wait(deadline, lambda progress: progress.is_open or progress.error)
@@ -191,10 +196,12 @@ class DeliveryWorker(DeliveryHandle):
             return
         if self._sync:
             check_places(self.backend, self._sync.allowed)
-        while not lock.acquire():
+        while not (self._is_let_go or lock.acquire()):
             if time.monotonic() > self._retry_until:
                 raise UnavailableError("another process, or an earlier Run, is still delivering it")
             time.sleep(_FIRST_BACKOFF)
+        if self._is_let_go:
+            return
         cursor = self._load_cursor()
         sent = cursor.position if self._is_complete(cursor) else self._deliver(cursor)
         self._publish_result(cursor, sent)

@@ -9,6 +9,7 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from runcast._delivery.process import disown_shared_process, stop_shared_process
 from runcast._errors import ErrorReporter
 from runcast._process import shutdown
 from runcast._process.handshake import ChildHandshake, ParentAddress
@@ -78,6 +79,8 @@ class ProcessRuns:
                 state.note_failure(error, is_printed=True)
         self._close_all(status, EXIT_MEDIA_SECONDS)
         self._wait_for_delivery(math.inf)
+        if is_last:
+            stop_shared_process()
         if type(error) is KeyboardInterrupt:
             shutdown.keep_exit_by_sigint()
 
@@ -94,6 +97,7 @@ class ProcessRuns:
         for session in self.sessions:
             if session.delivery:
                 session.delivery.disown()
+        disown_shared_process()
         child.before_exit = self.before_exit
         for state in self.all_states():
             state.reset(self._handshake.address if self._handshake else None)
@@ -115,6 +119,7 @@ class ProcessRuns:
         # Some supervisors kill after 10 seconds, so media may not hold the status back for long.
         self._close_all("interrupted", shutdown.SIGTERM_SECONDS / 4)
         self._wait_for_delivery(deadline)
+        stop_shared_process()
 
     def _close_all(self, exit_status: Status, media_seconds: float) -> None:
         deadline = deadline_in(media_seconds)

@@ -54,7 +54,7 @@ class Run(MediaCalls, Annotations, Closing):
         tags: Labels, for the trackers that have them.
         group: Shared by runs that belong together. By default the sweep's, else `RUNCAST_GROUP`.
         delivery: By "thread", by a child "process", or "later" by `runcast sync`. By default
-            `RUNCAST_DELIVERY`, else "thread".
+            `RUNCAST_DELIVERY`, else "auto": a child for each tracker that works alike there.
         close_timeout: The most seconds that `finish` and exit wait for the trackers.
         on_error: "warn" of a bad value or a failing tracker, or "raise".
         rank: This process's global rank. By default it is worked out.
@@ -308,8 +308,8 @@ class Run(MediaCalls, Annotations, Closing):
         session = self._state.open()
         if session is None or session.delivery is None:
             raise RuncastError(
-                f"{backend} is not open in this process. native() needs delivery='thread', and "
-                "the process that made the Run rather than a spawned or forked child."
+                f"{backend} is not open in this process. native() needs delivery='thread' or "
+                "'auto', and the process that made the Run rather than a spawned or forked child."
             )
         return session.delivery.native(backend, deadline_in(settings.close_timeout))
 

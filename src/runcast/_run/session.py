@@ -274,7 +274,7 @@ class RunSession:
                 self.folder,
                 self._errors,
                 self._check_settled,
-                by_process=settings.delivery == "process",
+                delivery=settings.delivery,
                 close_timeout=settings.close_timeout,
             )
         if switches.is_recorded(switches.SYSTEM):

@@ -20,7 +20,7 @@ from runcast._store.staging import staging_limit
 from runcast._values.checks import check_choice
 from runcast.backend import Backend
 
-Delivery = Literal["thread", "process", "later"]
+Delivery = Literal["auto", "thread", "process", "later"]
 
 
 _ID = re.compile(r"\w(?:[\w.=+-]{0,98}[\w=+-])?", re.ASCII)
@@ -78,7 +78,7 @@ def make_settings(
     if rank is not None and (not isinstance(rank, int) or rank < 0):
         raise ValueError(f"rank={rank!r} must be a whole number. The process with 0 logs.")
     requested_rank(os.environ)
-    delivery = delivery or os.environ.get("RUNCAST_DELIVERY", "").strip().lower() or "thread"
+    delivery = delivery or os.environ.get("RUNCAST_DELIVERY", "").strip().lower() or "auto"
     check_choice("delivery", delivery, get_args(Delivery))
     check_choice("on_error", on_error, get_args(OnError))
     id = None if id is None else check_id(id)

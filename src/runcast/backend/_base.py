@@ -179,6 +179,14 @@ class Backend(ABC):
         """
         return False
 
+    def works_in_another_process(self) -> bool:
+        """Whether a fresh process with these options and variables would deliver the run alike.
+
+        If so, `delivery="auto"` keeps it out of the training process until `native` is asked for.
+        It must not load the SDK.
+        """
+        return False
+
     def native(self) -> Any:
         """The SDK's own object for the open run."""
         raise RuncastError(f"{self.name} has no object of its own to hand out.")

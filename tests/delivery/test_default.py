@@ -1,0 +1,121 @@
+"""`delivery="auto"`: one child for a process's runs, and threads for whatever needs them."""
+
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from runcast import Run
+from runcast._delivery import process
+from support import trackers
+from support.processes import is_running, only_run, python, script
+
+pytestmark = pytest.mark.usefixtures("default_delivery")
+
+
+@pytest.fixture
+def no_child():
+    process.stop_shared_process()
+    yield
+    process.stop_shared_process()
+
+
+def children():
+    return [c for c in psutil.Process().children() if "process_main" in " ".join(c.cmdline())]
+
+
+def test_a_sweeps_trials_share_a_child_that_follows_the_variables_and_ends_with_the_job(project):
+    source = f"""
+        import os, sys, psutil, runcast
+        children = set()
+        for trial in range(2):
+            os.environ["WANDB_MODE"] = ["online", "offline"][trial]
+            with runcast.Run({trackers.NAMES}, project=f"{project}-{{trial}}") as run:
+                run.log_metrics({{"x": trial}}, 0)
+                if os.fork() == 0:
+                    os._exit(0)
+                os.wait()
+            children.update(child.pid for child in psutil.Process().children())
+        assert not set({trackers.NAMES}) & set(sys.modules)
+        print(*children)
+    """
+    result = python(script(source))
+    assert not is_running(int(result.stdout))
+    assert "Warning" not in result.stderr
+    for trial, wandb in enumerate([trackers.WANDB, trackers.WANDB_OFFLINE]):
+        for tracker in (wandb, trackers.CLEARML, trackers.VISUALDL, trackers.TENSORBOARD):
+            assert tracker.read(f"{project}-{trial}").scalars == {"x": [(0, trial)]}
+
+
+def test_a_program_that_has_imported_an_sdk_keeps_it_in_a_thread(project):
+    source = f"""
+        import os, threading, clearml, runcast
+        key, secret = (os.environ.pop(f"CLEARML_API_{{part}}_KEY") for part in ("ACCESS", "SECRET"))
+        clearml.Task.set_credentials(key=key, secret=secret)
+        with runcast.Run(["clearml", "tensorboard"], project="{project}") as run:
+            run.log_metrics({{"x": 1}}, 0)
+            print(*(thread.name for thread in threading.enumerate()))
+    """
+    threads = python(script(source)).stdout.split()
+    assert ("runcast-clearml" in threads, "runcast-tensorboard" in threads) == (True, False)
+    assert trackers.CLEARML.read(project).scalars == {"x": [(0, 1)]}
+
+
+@pytest.mark.parametrize("is_open", [False, True])
+@pytest.mark.parametrize(
+    "tracker", [trackers.WANDB, trackers.WANDB_OFFLINE, trackers.CLEARML], ids=str
+)
+def test_native_moves_its_backend_here_and_each_point_arrives_once(tracker, is_open, project):
+    [name] = tracker.backends
+    with Run(tracker.backends, project=project) as run:
+        run.log_metrics({"x": 0}, 0)
+        if is_open:
+            run.flush()
+        run.log_metrics({"x": 1}, 1)
+        assert type(run.native(name)).__module__.startswith(name)
+        run.log_metrics({"x": 2}, 2)
+    seen = tracker.read(project)
+    assert seen.scalars == {"x": [(0, 0), (1, 1), (2, 2)]}
+    assert seen.status == {"wandb": "finished", "clearml": "completed"}[name]
+
+
+@pytest.mark.usefixtures("no_child")
+def test_a_child_that_dies_is_started_again_for_all_of_its_runs(recwarn):
+    runs = [Run("tensorboard", project=name) for name in "ab"]
+    for run in runs:
+        run.log_metrics({"x": 0}, 0)
+        run.flush()
+    children()[0].kill()
+    for run in runs:
+        run.log_metrics({"x": 1}, 1)
+        run.finish()
+    assert sum("code -9, and is started again" in str(found.message) for found in recwarn) == 2
+    assert [trackers.TENSORBOARD.read(name).steps("x") for name in "ab"] == [[0, 1]] * 2
+
+
+@pytest.mark.usefixtures("no_child")
+@pytest.mark.parametrize("fault", ["missing", "failing", "embedded"])
+def test_threads_deliver_where_no_child_can_start(fault, monkeypatch):
+    program = Path("server" if fault == "embedded" else "python").absolute()
+    if fault != "missing":
+        program.write_text("#!/bin/sh\ntouch started\nexit 1\n")
+        program.chmod(0o700)
+    monkeypatch.setattr(sys, "executable", str(program))
+    with Run("tensorboard", on_error="raise") as run:
+        run.log_metrics({"x": 0}, 0)
+    assert Path("started").exists() == (fault == "failing")
+    assert trackers.TENSORBOARD.read("default").scalars == only_run().metrics == {"x": [(0, 0)]}
+
+
+def test_an_option_that_only_the_program_can_load_keeps_its_backend_there(project):
+    source = f"""
+        import runcast
+        class Kind(str):
+            pass
+        backends = {{"clearml": {{"task_type": Kind("testing")}}}}
+        with runcast.Run(backends, project="{project}") as run:
+            run.log_metrics({{"x": 1}}, 0)
+    """
+    assert "Warning" not in python(script(source)).stderr
+    assert trackers.CLEARML.read(project).scalars == {"x": [(0, 1)]}
