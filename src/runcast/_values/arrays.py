@@ -46,7 +46,7 @@ def to_numpy(value: Any) -> NDArray[Any]:
         return np.asarray(value.numpy())
     if hasattr(type(value), "asnumpy"):
         return np.asarray(value.asnumpy())
-    if isinstance(value, np.ma.MaskedArray) and value.mask.any():  # It must not show as 0.
+    if _is_masked(value) and value.mask.any():  # It must not show as 0.
         return np.asarray(np.ma.filled(value.astype(np.float64), np.nan))
     if isinstance(value, (list, tuple)) and value and is_array(value[0]):
         value = [to_numpy(item) for item in value]
@@ -58,7 +58,7 @@ def to_list(value: Any) -> Any:
     for method in ("to_pylist", "to_list"):  # Arrow; pandas and polars.
         if hasattr(type(value), method):
             return getattr(value, method)()
-    array = value if isinstance(value, np.ma.MaskedArray) else to_numpy(value)
+    array = value if _is_masked(value) else to_numpy(value)
     if array.dtype.kind in "mM":  # `tolist` turns nanoseconds into bare counts.
         return list(array) if array.ndim else array[()]
     return array.tolist()
@@ -115,6 +115,11 @@ def _in_builtin_type(array: NDArray[Any]) -> NDArray[Any]:
         return array
     name = array.dtype.name
     return array.astype("int8" if "int" in name else "complex64" if "complex" in name else "f4")
+
+
+def _is_masked(value: object) -> bool:
+    """`np.ma` would be imported at its first use, and Ctrl-C can leave the import lock held."""
+    return isinstance(value, loaded("numpy.ma", "MaskedArray") or ())
 
 
 def _is_tensor(value: object, framework: str) -> bool:

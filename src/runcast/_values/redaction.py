@@ -149,7 +149,8 @@ def _redact_argument(argument: str) -> str:
 
 def _redact_known_values(text: str) -> str:
     """Those that are credentials under any name."""
-    text = _AFTER_PREFIX.sub(rf"\1{REDACTED}", text)
+    # A template would import `re` again, which fails while Python shuts down.
+    text = _AFTER_PREFIX.sub(lambda found: found[1] + REDACTED, text)
     if not _LONG_WORD.search(text):
         return text
     # A line at a time, so that a patch keeps its length.
