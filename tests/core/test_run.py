@@ -37,7 +37,7 @@ def test_building_a_run_imports_nothing_heavy_and_touches_no_disk():
         ({"backends": ["wandb", "WandB"]}, "given twice"),
         ({"id": "../x"}, "cannot name a folder"),
         ({"dir": "s3://bucket"}, "mounted disk"),
-        ({"delivery": "soon"}, "must be one of 'thread'"),
+        ({"delivery": "soon"}, "must be one of 'auto'"),
         ({"on_error": "ignore"}, "must be one of 'warn'"),
         ({"close_timeout": -1}, "0 or more"),
         ({"rank": "0"}, "whole number"),

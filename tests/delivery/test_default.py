@@ -1,5 +1,7 @@
 """`delivery="auto"`: one child for a process's runs, and threads for whatever needs them."""
 
+import io
+import os
 import sys
 from pathlib import Path
 
@@ -7,7 +9,7 @@ import psutil
 import pytest
 
 from runcast import Run
-from runcast._delivery import process
+from runcast._delivery import process, process_main
 from support import trackers
 from support.processes import is_running, only_run, python, script
 
@@ -25,17 +27,14 @@ def children():
     return [c for c in psutil.Process().children() if "process_main" in " ".join(c.cmdline())]
 
 
-def test_a_sweeps_trials_share_a_child_that_follows_the_variables_and_ends_with_the_job(project):
+def test_a_sweeps_trials_share_a_child_that_ends_with_the_job(project):
     source = f"""
         import os, sys, psutil, runcast
         children = set()
         for trial in range(2):
-            os.environ["WANDB_MODE"] = ["online", "offline"][trial]
             with runcast.Run({trackers.NAMES}, project=f"{project}-{{trial}}") as run:
                 run.log_metrics({{"x": trial}}, 0)
-                if os.fork() == 0:
-                    os._exit(0)
-                os.wait()
+                os.waitpid(os.fork() or os._exit(0), 0)
             children.update(child.pid for child in psutil.Process().children())
         assert not set({trackers.NAMES}) & set(sys.modules)
         print(*children)
@@ -43,9 +42,23 @@ def test_a_sweeps_trials_share_a_child_that_follows_the_variables_and_ends_with_
     result = python(script(source))
     assert not is_running(int(result.stdout))
     assert "Warning" not in result.stderr
-    for trial, wandb in enumerate([trackers.WANDB, trackers.WANDB_OFFLINE]):
-        for tracker in (wandb, trackers.CLEARML, trackers.VISUALDL, trackers.TENSORBOARD):
+    for trial in range(2):
+        for tracker in trackers.FOUR:
             assert tracker.read(f"{project}-{trial}").scalars == {"x": [(0, trial)]}
+
+
+def test_the_child_takes_on_what_the_parent_has_changed_and_keeps_its_own_variables(monkeypatch):
+    monkeypatch.setenv("DROPPED", "1")
+    monkeypatch.setenv("CHANGED", "1")
+    before = process.Surroundings.now()
+    monkeypatch.setenv("SET_BY_AN_SDK", "1")
+    environ = {name: value for name, value in before.environ.items() if name != "DROPPED"}
+    Path("trial").mkdir()
+    after = before._replace(environ={**environ, "CHANGED": "2"}, working_dir="trial")
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    process_main._Workers(io.BytesIO(), before)._move_to(after)
+    assert list(map(os.getenv, ["DROPPED", "CHANGED", "SET_BY_AN_SDK"])) == [None, "2", "1"]
+    assert Path.cwd().name == "trial"
 
 
 def test_a_program_that_has_imported_an_sdk_keeps_it_in_a_thread(project):

@@ -116,7 +116,8 @@ def test_200_trials_that_are_never_finished_leak_nothing():
                 time.sleep(0.02)
             del run
             busy = {f"runcast-{name}" for name in ("media", "timer", *trackers)}
-            while busy & {thread.name for thread in threading.enumerate()}:
+            unsettled = runcast._run.process_runs.current().sessions
+            while unsettled or busy & {thread.name for thread in threading.enumerate()}:
                 time.sleep(0.1)
             time.sleep(0.5)
             gc.collect()
