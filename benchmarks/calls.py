@@ -10,7 +10,7 @@ import psutil
 from benchmarks.contestants import build, check_arrival
 
 WARM_UP = 20
-PAUSE = 0.0005
+PAUSE = 0.003
 
 
 def metrics_of(keys):
@@ -38,7 +38,7 @@ def timed(call, value, steps, pause):
     return seconds
 
 
-def beside_floor(name, blocks=10, count=200):
+def beside_floor(name, scale, count=100):
     """The two take turns in one process, since a few microseconds drown in the machine's drift.
 
     What the timer takes with no call is subtracted from both.
@@ -46,7 +46,7 @@ def beside_floor(name, blocks=10, count=200):
     metrics, logger, floor = metrics_of(10), build(name), build("floor")
     logger.log_metrics(metrics, 0)
     logger.settle()
-    samples = []
+    samples, blocks = [], max(1, round(10 * scale))
     for start in range(1, 1 + blocks * count, count):
         steps = range(start, start + count)
         timer = np.median(timed(None, metrics, steps, PAUSE))
@@ -57,8 +57,8 @@ def beside_floor(name, blocks=10, count=200):
     return samples
 
 
-def scalars(name, keys=10, count=1000):
-    metrics, count = metrics_of(keys), min(count, 300 if name == "stock:default" else count)
+def scalars(name, scale, keys=10, count=1500):
+    metrics, count = metrics_of(keys), max(1, round(count * scale))
     started = time.perf_counter()
     logger = build(name)
     logger.log_metrics(metrics, 0)
@@ -79,18 +79,30 @@ def scalars(name, keys=10, count=1000):
     }
 
 
-def thousand_keys(name):
-    return scalars(name, keys=1000, count=30)
+def thousand_keys(name, scale):
+    return scalars(name, scale, keys=1000, count=30)
 
 
-def media(name):
+def media(name, scale):
+    steps = range(max(1, round(15 * scale)))
     random = np.random.default_rng(0)
     pixels = random.integers(0, 256, (256, 256, 3), dtype=np.uint8)
     values = random.normal(size=1_000_000).astype(np.float32)
     logger = build(name)
     logger.log_metrics(metrics_of(1), 0)
     logger.settle()
-    image = timed(partial(logger.log_image, "image"), pixels, range(15), pause=0.05)
-    histogram = timed(partial(logger.log_histogram, "values"), values, range(15), pause=0.05)
+    image = timed(partial(logger.log_image, "image"), pixels, steps, pause=0.05)
+    histogram = timed(partial(logger.log_histogram, "values"), values, steps, pause=0.05)
     check_arrival(logger.close(), 1)
     return {"image": np.median(image), "histogram": np.median(histogram)}
+
+
+def trials(name, scale):
+    """A sweep's short runs in one process, each from its building to its end."""
+    seconds = []
+    for _ in range(1 + max(1, round(4 * scale))):
+        started, logger = time.perf_counter(), build(name)
+        timed(logger.log_metrics, metrics_of(10), range(300), PAUSE)
+        logger.close()
+        seconds.append(time.perf_counter() - started)
+    return {"first": seconds[0], "later": np.median(seconds[1:])}

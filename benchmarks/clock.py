@@ -36,3 +36,9 @@ def _cpu_by_thread():
 
 def _label(name):
     return "wandb's event loop" if name.startswith("wandb-") else name.removeprefix("runcast-")
+
+
+def seconds_of(action, *arguments):
+    started = time.perf_counter()
+    action(*arguments)
+    return time.perf_counter() - started

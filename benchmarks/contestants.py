@@ -16,15 +16,15 @@ COUNTED_KEY = "train/m0"
 
 
 def build(name):
-    """Such as "runcast", "runcast:process", "runcast:wandb", "stock:tuned" or "stock:wandb"."""
+    """Such as "runcast", "runcast:thread", "runcast:wandb", "stock:tuned" or "stock:wandb"."""
     family, _, variant = name.partition(":")
     trackers = [variant] if variant in FOUR else FOUR
     if family == "floor":
         return Floor()
     if family == "runcast":
-        delivery = "process" if variant == "process" else "thread"
+        delivery = variant if variant in ("thread", "process") else None
         return Ours(trackers, delivery=delivery, rank=int(variant == "rank1"))
-    return Stock(trackers, is_tuned=variant != "default")
+    return Stock(trackers)
 
 
 class Floor:
@@ -64,13 +64,13 @@ class Ours:
 class Stock:
     """Lightning's W&B and TensorBoard loggers, VisualDL's writer and ClearML's logger."""
 
-    def __init__(self, trackers, is_tuned):
+    def __init__(self, trackers):
         from lightning.pytorch.loggers import TensorBoardLogger, WandbLogger
 
         self._trackers = trackers
         self._wandb = WandbLogger() if "wandb" in trackers else None
         self._tensorboard = TensorBoardLogger("tensorboard") if "tensorboard" in trackers else None
-        self._task = start_task(is_tuned) if "clearml" in trackers else None
+        self._task = start_task() if "clearml" in trackers else None
         self._writer = None
         if "visualdl" in trackers:
             from visualdl import LogWriter
@@ -113,9 +113,9 @@ class Stock:
         return self._trackers
 
 
-def start_task(is_tuned):
+def start_task():
     """Tuned, it reports from a thread. Its automatic capture would double the points."""
-    Path("clearml.conf").write_text(f"sdk.development.report_use_subprocess: {not is_tuned}")
+    Path("clearml.conf").write_text("sdk.development.report_use_subprocess: false")
     os.environ["CLEARML_CONFIG_FILE"] = os.path.abspath("clearml.conf")
     from clearml import Task
     from clearml.utilities.check_updates import CheckPackageUpdates

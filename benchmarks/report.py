@@ -1,9 +1,11 @@
-"""Turns samples into lines: a median, and its spread."""
+"""Turns samples into the rows of a table: a median, and its spread."""
 
 import math
 import statistics
 
 CONFIDENCE = 0.95
+
+_PER_UNIT = {"ms": 1e3, "µs": 1e6, "kB": 1e-3}
 
 
 def interval(values):
@@ -16,18 +18,23 @@ def interval(values):
     return ordered[cut - 1], ordered[-cut]
 
 
-def print_line(rounds, field, name, other=None):
-    """One contestant's field, alone or over another's of the same round."""
+def print_row(row, rounds):
+    """A figure alone, or over another of the same round."""
     values = [
-        sample[field] / (turn[other][0][field] if other else 1)
-        for turn in rounds
-        if turn[other or name]
-        for sample in turn[name]
+        value / below * _PER_UNIT.get(row.unit, 1)
+        for samples in rounds
+        for below in (_values(samples, row.over)[:1] if row.over else [1])
+        for value in _values(samples, row.figure)
     ] or [math.nan]
-    label = f"{field}: {name}" + (f" / {other}" if other else "")
-    low, high = interval(values)
-    kind = "95% interval" if len(values) > 5 else "range"
-    figures = (
-        f"{statistics.median(values):10.3g}  ({kind} {low:.3g} to {high:.3g}, n={len(values)})"
-    )
-    print(f"  {label:48}{figures}", flush=True)
+    figure = f"{_rounded(statistics.median(values))} {row.unit}"
+    spread = " to ".join(map(_rounded, interval(values)))
+    print(f"| {row.label} | {figure}{f' ({spread})' * (len(values) > 1)} |", flush=True)
+
+
+def _values(samples, figure):
+    field, _, name = figure.rpartition(" of ")
+    return [sample[field] for sample in samples[name]]
+
+
+def _rounded(value):
+    return f"{float(f'{value:.3g}'):,.10g}"

@@ -4,8 +4,6 @@ Fits with and without the logger take turns in one process, and each logged fit 
 two beside it.
 """
 
-from functools import partial
-
 import lightning.pytorch as pl
 import numpy as np
 import paddle
@@ -18,18 +16,20 @@ from runcast.callbacks.lightning import RunLogger
 from runcast.callbacks.paddle import RunCallback
 
 STEP_SECONDS = 0.003
-TURNS = 12
+TURNS = 6
 METRICS = metrics_of(10)
 
 
-def clocks_for(name):
+def clocks_for(name, scale):
     """Workers wake once a second, so runcast's fits need a lead-in and several seconds.
 
     The stock callbacks close with their fit, and are too far off to need more than one.
+    A delivery that is not the default gets a third of the turns.
     """
+    turns = max(1, round(TURNS * scale))
     if name.startswith("runcast"):
-        return [Clock(350, 1000) for _ in range(TURNS)]
-    return [Clock(20, 300) for _ in range(1 if name.startswith("stock") else TURNS)]
+        return [Clock(350, 1000) for _ in range(turns if name == "runcast" else -(-turns // 3))]
+    return [Clock(20, 300) for _ in range(1 if name.startswith("stock") else turns)]
 
 
 def slowdowns(fit, fit_logged, clocks):
@@ -52,8 +52,8 @@ def slowdowns(fit, fit_logged, clocks):
     return samples
 
 
-def lightning(name):
-    clocks = clocks_for(name)
+def lightning(name, scale):
+    clocks = clocks_for(name, scale)
     if name == "none":
         return slowdowns(_fit_lightning, _fit_lightning, clocks)
     contestant = build(name)
@@ -71,13 +71,13 @@ def lightning(name):
     return samples
 
 
-def paddle_model(name):
-    clocks = clocks_for(name)
+def paddle_model(name, scale):
+    clocks = clocks_for(name, scale)
     count = sum(clock.total for clock in clocks)
     if name == "none":
         return slowdowns(_fit_paddle, _fit_paddle, clocks)
     if name.startswith("stock"):
-        samples = slowdowns(_fit_paddle, partial(_fit_stock_paddle, name), clocks)
+        samples = slowdowns(_fit_paddle, _fit_stock_paddle, clocks)
         check_arrival(FOUR, count, "train/loss")
         return samples
     contestant = build(name)
@@ -93,8 +93,8 @@ def paddle_model(name):
     return samples
 
 
-def _fit_stock_paddle(name, size, clock):
-    stock, glue = paddle.callbacks, _PaddleGlue(is_tuned=name != "stock:default")
+def _fit_stock_paddle(size, clock):
+    stock, glue = paddle.callbacks, _PaddleGlue()
     _fit_paddle(size, clock, [stock.VisualDL("visualdl"), stock.WandbCallback(), glue])
 
 
@@ -150,11 +150,11 @@ class _PaddleClock(paddle.callbacks.Callback):
 class _PaddleGlue(paddle.callbacks.Callback):
     """Paddle has no callback for ClearML or TensorBoard, so this is what a user would write."""
 
-    def __init__(self, is_tuned):
+    def __init__(self):
         from torch.utils.tensorboard import SummaryWriter
 
         super().__init__()
-        self._task, self._writer = start_task(is_tuned), SummaryWriter("tensorboard")
+        self._task, self._writer = start_task(), SummaryWriter("tensorboard")
 
     def on_train_batch_end(self, step, logs=None):
         report_scalars(self._task, {"train/loss": logs["loss"][0]}, step)
