@@ -60,7 +60,7 @@ class RunLogger(Logger):
         self._has_trained = False
         self._logs_graph = log_graph
         self._graph: tuple[Any, Any] | None = None
-        self._saves = SaveFinder(self._adapter.checkpoints)
+        self._saves = SaveFinder(self._adapter)
         self._writer = SummaryWriter(run=self.run)
         self._stopping = StopOnRequest(self._adapter)
 
@@ -122,6 +122,7 @@ class RunLogger(Logger):
             )
 
     def save(self) -> None:
+        self._saves.collect()
         if not undecided_resumes:
             self._adapter.save(only_held=True)
 
@@ -153,8 +154,7 @@ class RunLogger(Logger):
         """Lightning calls this after each of fit, validate and test, so success ends nothing."""
         if not self.run.is_primary:
             return
-        self._saves.collect()
-        self._adapter.checkpoints.flush()
+        self._saves.finish(has_plugin_ended=status == "success")
         self._adapter.save()
         if status == "failed":
             error = sys.exc_info()[1]

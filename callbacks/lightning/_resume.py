@@ -10,8 +10,9 @@ from runcast import Run
 from runcast.adapter import Adapter, ResumePoint
 from runcast.callbacks._helpers import warn
 from runcast.callbacks.lightning._bases import Callback, is_model_checkpoint
+from runcast.callbacks.lightning._calls import logged_step
 from runcast.callbacks.lightning._logger import training_steps, undecided_resumes
-from runcast.callbacks.lightning._trainer import logged_step, runs_of
+from runcast.callbacks.lightning._trainer import runs_of
 
 if TYPE_CHECKING:
     from lightning.pytorch import LightningModule, Trainer

@@ -1,32 +1,30 @@
-"""What the companion callbacks ask of a `Trainer`."""
+"""The runs that the companion callbacks report to."""
 
 from __future__ import annotations
 
+import weakref
 from typing import TYPE_CHECKING
 
 from runcast import Run
+from runcast.callbacks._helpers import warn
 from runcast.callbacks.lightning._logger import RunLogger
 
 if TYPE_CHECKING:
     from lightning.pytorch import Trainer
 
+_told: weakref.WeakSet[Trainer] = weakref.WeakSet()
+
 
 def runs_of(trainer: Trainer, given: Run | None, *, needed_by: object) -> list[Run]:
-    """The given run, else those of the trainer's runcast loggers."""
+    """The given run, else those of the trainer's runcast loggers. There may be none."""
     loggers = [logger for logger in trainer.loggers if isinstance(logger, RunLogger)]
     runs = [given] if given else list(dict.fromkeys(logger.run for logger in loggers))
     # `fast_dev_run` swaps the loggers for a dummy.
-    if not runs and not getattr(trainer, "fast_dev_run", False):
-        raise ValueError(
-            f"{type(needed_by).__name__} needs a run. Give it run=, or give the Trainer a logger "
-            "from runcast.callbacks.lightning."
+    is_expected = runs or getattr(trainer, "fast_dev_run", False)
+    if not is_expected and trainer.is_global_zero and trainer not in _told:
+        _told.add(trainer)
+        warn(
+            f"{type(needed_by).__name__} and runcast's other callbacks do nothing, since the "
+            "Trainer has no logger from runcast.callbacks.lightning, and they have no run=."
         )
     return runs
-
-
-def logged_step(trainer: Trainer) -> int:
-    """The step that loggers are given. `global_step` runs faster with several optimizers.
-
-    The name is private, and Lightning's own callbacks read it for the same reason.
-    """
-    return trainer.fit_loop.epoch_loop._batches_that_stepped

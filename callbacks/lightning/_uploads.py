@@ -1,48 +1,165 @@
-"""Finds what Lightning's `ModelCheckpoint` callbacks have saved."""
+"""Passes on what Lightning's `ModelCheckpoint` callbacks save, once each save is complete."""
 
 from __future__ import annotations
 
 import os
-import re
+from collections.abc import Iterator
+from concurrent.futures import Future
 from typing import Any
 
-from runcast.adapter import CheckpointLog
+from runcast.adapter import Adapter
+from runcast.callbacks.lightning._calls import running_trainer
+from runcast.callbacks.lightning._saves import Save, exists, step_of
+
+_DESCRIBED = (
+    *("monitor", "mode", "save_last", "save_top_k"),
+    *("save_weights_only", "_every_n_train_steps"),
+)
 
 
 class SaveFinder:
-    """Owns the saves that are announced but not written yet. The thread that trains uses it."""
+    """Owns the saves that are announced and not passed on yet.
 
-    def __init__(self, checkpoints: CheckpointLog) -> None:
-        self._checkpoints = checkpoints
+    The thread that trains uses it. Under `AsyncCheckpointIO`, that plug-in's thread passes each
+    save on, between writing it and writing the next.
+
+    Args:
+        as_wandb_logger: Describe a save as Lightning's `WandbLogger` does.
+        takes_top_k: Upload all that the callbacks keep, as that logger's `log_model=True` does.
+    """
+
+    def __init__(
+        self, adapter: Adapter, *, as_wandb_logger: bool = False, takes_top_k: bool = False
+    ) -> None:
+        self._adapter = adapter
+        self._as_wandb_logger = as_wandb_logger
+        self._takes_top_k = takes_top_k
         self._seen: set[str] = set()
-        self._unwritten: list[tuple[str, int | None, list[str], dict[str, Any]]] = []
+        self._held: dict[str, Save] = {}
+        self._queued: list[tuple[Save, str, Future[None]]] = []
+        """Those in `AsyncCheckpointIO`'s queue, each with the `state_key` of its callback."""
+        self._unwritten: dict[str, Save] = {}
+        """Those of any other plug-in that writes in the background."""
+        self._is_written_late = False
 
     def look_at(self, callback: Any) -> None:
-        # A logger is not given the trainer, and nothing public on the callback has these.
+        # Nothing public on the callback has these.
         path, step = callback._last_checkpoint_saved, callback._last_global_step_saved
-        best = callback.best_model_path
-        if best and best != path and best not in self._seen:
-            # It is from before a resume, and the job that saved it may not have lived to log it.
-            self._seen.add(best)
-            if not self._checkpoints.has(best):
-                named = re.search(r"step=(\d+)", os.path.basename(best))
-                self._add(callback, best, int(named[1]) if named else None)
-        self._add(callback, path, step)
-        self.collect()
+        self._seen.add(path)
+        trainer = running_trainer()
+        plugins = list(_plugins_of(trainer))
+        with self._adapter.guarding(f"the checkpoint {path}"):
+            self._wait_for_discarded(callback)
+            self._take_earlier(callback)
+            save = self._describe(callback, path, step)
+            if plugin := next((p for p in plugins if getattr(p, "_executor", None)), None):
+                # It has one thread, and no public way to tell when a save is done.
+                task = plugin._executor.submit(self._take_written, save, plugin, trainer.world_size)
+                self._queued.append((save, callback.state_key, task))
+            else:
+                self._is_written_late |= any("Async" in type(p).__name__ for p in plugins)
+                self._take_announced(save)
 
     def collect(self) -> None:
-        """Pass on the saves that exist by now. A plug-in may write them in the background."""
-        waiting, self._unwritten = self._unwritten, []
-        for path, step, aliases, scored in waiting:
-            if "://" in path or os.path.exists(path):
-                self._checkpoints.add([path], step, aliases, scored)
-            else:
-                self._unwritten.append((path, step, aliases, scored))
+        """Pass on the saves that have been written since they were announced."""
+        for save in list(self._unwritten.values()):
+            with self._adapter.guarding(f"the checkpoint {save.path}"):
+                if save.progress() == "written":
+                    self._take(self._unwritten.pop(save.path))
 
-    def _add(self, callback: Any, path: str, step: int | None) -> None:
-        self._seen.add(path)
+    def finish(self, *, has_plugin_ended: bool) -> None:
+        """At the end of a fit. Lightning ends the plug-in first, unless the fit has failed."""
+        while self._queued:
+            self._queued.pop(0)[2].result()
+        unwritten, self._unwritten = self._unwritten, {}
+        complete = ("written", "unknown") if has_plugin_ended else ("written",)
+        for save in unwritten.values():
+            with self._adapter.guarding(f"the checkpoint {save.path}"):
+                if save.progress() in complete:
+                    self._take(save)
+                else:
+                    self._report_missed(save)
+        held, self._held = self._held, {}
+        for save in held.values():
+            with self._adapter.guarding(f"the checkpoint {save.path}"):
+                if exists(save.path):
+                    self._pass_on(save)
+        self._adapter.checkpoints.flush()
+
+    def _wait_for_discarded(self, callback: Any) -> None:
+        """The callback deletes what it no longer keeps once this returns, written or not."""
+        kept = {*callback.best_k_models, callback.best_model_path, callback.last_model_path}
+        for entry in list(self._queued):
+            save, owner, task = entry
+            is_discarded = owner == callback.state_key and save.path not in kept
+            if task.done() or (is_discarded and callback.save_top_k != -1):
+                self._queued.remove(entry)
+                task.result()
+
+    def _take_earlier(self, callback: Any) -> None:
+        """Saves from before a resume, whose job may not have lived to log them."""
+        top_k = callback.best_k_models if self._takes_top_k else ()
+        for path in filter(None, (*top_k, callback.best_model_path)):
+            if path not in self._seen:
+                self._seen.add(path)
+                if not self._adapter.checkpoints.has(path) and exists(path):
+                    self._take(self._describe(callback, path, step_of(path)))
+
+    def _take_written(self, save: Save, plugin: Any, world_size: int) -> None:
+        if getattr(plugin, "_error", None) is not None:
+            self._report_missed(save)
+        elif world_size > 1 and os.path.isdir(save.path):  # Other ranks may still be writing.
+            self._unwritten[save.path] = save
+        else:
+            self._take(save)
+
+    def _take_announced(self, save: Save) -> None:
+        if replaced := self._unwritten.pop(save.path, None):
+            self._report_missed(replaced)
+        self.collect()
+        progress = save.progress()
+        self._is_written_late |= progress == "unwritten"
+        if progress == "written" or not self._is_written_late:
+            self._take(save)
+        else:
+            self._unwritten[save.path] = save
+
+    def _take(self, save: Save) -> None:
+        self._held.pop(save.path, None)
+        if save.is_held:
+            self._held[save.path] = save
+        else:
+            self._pass_on(save)
+
+    def _pass_on(self, save: Save) -> None:
+        self._adapter.checkpoints.add([save.path], save.step, save.aliases, save.metadata)
+        if self._takes_top_k:
+            self._adapter.checkpoints.flush()
+
+    def _report_missed(self, save: Save) -> None:
+        self._adapter.report(
+            f"A save to {os.path.dirname(save.path)} is not logged, since it was never seen "
+            "complete: it failed, or was replaced or deleted while a plug-in wrote in the "
+            "background. Lightning's AsyncCheckpointIO is followed exactly."
+        )
+
+    def _describe(self, callback: Any, path: str, step: int | None) -> Save:
         score = callback.best_k_models.get(path, callback.current_score)
-        scored = {"monitor": callback.monitor, "score": score} if callback.monitor else {}
-        is_best = path == callback.best_model_path
-        aliases = self._checkpoints.best_aliases(callback.monitor, callback.mode) if is_best else []
-        self._unwritten.append((path, step, aliases, scored))
+        metadata = {"monitor": callback.monitor, "score": score} if callback.monitor else {}
+        if self._as_wandb_logger:
+            metadata.update(score=score, original_filename=os.path.basename(path))
+            # The callback is a weak proxy, which only `__class__` sees through.
+            metadata[callback.__class__.__name__] = {
+                name: getattr(callback, name) for name in _DESCRIBED if hasattr(callback, name)
+            }
+        checkpoints, is_best = self._adapter.checkpoints, path == callback.best_model_path
+        aliases = checkpoints.best_aliases(callback.monitor, callback.mode) if is_best else []
+        return Save(path, step, aliases, metadata, self._takes_top_k and callback.save_top_k != -1)
+
+
+def _plugins_of(trainer: Any) -> Iterator[Any]:
+    """The plug-in that saves, and those that it wraps."""
+    plugin = trainer and trainer.strategy.checkpoint_io
+    while plugin is not None:
+        yield plugin
+        plugin = getattr(plugin, "checkpoint_io", None)

@@ -9,7 +9,8 @@ from runcast import Run
 from runcast.callbacks._helpers import DEFAULT_BINS, ValueRange
 from runcast.callbacks._watching import Sampler, Schedule, log_histograms
 from runcast.callbacks.lightning._bases import Callback
-from runcast.callbacks.lightning._trainer import logged_step, runs_of
+from runcast.callbacks.lightning._calls import logged_step
+from runcast.callbacks.lightning._trainer import runs_of
 
 if TYPE_CHECKING:
     from lightning.pytorch import LightningModule, Trainer
