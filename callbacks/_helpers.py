@@ -4,7 +4,7 @@ Nothing here touches a run: that goes through `runcast.adapter`. No other module
 imports a private one of the core, but for the two in `paddle/` that are a part of `autolog`.
 """
 
-from runcast._config.defaults import default_project
+from runcast._config.defaults import default_dir, default_project
 from runcast._delivery.registry import default_backends
 from runcast._errors import say, say_once, warn
 from runcast._files import StrPath, read_json, replacing, write_json
@@ -43,6 +43,7 @@ __all__ = [
     "check_count",
     "check_range",
     "default_backends",
+    "default_dir",
     "default_project",
     "gather",
     "import_safely",

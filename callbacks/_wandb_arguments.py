@@ -30,20 +30,26 @@ def run_from_wandb_arguments(
     anonymous: bool | str | None = None,
     allow_val_change: bool | None = None,
     force: bool | None = None,
+    set_global: bool = True,
+    default_project: str | None = None,
     **options: Any,
 ) -> Run:
-    """The last five are taken and unused: an id always resumes, and nothing merges or prompts."""
+    """`resume` to `force` are unused: an id always resumes, and nothing merges or prompts."""
+    mode = "offline" if mode == "dryrun" else mode
     check_choice("mode", mode, (None, "online", "offline", "disabled"))
     if hasattr(settings, "model_dump"):
         settings = {name: getattr(settings, name) for name in settings.model_fields_set}
+    if default_project:
+        settings = {"project": default_project, **(settings or {})}
     own = {
-        "offline": offline if mode is None else mode == "offline",
+        # As in Lightning, False leaves it to WANDB_MODE.
+        "offline": (offline or None) if mode is None else mode == "offline",
         "entity": entity,
         "job_type": job_type,
         "notes": notes,
         "settings": {**(settings or {}), **({} if save_code is None else {"save_code": save_code})},
         "artifact_name": checkpoint_name,
-        "set_global": True,
+        "set_global": set_global,
         "adopt": True if experiment is None else experiment,
     }
     run = Run({} if mode == "disabled" else {"wandb": own}, **options)

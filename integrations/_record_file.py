@@ -79,9 +79,13 @@ class RecordFileBackend(Backend):
         """Rewrites what the viewer forbids in a key."""
         return key
 
+    def _folder_for(self, context: Context) -> Path:
+        return context.folder
+
     def _attach_to(self, context: Context, state: dict[str, Any]) -> None:
         """A subclass imports its SDK here."""
         self._context, self._state = context, state
+        self._folder = self._folder_for(context)
         self._names = self._names_for(context)
         self._forms = context.forms(*self._kinds)
         self._position = context.position
@@ -96,7 +100,7 @@ class RecordFileBackend(Backend):
 
     def open(self, context: Context) -> str:
         self._attach_to(context, context.state)
-        context.folder.mkdir(exist_ok=True)
+        self._folder.mkdir(exist_ok=True)
         if self._has_file and self._path.stat().st_size >= self._state["size"]:
             os.truncate(self._path, self._state["size"])
         elif self._position:
@@ -185,10 +189,10 @@ class RecordFileBackend(Backend):
 
     @property
     def _path(self) -> Path:
-        return self._context.folder / self._file_name.format(int(self._state["generation"]))
+        return self._folder / self._file_name.format(int(self._state["generation"]))
 
     def _rebuild(self, by_step: bool = False) -> None:
-        context, folder = self._context, self._context.folder
+        context, folder = self._context, self._folder
         # The vendors' own writers put a time there, and their files are the user's.
         older = set(folder.glob(self._file_name.replace("{:06}", "[0-9]" * 6)))
         older |= {self._path} if "generation" in self._state and self._path.exists() else set()
@@ -215,7 +219,7 @@ class RecordFileBackend(Backend):
 
     def _sorted(self, history: Iterable[Event]) -> Iterator[bytes]:
         steps, ends = array.array("q"), array.array("q", [0])
-        with tempfile.TemporaryFile(dir=self._context.folder) as spill:
+        with tempfile.TemporaryFile(dir=self._folder) as spill:
             for event in _on_their_axes(history):
                 steps.append(getattr(event, "step", 0))
                 ends.append(ends[-1] + spill.write(b"".join(self._records([event]))))

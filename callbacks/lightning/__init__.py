@@ -4,11 +4,8 @@
 from runcast.callbacks.lightning import _bases  # noqa: F401
 from runcast.callbacks.lightning._logger import RunLogger
 from runcast.callbacks.lightning._resume import ResumeRun
-from runcast.callbacks.lightning._trackers import (
-    ClearMLLogger,
-    TensorBoardLogger,
-    VisualDLLogger,
-)
+from runcast.callbacks.lightning._tensorboard import TensorBoardLogger
+from runcast.callbacks.lightning._trackers import ClearMLLogger, VisualDLLogger
 from runcast.callbacks.lightning._wandb import WandbLogger
 from runcast.callbacks.lightning._watching import LogHistograms, LogSamples
 

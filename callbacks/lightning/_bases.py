@@ -9,10 +9,21 @@ from __future__ import annotations
 import contextlib
 import importlib
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-__all__ = ["Callback", "Logger", "is_model_checkpoint", "take_log_dir_from"]
+__all__ = [
+    "Callback",
+    "DummyExperiment",
+    "FabricTensorBoardLogger",
+    "Logger",
+    "StockTensorBoardLogger",
+    "StockWandbLogger",
+    "is_model_checkpoint",
+    "pass_for",
+    "save_hparams_to_yaml",
+    "take_log_dir_from",
+]
 
 
 def _installed() -> Iterator[Any]:
@@ -25,24 +36,64 @@ _PACKAGES = list(_installed())
 if not _PACKAGES:
     raise ModuleNotFoundError("Lightning is not installed. Run: pip install 'runcast[lightning]'")
 
+_OWN = {"__module__": __name__}
+_witnesses: list[type] = []
+"""A class lists its subclasses only weakly."""
+
+
+def _joined(name: str, of: Callable[[Any], type]) -> type:
+    return types.new_class(name, tuple(map(of, _PACKAGES)), {}, lambda body: body.update(_OWN))
+
+
 if TYPE_CHECKING:
+    from lightning.fabric.loggers.tensorboard import TensorBoardLogger as FabricTensorBoardLogger
     from lightning.pytorch import Callback
+    from lightning.pytorch.core.saving import save_hparams_to_yaml
     from lightning.pytorch.loggers import Logger
+    from lightning.pytorch.loggers import TensorBoardLogger as StockTensorBoardLogger
+    from lightning.pytorch.loggers import WandbLogger as StockWandbLogger
+
+    DummyExperiment = object
 else:
-    Logger = types.new_class("Logger", tuple(package.loggers.Logger for package in _PACKAGES))
-    Callback = types.new_class("Callback", tuple(package.Callback for package in _PACKAGES))
-    Logger.__module__ = Callback.__module__ = __name__
+    Logger = _joined("Logger", lambda package: package.loggers.Logger)
+    Callback = _joined("Callback", lambda package: package.Callback)
+    DummyExperiment = _joined("Dummy", lambda package: package.loggers.logger.DummyExperiment)
+    # The two packages' constructors would call each other, so the second only gets `pass_for`.
+    StockTensorBoardLogger = _PACKAGES[0].loggers.TensorBoardLogger
+    StockWandbLogger = _PACKAGES[0].loggers.WandbLogger
+    FabricTensorBoardLogger = _PACKAGES[0].loggers.tensorboard.FabricTensorBoardLogger
+    save_hparams_to_yaml = _PACKAGES[0].core.saving.save_hparams_to_yaml
 
 
 def is_model_checkpoint(callback: object) -> bool:
     return any(isinstance(callback, package.callbacks.ModelCheckpoint) for package in _PACKAGES)
 
 
-def take_log_dir_from(logger_class: type) -> None:
-    """Have `trainer.log_dir` be this logger's `log_dir`.
+def pass_for(name: str, qualifies: Callable[[type], bool]) -> None:
+    """Have the classes that qualify count as subclasses of each package's logger of this name.
+
+    `register` would take in all of a class's subclasses. An abstract class also asks each of its
+    own subclasses, so one that has no other use answers here.
+    """
+    hook = classmethod(lambda _, other: qualifies(other) or NotImplemented)
+    for stock in (getattr(package.loggers, name) for package in _PACKAGES):
+        _witnesses.append(type(stock)(f"_{name}", (stock,), {**_OWN, "__subclasshook__": hook}))
+
+
+def take_log_dir_from(logger_class: Any) -> None:
+    """Have `trainer.log_dir` be this logger's `log_dir`. Other loggers are left as they are.
 
     For all but its own two file loggers, Lightning takes `save_dir`, which every run shares.
     LightningCLI would then find the previous run's `config.yaml` there, and abort.
     """
+
+    def wrapping(stock: property) -> property:
+        def log_dir(trainer: Any) -> Any:
+            if isinstance(trainer.logger, logger_class):
+                return trainer.strategy.broadcast(trainer.logger.log_dir)
+            return stock.__get__(trainer)
+
+        return property(log_dir, doc=stock.__doc__)
+
     for package in _PACKAGES:
-        package.loggers.TensorBoardLogger.register(logger_class)
+        package.Trainer.log_dir = wrapping(package.Trainer.log_dir)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 import weakref
 from collections.abc import Mapping
@@ -11,11 +12,15 @@ import torch
 
 from runcast import Run
 from runcast.adapter import Adapter, Backends, LogModel, status_after
-from runcast.callbacks._helpers import NullExperiment, warn
-from runcast.callbacks.lightning._bases import Logger, take_log_dir_from
+from runcast.callbacks._helpers import warn
+from runcast.callbacks.lightning._bases import Logger, pass_for, take_log_dir_from
+from runcast.callbacks.lightning._calls import running_trainer
+from runcast.callbacks.lightning._experiments import OtherRank
+from runcast.callbacks.lightning._steps import DefaultStep, is_evaluation_without_fit, trainer_step
 from runcast.callbacks.lightning._stopping import StopOnRequest
 from runcast.callbacks.lightning._uploads import SaveFinder
 from runcast.callbacks.writer import SummaryWriter
+from runcast.events import Start
 
 undecided_resumes: weakref.WeakSet[object] = weakref.WeakSet()
 """The `ResumeRun` callbacks that may yet change a logger's run for a checkpoint's."""
@@ -54,15 +59,34 @@ class RunLogger(Logger):
         **options: Any,
     ) -> None:
         super().__init__()
-        self._adapter = Adapter(backends, run=run, log_model=log_model, keep=keep, **options)
-        self.run = self._adapter.run
+        adapter = Adapter(backends, run=run, log_model=log_model, keep=keep, **options)
+        self._start(adapter, log_graph, prefix)
+
+    def _start(self, adapter: Adapter, log_graph: bool, prefix: str) -> None:
+        """For the loggers whose next base class is Lightning's, and takes other arguments."""
+        self._adapter = adapter
         self._prefix = prefix
         self._has_trained = False
+        self._has_joined_others = False
         self._logs_graph = log_graph
         self._graph: tuple[Any, Any] | None = None
-        self._saves = SaveFinder(self._adapter)
-        self._writer = SummaryWriter(run=self.run)
-        self._stopping = StopOnRequest(self._adapter)
+        self._stopping = StopOnRequest(adapter)
+        self._saves = SaveFinder(adapter)
+        self._experiment: Any = None
+        self._default_step = DefaultStep()
+        adapter.set_media_step(self._default_step)
+
+    def __getstate__(self) -> dict[str, Any]:
+        run = self.run  # Its folder must be settled before there are copies.
+        return {**vars(self), "run": run, "_experiment": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._adapter.set_media_step(self._default_step)
+
+    @functools.cached_property
+    def run(self) -> Run:
+        return self._adapter.run
 
     @property
     def name(self) -> str:
@@ -89,17 +113,23 @@ class RunLogger(Logger):
     @property
     def experiment(self) -> Any:
         """A `SummaryWriter` over the run. Lightning reads this early, so it opens nothing."""
-        return self._writer if self.run.is_primary else NullExperiment()
+        if not self.run.is_primary:
+            return OtherRank()
+        if self._experiment is None:
+            self._experiment = SummaryWriter(run=self.run)
+        return self._experiment
 
     def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
         if not self.run.is_primary:
             return
         if torch.is_grad_enabled():
             self._note_training(step)
-        elif "epoch" in metrics and step == 0 and (last := self._last_epoch_step()):
-            # These are the results of an evaluation by a trainer that did not do the fit, as under
-            # `ddp_spawn`. It has neither the step nor the epoch.
-            metrics, step = {key: value for key, value in metrics.items() if key != "epoch"}, last
+        elif step == 0 and "epoch" in metrics and is_evaluation_without_fit():
+            step = self._last_epoch_step() or 0
+            # That trainer knows the epoch no more than the step.
+            metrics = {key: value for key, value in metrics.items() if key != "epoch" or not step}
+        if step is None:
+            step = trainer_step()
         if self._prefix:
             metrics = {self._prefixed(key): value for key, value in metrics.items()}
         self.run.log_metrics(metrics, step)
@@ -108,11 +138,13 @@ class RunLogger(Logger):
             self.run.log_graph("graph", model, step, inputs=inputs)
 
     def log_hyperparams(self, params: Any, metrics: Any = None, step: int | None = None) -> None:
-        """Unless the run has an explicit id, they wait for the trainer or the first metric.
+        """If a checkpoint may yet name another run, they wait for the trainer or the first metric.
 
-        A checkpoint may yet name another run, and opening this one would leave it as a stray.
+        Opening this one would leave it as a stray.
         """
-        if self._adapter.has_fixed_id:
+        if not self.run.is_primary:
+            return
+        if self._adapter.has_fixed_id and not undecided_resumes:
             self.run.log_hparams(params)
         else:
             self._adapter.hold_hparams(params)
@@ -125,6 +157,8 @@ class RunLogger(Logger):
         self._saves.collect()
         if not undecided_resumes:
             self._adapter.save(only_held=True)
+        if self._has_trained and not self._has_joined_others:
+            self._join_other_loggers()
 
     def log_graph(self, model: Any, input_array: Any = None) -> None:
         """Lightning calls this before every stage. It logs once, and only if that was asked for."""
@@ -133,10 +167,12 @@ class RunLogger(Logger):
             return
         self._adapter.prepare()
         self._infer_goals(getattr(model, "_trainer", None))  # `trainer` raises if there is none.
-        if not self._logs_graph and input_array is None:
+        if not self._logs_graph and input_array is None and running_trainer():
+            return
+        inputs = getattr(model, "example_input_array", None) if input_array is None else input_array
+        if not self._can_draw(model, inputs):
             return
         self._logs_graph = False
-        inputs = getattr(model, "example_input_array", None) if input_array is None else input_array
         if inputs is not None and hasattr(model, "transfer_batch_to_device"):
             inputs = model.on_before_batch_transfer(inputs, 0)
             inputs = model.transfer_batch_to_device(inputs, model.device, 0)
@@ -156,6 +192,7 @@ class RunLogger(Logger):
             return
         self._saves.finish(has_plugin_ended=status == "success")
         self._adapter.save()
+        self._default_step.note_end(self.run.last_step)
         if status == "failed":
             error = sys.exc_info()[1]
             self._adapter.expect("failed" if error is None else status_after(error))
@@ -169,6 +206,24 @@ class RunLogger(Logger):
             # Evaluating a checkpoint does not make a failed fit a success.
             earlier = None if self._has_trained else self._adapter.last_status
             self._adapter.expect(earlier or "finished")
+
+    def _can_draw(self, model: Any, inputs: Any) -> bool:
+        if inputs is None:
+            warn("The graph lists only the layers, since the model has no example_input_array.")
+        return True
+
+    def _join_other_loggers(self) -> None:
+        """The runs of one trainer's loggers are one job, for which the first of them stands."""
+        self._has_joined_others = True
+        if self._adapter.owns_run and (trainer := running_trainer()):
+            ours = (logger for logger in trainer.loggers if isinstance(logger, RunLogger))
+            first = next((logger.run for logger in ours if logger._prefix == self._prefix), None)
+            self._adapter.accompany(None if first is self.run else first)
+
+    def _first_options(self, backend: str) -> Mapping[str, Any] | None:
+        """The options that the run first gave this backend, if the run exists."""
+        starts = (event for event in self._adapter.history() if isinstance(event, Start))
+        return next((start.backends.get(backend, {}) for start in starts), None)
 
     def _infer_goals(self, trainer: Any) -> None:
         if getattr(getattr(trainer, "state", None), "fn", None) != "fit":
@@ -204,4 +259,10 @@ class RunLogger(Logger):
         return f"{self._prefix}-{key}" if self._prefix else key
 
 
+def _has_summary_writer(kind: type) -> bool:
+    """Libraries ask for Lightning's `TensorBoardLogger` before they call `add_figure`."""
+    return next((base for base in kind.__mro__ if "experiment" in vars(base)), None) is RunLogger
+
+
+pass_for("TensorBoardLogger", _has_summary_writer)
 take_log_dir_from(RunLogger)

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from runcast import Run
 from runcast.adapter import Adapter, ResumePoint
 from runcast.callbacks._helpers import warn
+from runcast.callbacks.lightning import _versions
 from runcast.callbacks.lightning._bases import Callback, is_model_checkpoint
-from runcast.callbacks.lightning._calls import logged_step
-from runcast.callbacks.lightning._logger import training_steps, undecided_resumes
+from runcast.callbacks.lightning._calls import is_called_by_tuner, logged_step
+from runcast.callbacks.lightning._logger import RunLogger, training_steps, undecided_resumes
 from runcast.callbacks.lightning._trainer import runs_of
 
 if TYPE_CHECKING:
@@ -59,11 +61,15 @@ class ResumeRun(Callback):
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
         # This hook comes before any callback's state loads, so `ModelCheckpoint` can still move.
+        if not (self._resume and self._adapters) or is_called_by_tuner():
+            return
         state = checkpoint.get("callbacks", {}).get(self.state_key)
         is_fit = trainer.state.fn == "fit"
-        if not state and self._resume and is_fit and trainer.is_global_zero:
-            warn("The checkpoint was saved without ResumeRun(), so it names no run to continue.")
-        if not state or not self._resume:
+        if not state:
+            if is_fit and trainer.is_global_zero:
+                warn(
+                    "The checkpoint was saved without ResumeRun(), so it names no run to continue."
+                )
             return
         saved = list(zip(self._adapters, state["runs"], strict=False))
         self._agree_on_runs(
@@ -92,29 +98,52 @@ class ResumeRun(Callback):
             adapter.save()
 
     def _agree_on_runs(self, trainer: Trainer, saved: list[tuple[Adapter, ResumePoint]]) -> None:
-        """Continue the saved runs, and give every rank the ids that rank zero then has."""
-        earlier = [(adapter.run.dir, _has_begun(adapter.run)) for adapter in self._adapters]
+        """Continue the saved runs, and give every rank the runs that rank zero then has."""
+        runs = [adapter.run for adapter in self._adapters]
+        if not runs:
+            return
+        earlier, home = [(run.id, run.dir, _has_begun(run)) for run in runs], _home_of(trainer)
         for adapter, point in saved:
-            adapter.continue_run(point)
-        ids = trainer.strategy.broadcast([adapter.run.id for adapter in self._adapters])
-        for adapter, id, (before, had_begun) in zip(self._adapters, ids, earlier, strict=False):
-            adapter.switch_to(id)
-            if adapter.run.dir == before:
-                continue
-            _move_checkpoint_folders(trainer, before, adapter.run.dir)
-            if trainer.is_global_zero and not had_begun:
+            is_numbered = _versions.is_numbered(point["id"])
+            adapter.continue_run(point, checkpoint=trainer.ckpt_path, only_if_found=is_numbered)
+        agreed = trainer.strategy.broadcast([(run.id, str(run.dir)) for run in runs])
+        for adapter, (id, folder) in zip(self._adapters, agreed, strict=False):
+            adapter.switch_to(id, folder)
+        moves = [(before, run.dir) for (_, before, _), run in zip(earlier, runs, strict=True)]
+        for adapter, (id, before, had_begun) in zip(self._adapters, earlier, strict=True):
+            # A folder that the user named may hold anything.
+            is_ours = not adapter.has_fixed_id and id.partition(".")[0] in before.parts
+            if trainer.is_global_zero and before != adapter.run.dir and is_ours and not had_begun:
                 _move_files(before, adapter.run.dir)
+        homes = trainer.strategy.broadcast((home, _home_of(trainer)))
+        _move_checkpoint_folders(trainer, homes, moves)
 
 
 def _has_begun(run: Run) -> bool:
     return (run.dir / "run.json").exists()
 
 
-def _move_checkpoint_folders(trainer: Any, before: Path, after: Path) -> None:
+def _home_of(trainer: Trainer) -> str | None:
+    """The folder of a `ModelCheckpoint` that is given none."""
+    if not isinstance(logger := trainer.logger, RunLogger):
+        return None
+    version = _versions.folder_name(logger.version)
+    return os.path.join(logger.save_dir, str(logger.name), version, "checkpoints")
+
+
+def _move_checkpoint_folders(
+    trainer: Any, homes: tuple[str | None, str | None], moves: list[tuple[Path, Path]]
+) -> None:
     """`ModelCheckpoint` forgets its best score and top-k if its folder is not the saved one."""
     for callback in filter(is_model_checkpoint, trainer.callbacks):
-        if callback.dirpath and Path(callback.dirpath).is_relative_to(before):
-            callback.dirpath = str(after / Path(callback.dirpath).relative_to(before))
+        if not (folder := callback.dirpath):
+            continue
+        if folder == homes[0]:
+            callback.dirpath = homes[1]
+            continue
+        for before, after in moves:
+            if before != after and Path(folder).is_relative_to(before):
+                callback.dirpath = str(after / Path(folder).relative_to(before))
 
 
 def _move_files(before: Path, after: Path) -> None:

@@ -6,17 +6,25 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from runcast.adapter import LogModel
-from runcast.callbacks._helpers import NullExperiment, StrPath, import_safely, is_data_frame
+from runcast.adapter import Adapter, LogModel
+from runcast.callbacks._helpers import StrPath, default_project, import_safely, is_data_frame
 from runcast.callbacks._wandb_arguments import run_from_wandb_arguments
+from runcast.callbacks.lightning import _wandb_globals
+from runcast.callbacks.lightning._bases import StockWandbLogger, pass_for
+from runcast.callbacks.lightning._experiments import STEP_KEY, OtherRank
 from runcast.callbacks.lightning._logger import RunLogger
-from runcast.callbacks.lightning._trackers import native_experiment
+from runcast.callbacks.lightning._uploads import SaveFinder
+from runcast.callbacks.lightning._versions import DEFAULT_NAME
+from runcast.callbacks.lightning._wandb_experiment import WandbExperiment
+from runcast.callbacks.lightning._wandb_stand_in import is_wandbs
 
 
-class WandbLogger(RunLogger):
+class WandbLogger(RunLogger, StockWandbLogger):
     """Reports to W&B, in place of Lightning's logger of this name. `experiment` is the `wandb.Run`.
 
-    `options` takes the usual arguments of `wandb.init`, and the other arguments of `Run`.
+    `options` takes the usual arguments of `wandb.init`, and the other arguments of `Run`. As in
+    Lightning, checkpoints go to `save_dir/project/id`, by default below the working directory. The
+    run's own folder is below `save_dir` too if that is given and local, and else below `runs`.
 
     Example::
 
@@ -42,27 +50,80 @@ class WandbLogger(RunLogger):
         keep: int | None = None,
         **options: Any,
     ) -> None:
+        top = save_dir or dir
+        if isinstance(experiment, WandbExperiment):
+            experiment = experiment._adapter.run.native("wandb")
+        chosen = project or default_project(os.environ.get("WANDB_PROJECT") or DEFAULT_NAME)
         run = run_from_wandb_arguments(
             name=name,
-            dir=save_dir or dir,
+            dir=None if "://" in str(top) else top,
             id=version or id,
             project=project,
+            default_project=chosen,
             offline=offline,
             experiment=experiment,
             checkpoint_name=checkpoint_name,
+            set_global=False,
             **options,
         )
-        super().__init__(run=run, log_model=log_model, keep=keep, prefix=prefix)
+        self._start(Adapter(run=run, log_model=log_model, keep=keep), False, prefix)
         self._adapter.owns_run = True
-        self._is_disabled = options.get("mode") == "disabled"
+        self._saves = SaveFinder(self._adapter, as_wandb_logger=True, takes_top_k=log_model is True)
+        # Subclasses read what Lightning's constructor keeps. It refuses `offline` with `log_model`.
+        StockWandbLogger.__init__(
+            self,
+            name=name,
+            save_dir=os.fspath(top or os.environ.get("RUNCAST_DIR") or "."),
+            version=version or id,
+            project=chosen,
+            log_model=log_model,  # type: ignore[arg-type]
+            experiment=experiment,
+            prefix=prefix,
+            checkpoint_name=checkpoint_name,
+            **options,
+        )
+        self._offline = bool(offline)
+        self._adopted_id: str | None = getattr(experiment, "id", None)
+
+    @property
+    def name(self) -> str:
+        """The project."""
+        return super().name if self._is_from_earlier_release() else str(self._project)
+
+    @property
+    def version(self) -> str:
+        """The run's id, or that of the user's own W&B run that it reports into."""
+        return self._adopted_id or self.run.id
+
+    @property
+    def save_dir(self) -> str:
+        return super().save_dir if self._is_from_earlier_release() else str(self._save_dir)
 
     @property
     def experiment(self) -> Any:
-        return NullExperiment() if self._is_disabled else native_experiment(self.run, "wandb")
+        """From its first reading, `wandb.log` and the like reach this run. It opens nothing."""
+        if not self.run.is_primary:
+            return OtherRank()
+        if self._experiment is None:
+            self._adopted_id = getattr(_wandb_globals.users_run(), "id", None)
+            given = self._wandb_init
+            labels = {key: given.get(key) for key in ("name", "project", "entity")}
+            is_disabled = given.get("mode") == "disabled"
+            self._experiment = WandbExperiment(self.run, self._default_step, labels, is_disabled)
+        if isinstance(self._experiment, WandbExperiment):
+            _wandb_globals.serve(self._experiment)
+        return self._experiment
+
+    def log_hyperparams(self, params: Any, metrics: Any = None, step: int | None = None) -> None:
+        super().log_hyperparams(params, metrics, step)
+        if isinstance(experiment := self.experiment, WandbExperiment):
+            vars(experiment)["_has_new_hparams"] = True
 
     def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
         """W&B's own objects, such as a `wandb.Image`, go straight to its run."""
-        own = {key: value for key, value in metrics.items() if _is_wandbs(value)}
+        if self._experiment is None:
+            _ = self.experiment  # Fabric never reads it.
+        own = {key: value for key, value in metrics.items() if is_wandbs(value)}
         super().log_metrics({key: metrics[key] for key in metrics if key not in own}, step)
         if own:
             self._log_natively(own, step)
@@ -70,7 +131,7 @@ class WandbLogger(RunLogger):
     def log_image(
         self, key: str, images: list[Any], step: int | None = None, **kwargs: Any
     ) -> None:
-        if kwargs.keys() - {"caption"} or _is_wandbs(images):
+        if kwargs.keys() - {"caption"} or is_wandbs(images):
             self._log_wandb_images(key, images, step, kwargs)  # Masks and boxes are its alone.
         else:
             self.run.log_image(self._prefixed(key), images, step, **kwargs)
@@ -98,7 +159,7 @@ class WandbLogger(RunLogger):
     ) -> None:
         rows: Any = dataframe if data is None else data
         is_frame = is_data_frame(rows)
-        if _is_wandbs(rows.head(1).to_numpy().tolist() if is_frame else rows):
+        if is_wandbs(rows.head(1).to_numpy().tolist() if is_frame else rows):
             content = {"dataframe": rows} if is_frame else {"columns": columns, "data": rows}
             self._log_natively({key: import_safely("wandb").Table(**content)}, step)
         else:
@@ -108,14 +169,6 @@ class WandbLogger(RunLogger):
 
     log_text = log_table
 
-    def watch(
-        self, model: Any, log: str | None = "gradients", log_freq: int = 100, log_graph: bool = True
-    ) -> None:
-        self.experiment.watch(model, log=log, log_freq=log_freq, log_graph=log_graph)
-
-    def use_artifact(self, artifact: str, artifact_type: str | None = None) -> Any:
-        return self.experiment.use_artifact(artifact, type=artifact_type)
-
     @staticmethod
     def download_artifact(
         artifact: str,
@@ -124,11 +177,16 @@ class WandbLogger(RunLogger):
         use_artifact: bool | None = True,
     ) -> str:
         wandb = import_safely("wandb")
-        if wandb.run is not None and use_artifact:
-            found = wandb.run.use_artifact(artifact)
-        else:
+        found: Any = (
+            wandb.run.use_artifact(artifact) if wandb.run is not None and use_artifact else None
+        )
+        if not is_wandbs(found):  # The run may be in another process.
             found = wandb.Api().artifact(artifact, type=artifact_type)
         return str(found.download(root=save_dir and os.fspath(save_dir)))
+
+    def _is_from_earlier_release(self) -> bool:
+        """runcast 0.1 had checkpoints in the run's folder, and a resume must find them there."""
+        return bool((self._first_options("wandb") or {}).get("set_global"))
 
     def _items(
         self, key: str, items: list[Any], kwargs: Mapping[str, list[Any]]
@@ -154,11 +212,8 @@ class WandbLogger(RunLogger):
 
     def _log_natively(self, values: Mapping[str, Any], step: int | None) -> None:
         row = {self._prefixed(key): value for key, value in values.items()}
-        at = self.run.last_step if step is None else step
-        self.experiment.log({**row, "trainer/global_step": at or 0})
+        at = self._default_step(self.run.last_step) if step is None else step
+        self.experiment.log({**row, STEP_KEY: (self.run.last_step or 0) if at is None else at})
 
 
-def _is_wandbs(value: object) -> bool:
-    if isinstance(value, (list, tuple)):
-        return any(map(_is_wandbs, value))
-    return type(value).__module__.startswith("wandb.")
+pass_for("WandbLogger", lambda kind: WandbLogger in kind.__mro__)

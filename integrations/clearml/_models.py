@@ -13,6 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from runcast.backend import NotUploadedError
 from runcast.events import Checkpoint, InputModel, Upload
 from runcast.integrations._common import as_text, record_of
 from runcast.integrations.clearml._api import Api
@@ -95,7 +96,7 @@ class Models:
         id, model = found[-1]
         record = json.loads(model["comment"].splitlines()[1])
         if not is_uploaded(model["uri"], self._task, id):
-            raise LookupError(f"it has only the location, which is {record['location']}")
+            raise NotUploadedError(record["location"])
         is_package = PACKAGE_TAG in model.get("system_tags", [])
         file = folder / (f"{id}.zip" if is_package else Path(record["files"][0]["name"]).name)
         download(model["uri"], file)

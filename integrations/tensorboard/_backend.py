@@ -3,23 +3,30 @@
 from __future__ import annotations
 
 import functools
+import shlex
 import struct
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from runcast import events
-from runcast.backend import Context, SeriesNames
-from runcast.events import Media, Point, Scalars
+from runcast.backend import Context, SeriesNames, UnavailableError
+from runcast.events import Media, Point, Scalars, Status
 from runcast.integrations._record_file import Hparams, RecordFileBackend
 from runcast.integrations.tensorboard import _projector, _summaries
+from runcast.integrations.tensorboard._remote import RemoteCopy
 
 _MOST_TEMPLATES = 32
 _MOST_TABLE_ROWS = 1000
 
 
 class TensorBoardBackend(RecordFileBackend):
-    """Writes `tensorboard/` in the run's folder. It has no options.
+    """Writes `tensorboard/` in the run's folder.
+
+    Args:
+        log_dir: "." writes in the run's folder itself, unless another writer's files are there.
+            A URL that fsspec opens gets a copy of the files. `{id}` in it is the run's id.
 
     Example::
 
@@ -43,6 +50,53 @@ class TensorBoardBackend(RecordFileBackend):
         events.Embedding,
         events.Graph,
     )
+
+    def __init__(self, *, log_dir: str | None = None) -> None:
+        if log_dir not in (None, ".") and "://" not in str(log_dir):
+            raise ValueError(f'tensorboard: log_dir={log_dir!r} must be "." or a URL.')
+        self._is_in_run_folder = log_dir == "."
+        self._url = None if self._is_in_run_folder else log_dir
+        self._copy: RemoteCopy | None = None
+
+    def places(self) -> list[str]:
+        return [self._url] if self._url else []
+
+    def attach(self, flush: Callable[[], None]) -> bool:
+        """fsspec's settings and registered file systems are those of the user's process."""
+        return self._url is not None
+
+    def open(self, context: Context) -> str:
+        command = super().open(context)
+        if self._url:
+            url = self._url.replace("{id}", context.run.id)
+            self._copy = RemoteCopy(self._folder, url, context.run.uid)
+            return f"{self.name} --logdir {shlex.quote(url)}"
+        if self._folder == context.run_dir:  # The folders above it may be anything.
+            is_version = self._folder.name == context.run.id
+            top = self._folder.parent if is_version else self._folder
+            return f"{self.name} --logdir {shlex.quote(str(top))}"
+        return command
+
+    def flush(self) -> None:
+        if self._copy:
+            self._copy.update()
+
+    def close(self, status: Status | None) -> None:
+        super().close(status)
+        self.flush()
+
+    def _folder_for(self, context: Context) -> Path:
+        """Beside another writer's file, the viewer would drop the points of one of the two."""
+        top = context.run_dir
+        ours = [path for glob in self.rebuilt_files for path in top.glob(glob)]
+        others = set(top.glob("*tfevents*")).difference(ours)
+        has_begun_here = any("tfevents" in path.name for path in ours)
+        is_free = self._is_in_run_folder and not others and not context.folder.exists()
+        if not (has_begun_here or is_free):
+            return context.folder
+        for link in filter(Path.is_symlink, ours):
+            raise UnavailableError(f"{link} is a link, so nothing was written. Delete it")
+        return top
 
     def _attach_to(self, context: Context, state: dict[str, Any]) -> None:
         import google_crc32c
@@ -118,7 +172,7 @@ class TensorBoardBackend(RecordFileBackend):
     def _media(self, event: Media) -> Iterator[bytes]:
         match event:
             case events.Embedding():
-                _projector.add(self._context.folder, event, self._content)
+                _projector.add(self._folder, event, self._content)
             case events.Graph():
                 yield self._event(event, graph_def=_summaries.graph(event))
             case _:
@@ -141,7 +195,7 @@ class TensorBoardBackend(RecordFileBackend):
         return _summaries.text(event.text)
 
     def _rebuild(self, by_step: bool = False) -> None:
-        _projector.forget_all(self._context.folder)
+        _projector.forget_all(self._folder)
         super()._rebuild(by_step)
 
     def _summary(self, event: Point, **value: Any) -> bytes:

@@ -11,13 +11,14 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from runcast.backend import Context
+from runcast.backend import Context, NotUploadedError
 from runcast.events import Checkpoint, InputModel, Upload
 from runcast.integrations._common import record_of
 from runcast.integrations.wandb import _limits, _private, _service
 from runcast.integrations.wandb._server import Server, ServerError
 
 _REFERENCE_FILE = "runcast-reference.json"
+_LIGHTNING_FILE = "model.ckpt"
 _ABOUT_THE_ITEM = re.compile(
     r"\b413 (?:Request|Content|Payload)|error 413\b|already exists with type"
 )
@@ -139,6 +140,8 @@ class Artifacts:
         metadata = {"step": upload.step, "location": upload.location, **upload.metadata}
         artifact = wandb.Artifact(name, type=kind, metadata=_limits.metadata(metadata))
         if files := self._context.upload_files(upload, keep=self._server is None):
+            if list(files) == [original := _original_name(upload.metadata)]:
+                files = {_LIGHTNING_FILE: files[original]}
             for name, path in files.items():
                 # "mutable" has the SDK make a further copy, outside the run's folder.
                 policy: Any = "immutable" if self._context.is_unchanging(path) else "mutable"
@@ -171,6 +174,15 @@ def download(api: Any, project: str, names: list[str], alias: str, folder: Path)
     else:
         artifact = api.artifact(last, type="model")
     if _REFERENCE_FILE in artifact.manifest.entries:
-        raise LookupError(f"it has only the location, which is {artifact.metadata['location']}")
+        raise NotUploadedError(artifact.metadata["location"])
     # In earlier releases the flag sticks, and the process's later downloads get this file's bytes.
     artifact.download(str(folder), skip_cache=_private.version() >= (0, 32))
+    original = _original_name(artifact.metadata)
+    if original and list(artifact.manifest.entries) == [_LIGHTNING_FILE]:
+        (folder / _LIGHTNING_FILE).rename(folder / original)
+
+
+def _original_name(metadata: Mapping[str, Any]) -> str:
+    """Lightning's logger stores each checkpoint under one name, and keeps its own in this field."""
+    name = metadata.get("original_filename")
+    return Path(name).name if isinstance(name, str) and "score" in metadata else ""

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import posixpath
 import re
 import shutil
 import tempfile
 from collections.abc import Callable
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from runcast._config.defaults import default_project
 from runcast._delivery.cursor import Cursor
 from runcast._delivery.registry import Backends, BackendSpec, recorded, resolve
-from runcast._delivery.trust import check_places
+from runcast._delivery.trust import check_location, check_places
 from runcast._errors import RuncastError, describe, log
 from runcast._files import StrPath
 from runcast._run.run import Run
@@ -20,6 +21,7 @@ from runcast._store.folder import RunFolder, RunInfo
 from runcast._store.hashing import hashed
 from runcast._store.index import JournalIndex
 from runcast._values.redaction import redact_text
+from runcast.backend import NotUploadedError
 from runcast.events import Checkpoint
 
 Source = tuple[str, Callable[[Path], object]]
@@ -52,6 +54,7 @@ def download_checkpoint(
     if folder.exists() or source is None:
         info, index = folder.read_info(), JournalIndex().catch_up(folder.journal)
         wanted = hashed(folder, _with_alias(index.checkpoints, alias))
+        _check_not_replaced(wanted, index.checkpoints)
         specs = recorded(index.backends) if source is None else resolve(source)
     else:
         project = project or default_project()
@@ -67,19 +70,24 @@ def download_checkpoint(
         or Path("downloads", *(re.sub(r"[^\w=+-]", "_", part) or "_" for part in (info.id, alias)))
     ).expanduser()
     target.mkdir(parents=True, exist_ok=True)
-    reasons, cause = [], None
+    reasons, cause, tried = [], None, set()
     for name, fetch in sources:
         with tempfile.TemporaryDirectory(dir=target) as made:
             scratch = target / Path(made).name
             try:
-                fetch(scratch)
+                try:
+                    fetch(scratch)
+                except NotUploadedError as error:
+                    if "://" not in error.location or error.location in tried:
+                        raise
+                    tried.add(error.location)
+                    _read_url(error, scratch, is_from_folder=source is None)
                 return _put_in_place(scratch, target, wanted, is_ours=to is None)
             except Exception as error:  # Each SDK has errors of its own.
                 log.debug("cannot download from %s", name, exc_info=True)
                 cause = error
-                reasons.append(
-                    f"{name}: {error if type(error) is LookupError else describe(error)}"
-                )
+                is_plain = type(error) in (LookupError, NotUploadedError)
+                reasons.append(f"{name}: {error if is_plain else describe(error)}")
     causes = "; ".join(reasons) or "only wandb and clearml store checkpoints"
     raise RuncastError(
         redact_text(f"Cannot get checkpoint {alias!r} of {info.id} ({causes}).")
@@ -96,10 +104,42 @@ def _with_alias(checkpoints: list[Checkpoint], alias: str) -> Checkpoint:
     )
 
 
+def _check_not_replaced(wanted: Checkpoint, checkpoints: list[Checkpoint]) -> None:
+    """No hash tells it of a checkpoint that is only a location."""
+    last = next(c for c in reversed(checkpoints) if c.location == wanted.location)
+    if not wanted.files and last.step != wanted.step:
+        raise RuncastError(
+            f"The checkpoint of step {wanted.step} is gone: only its location was recorded, and "
+            f"the save of step {last.step} has replaced it in {wanted.location}."
+        )
+
+
+def _read_url(reference: NotUploadedError, scratch: Path, is_from_folder: bool) -> None:
+    try:
+        if is_from_folder:
+            check_location(reference.location)
+        import fsspec
+
+        filesystem, top = fsspec.core.url_to_fs(reference.location)
+        if filesystem.isfile(top):
+            files = {PurePosixPath(top).name: top}
+        else:
+            files = {posixpath.relpath(path, top): path for path in filesystem.find(top)}
+        if not files:
+            raise FileNotFoundError("nothing is there")
+        for name, path in files.items():
+            if ".." in Path(name).parts:  # An object store takes any key.
+                raise ValueError(f"it holds a file named {name!r}")
+            (scratch / name).parent.mkdir(parents=True, exist_ok=True)
+            filesystem.get_file(path, str(scratch / name))
+    except Exception as error:  # Each file system has errors of its own.
+        raise LookupError(f"{reference}, and it cannot be read: {error}") from error
+
+
 def _from_disk(folder: RunFolder, checkpoint: Checkpoint) -> Source:
     def copy(scratch: Path) -> None:
         if not checkpoint.files:
-            raise LookupError(f"only its location was recorded, which is {checkpoint.location}")
+            raise NotUploadedError(checkpoint.location)
         if (files := staging.locate(folder, checkpoint)) is None:
             raise LookupError(f"{checkpoint.location} has changed or gone")
         for name, path in files.items():
@@ -124,7 +164,10 @@ def _from_tracker(
 
 def _put_in_place(scratch: Path, target: Path, wanted: Checkpoint | None, is_ours: bool) -> Path:
     files = staging.list_files([scratch])
-    if wanted is not None:
+    if wanted is not None and wanted.files:
+        if len(files) == len(wanted.files) == 1 and "/" not in wanted.files[0]["name"]:
+            # W&B stores equal bytes once, under one name.
+            files = {Path(wanted.files[0]["name"]).name: path for path in files.values()}
         found = {(file["name"], file["sha256"]) for file in staging.describe_files(files)}
         if found != {(file["name"], file["sha256"]) for file in wanted.files}:
             raise LookupError("it has other bytes under that alias; deliver the run first")

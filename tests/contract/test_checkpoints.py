@@ -45,10 +45,10 @@ def test_companions_travel_together_and_come_back(store, project):
 
 def test_a_reference_uploads_no_bytes(store, project):
     with Run(store.backends, project=project) as run:
-        run.log_checkpoint("s3://key:s3cr3t@bucket/model.ckpt", 3)
+        run.log_checkpoint("nostore://key:s3cr3t@bucket/model.ckpt", 3)
 
     model = store.read(project).model("latest")
-    assert model.metadata == {"step": 3, "location": "s3://bucket/model.ckpt"}
+    assert model.metadata == {"step": 3, "location": "nostore://bucket/model.ckpt"}
     assert set(model.files) <= {"runcast-reference.json"}
     with pytest.raises(RuncastError, match="only its location"):
         download_checkpoint(run.dir)

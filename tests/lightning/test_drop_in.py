@@ -3,15 +3,19 @@
 import inspect
 from pathlib import Path
 
+import lightning.fabric.loggers as fabric_stock
 import lightning.pytorch.loggers as stock
+import lightning_fabric.loggers as other_fabric_stock
 import numpy as np
 import pytest
+import pytorch_lightning.loggers as other_stock
 import torch
 
 from runcast import RuncastWarning
 from runcast.callbacks import lightning as ours
 from support import lit, trackers
 from support.processes import only_run
+from support.trackers.tensorboard import read_folder
 
 IMAGE = np.full((4, 4, 3), 9, np.uint8)
 
@@ -27,6 +31,33 @@ def test_every_method_takes_the_same_arguments(kind):
     for name, method in inspect.getmembers(theirs, inspect.isfunction):
         if name == "__init__" or not name.startswith("_"):
             assert names(getattr(mine, name))[: len(names(method))] == names(method), name
+
+
+@pytest.mark.parametrize("subclass", [lambda kind: kind, lambda kind: type("Mine", (kind,), {})])
+def test_a_logger_passes_only_for_a_class_whose_experiment_it_stands_in_for(subclass):
+    tensorboards = [
+        p.TensorBoardLogger for p in (stock, other_stock, fabric_stock, other_fabric_stock)
+    ]
+    wandbs = [stock.WandbLogger, other_stock.WandbLogger]
+    classes = [*tensorboards, *wandbs, stock.CSVLogger, other_stock.CSVLogger]
+    expected = {
+        ours.TensorBoardLogger: tensorboards,
+        ours.RunLogger: tensorboards,
+        ours.VisualDLLogger: tensorboards,
+        ours.WandbLogger: wandbs,
+        ours.ClearMLLogger: [],
+    }
+    for kind, passes_for in expected.items():
+        logger = subclass(kind)()
+        assert [other for other in classes if isinstance(logger, other)] == passes_for, kind
+        assert lit.trainer(logger).log_dir == str(logger.run.dir)
+    assert lit.trainer(stock.WandbLogger(save_dir="theirs")).log_dir == "theirs"
+
+
+@pytest.mark.parametrize("kind", [ours.TensorBoardLogger, ours.RunLogger])
+def test_a_graph_with_no_example_input_warns(kind):
+    with pytest.warns(UserWarning, match="example_input_array"):
+        lit.trainer(kind(log_graph=True), max_epochs=1).fit(lit.Model())
 
 
 def test_the_wandb_loggers_own_methods(project):
@@ -68,7 +99,8 @@ def test_artifacts_come_back_by_their_checkpoint_name(project):
 
     name = f"lab/{project}/net:latest"
     folder = ours.WandbLogger.download_artifact(name, "downloads")
-    assert [path.name for path in Path(folder).iterdir()] == ["epoch=0-step=4.ckpt"]
+    assert [path.name for path in Path(folder).iterdir()] == ["model.ckpt"]
+    assert lit.Model.load_from_checkpoint(Path(folder) / "model.ckpt").hparams.lr == 0.1
     user = ours.WandbLogger(project=project)
     assert user.use_artifact(name).metadata["step"] == 4
     user.run.finish()
@@ -95,7 +127,7 @@ def test_a_disabled_wandb_logger_takes_anything():
 
 
 @pytest.mark.parametrize("callbacks", [list, lambda: [ours.ResumeRun()]])
-def test_the_tensorboard_logger_keeps_its_folder_and_logs_the_graph(callbacks):
+def test_the_tensorboard_logger_logs_the_graph_once(callbacks):
     logger, model = ours.TensorBoardLogger("logs", "exp", 3, log_graph=True), lit.Model()
     model.example_input_array = torch.ones(1, 2)
     trainer = lit.trainer(logger, callbacks=callbacks())
@@ -103,10 +135,7 @@ def test_the_tensorboard_logger_keeps_its_folder_and_logs_the_graph(callbacks):
     trainer.test(model, lit.loader())
     logger.run.finish()
 
-    assert (
-        Path(logger.log_dir) == Path(stock.TensorBoardLogger("logs", "exp", 3).log_dir).absolute()
-    )
-    seen = trackers.TENSORBOARD.read("exp", "logs")
+    seen = read_folder(Path("logs/exp/version_3"))
     assert (seen.graph["layer"], len(seen.texts["graph"])) == (["input"], 1)
     assert "hp_metric" not in seen.scalars
 
@@ -145,7 +174,8 @@ def test_watch_and_the_sdks_own_functions_work_and_merge_no_runs(project):
 
 def test_experiment_stops_no_training_where_the_sdks_object_is_not_to_be_had():
     logger = ours.WandbLogger(delivery="later")
-    with pytest.warns(RuncastWarning, match="do nothing, but for `log`"):
-        logger.experiment.log({"x": 1, "trainer/global_step": 5})
+    logger.experiment.log({"x": 1, "trainer/global_step": 5})
     logger.experiment.config.update({"a": 1})
-    assert only_run().metrics == {"x": [(5, 1)]}
+    with pytest.warns(RuncastWarning, match="do nothing, but for `log`"):
+        logger.experiment.alert("title", "text")
+    assert (only_run().metrics, only_run().hparams) == ({"x": [(5, 1)]}, {"a": 1})

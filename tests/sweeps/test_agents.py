@@ -107,10 +107,11 @@ def test_a_hydra_multirun_gives_one_run_per_job(chdir):
 
         main()
     """
-    python(script(source), "--multirun", "+lr=1,2,3", f"hydra.job.chdir={chdir}")
+    fixed = ["+data='a b'", "+sizes=[1, 2]"]
+    python(script(source), "-m", "+lr=1,2,3", *fixed, f"hydra.job.chdir={chdir}")
     runs = sorted(map(runcast.read, Path("runs/default").iterdir()), key=lambda data: data.name)
     assert [(data.name, data.hparams, data.status) for data in runs] == [
-        (f"+lr={n}", {"lr": n}, "finished") for n in (1, 2, 3)
+        (f"+lr={n}", {"lr": n, "data": "a b", "sizes": [1, 2]}, "finished") for n in (1, 2, 3)
     ]
     [group] = {data.group for data in runs}
     assert group.startswith("script-")

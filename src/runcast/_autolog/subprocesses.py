@@ -79,8 +79,8 @@ class _Parent(ParentAddress):
 
     name: Callable[[], str | None]
 
-    def ask_to_open(self, owner_token: str, id: str) -> bool:
-        return self.ask("open", str(os.getpid()), id, self.name() or "")
+    def ask_to_open(self, owner_token: str, id: str, path: str) -> bool:
+        return self.ask("open", str(os.getpid()), id, self.name() or "", path)
 
 
 class _Server:
@@ -101,14 +101,14 @@ class _Server:
         content = (capture.run, self._handshake.address, capture.log_model, capture.keep)
         return base64.b64encode(pickle.dumps(content)).decode()
 
-    def _answer(self, request: str, pid: str, value: str, name: str = "") -> bool:
+    def _answer(self, request: str, pid: str, value: str, name: str = "", path: str = "") -> bool:
         capture = self._capture
         if request == "end":
             self._status = cast(Status, value)
             return True
         if name:
             capture.suggest_name(name, keeps_id=True)
-        if not (capture.patches.is_on and capture.run._state.open_for_child(value)):
+        if not (capture.patches.is_on and capture.run._state.open_for_child(value, path)):
             return False
         self._pid, self._status = int(pid), "failed"  # One that is killed says nothing more.
         capture.begin()

@@ -13,13 +13,11 @@ from runcast._cli.compare import Comparison
 from runcast._cli.finder import Finder
 from runcast._cli.options import folders_argument, json_option
 from runcast._cli.output import print_json, print_table, size_in_words
-from runcast._cli.standing import describe, trackers_in_words
+from runcast._cli.standing import Found, describe_jobs, trackers_in_words
 from runcast._store.folder import RunFolder
-from runcast._store.summary import RunSummary
 from runcast._values.checks import suggest
 from runcast.events import Goal
 
-Found = list[tuple[RunFolder, RunSummary]]
 Row = dict[str, Any]
 
 
@@ -64,8 +62,7 @@ def ls(
 ) -> None:
     """List runs: their status, last step and size, and what each tracker lacks."""
     finder = Finder(folders)
-    found = _filtered(finder.runs(), group, tags)
-    runs = [describe(folder, summary) for folder, summary in found]
+    found, runs = describe_jobs(_filtered(finder.runs(), group, tags))
     if is_ranked := best is not None or metrics:
         runs = _ranked(runs, [folder for folder, _ in found], best, metrics, mode)
     if as_json:

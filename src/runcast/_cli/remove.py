@@ -22,6 +22,8 @@ from runcast._store.search import runs_below
 
 Row = dict[str, Any]
 
+_SHARED = "its folder is not named after it, and may hold files of yours. Delete it yourself"
+
 
 @click.command("rm")
 @click.argument("runs", nargs=-1, required=True, type=click.Path(file_okay=False))
@@ -37,7 +39,7 @@ def remove(runs: tuple[str, ...], yes: bool, force: bool, dry_run: bool, as_json
     finder = Finder(list(map(Path, runs)), takes_parts=not yes)
     rows = [describe(folder, summary) for folder, summary in finder.runs()]
     for row in rows:
-        row.update(is_deleted=False, refusal=None if force else _refusal(row))
+        row.update(is_deleted=False, refusal=_refusal(row, force))
     if not as_json and rows:
         cells = ([r["id"], r["status"], size_in_words(r["size"]), _plan(r)] for r in rows)
         print_table([["id", "status", "size", "plan"], *cells])
@@ -53,7 +55,11 @@ def remove(runs: tuple[str, ...], yes: bool, force: bool, dry_run: bool, as_json
     sys.exit(1 if any(row["refusal"] for row in rows) else finder.exit_code)
 
 
-def _refusal(run: Row) -> str | None:
+def _refusal(run: Row, force: bool) -> str | None:
+    if RunFolder(Path(run["dir"])).shared_mark.exists():
+        return _SHARED
+    if force:
+        return None
     if run["status"] == "running":
         return "it is running"
     if any(next(runs_below(child), None) for child in Path(run["dir"]).iterdir()):
@@ -72,6 +78,8 @@ def _is_remote(name: str) -> bool:
 
 
 def _plan(run: Row) -> str:
+    if run["refusal"] == _SHARED:
+        return f"keep: {_SHARED}"
     return f"keep without --force: {run['refusal']}" if run["refusal"] else "delete"
 
 

@@ -7,11 +7,33 @@ from collections import Counter
 from typing import Any
 
 from runcast._delivery.cursor import Cursor, trackers_of, urls_of
-from runcast._files import size_on_disk
+from runcast._files import read_json, size_on_disk
 from runcast._store.folder import RunFolder
 from runcast._store.summary import RunSummary
 from runcast._store.unstored import count_in_words
 from runcast.backend import OFFLINE
+
+Found = list[tuple[RunFolder, RunSummary]]
+
+
+def describe_jobs(found: Found) -> tuple[Found, list[dict[str, Any]]]:
+    """One run for each job, and its description. Its other loggers' runs are `companions`."""
+    leaders = [read_json(folder.companion).get("uid") for folder, _ in found]
+    rows = [{**describe(*run), "companions": []} for run in found]
+    first = {run[1].info.uid: i for i, run in enumerate(found) if leaders[i] is None}
+    kept = []
+    for i, (row, leader) in enumerate(zip(rows, leaders, strict=True)):
+        if not (isinstance(leader, str) and leader in first):
+            kept.append(i)
+            continue
+        job = rows[first[leader]]
+        job["companions"].append(row["dir"])
+        job["size"] += row["size"]
+        job["urls"] = {**row["urls"], **job["urls"]}
+        for name, standing in row["trackers"].items():
+            if name not in job["trackers"] or standing["state"] == "behind":
+                job["trackers"][name] = standing
+    return [found[i] for i in kept], [rows[i] for i in kept]
 
 
 def describe(folder: RunFolder, summary: RunSummary) -> dict[str, Any]:

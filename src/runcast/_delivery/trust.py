@@ -22,20 +22,29 @@ ALLOW_VARIABLE = "RUNCAST_ALLOW"
 
 def remember_places(backend: Backend) -> None:
     for place in backend.places():
-        try:
-            _mark_of(place).parent.mkdir(parents=True, exist_ok=True)
-            _mark_of(place).touch()
-        except OSError:  # Then `sync` asks for the place, which loses nothing.
-            log.debug("cannot note a place of %s", backend.name, exc_info=True)
+        _remember(place)
+
+
+def remember_location(location: str) -> None:
+    if "://" in location:
+        _remember(location.rpartition("/")[0])
+
+
+def check_location(url: str) -> None:
+    """For a checkpoint's URL that comes from a folder. Reading it may send the user's keys."""
+    if not _is_chosen(place := url.rpartition("/")[0]):
+        raise UnavailableError(
+            f"no job of yours has saved to {place}. If you trust it with your keys, name it in "
+            f"{ALLOW_VARIABLE}"
+        )
 
 
 def check_places(backend: Backend, allowed: Collection[str] = ()) -> None:
     """For a backend whose options come from a folder."""
-    allowed = {*allowed, *shlex.split(os.environ.get(ALLOW_VARIABLE, ""))}
     foreign = [
         place
         for place in backend.places()
-        if not (place in allowed or os.path.exists(_mark_of(place)) or backend.is_own_place(place))
+        if not (place in allowed or _is_chosen(place) or backend.is_own_place(place))
     ]
     if foreign:
         flags = " ".join(f"--allow={shlex.quote(place)}" for place in foreign)
@@ -57,6 +66,19 @@ def check_links(backend: Backend, folder: RunFolder) -> None:
             f"{link} is a link that leads out of the run's folder, so nothing was sent. "
             "Delete it, or put what it stands for in its place"
         )
+
+
+def _remember(place: str) -> None:
+    try:
+        _mark_of(place).parent.mkdir(parents=True, exist_ok=True)
+        _mark_of(place).touch()
+    except OSError:  # Then the user is asked for the place, which loses nothing.
+        log.debug("cannot note a place", exc_info=True)
+
+
+def _is_chosen(place: str) -> bool:
+    allowed = shlex.split(os.environ.get(ALLOW_VARIABLE, ""))
+    return place in allowed or os.path.exists(_mark_of(place))
 
 
 def _mark_of(place: str) -> Path:

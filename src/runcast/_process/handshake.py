@@ -22,7 +22,7 @@ from runcast._process.threads import start_thread
 
 _ANSWER_SECONDS = 15.0
 _REQUEST_SECONDS = 2.0
-_MAX_BYTES = 4096
+_MAX_BYTES = 32 << 10
 _BACKLOG = 64
 
 
@@ -34,10 +34,11 @@ class ParentAddress:
     socket: Any
     secret: str = field(repr=False)
 
-    def ask_to_open(self, owner_token: str, id: str) -> bool:
+    def ask_to_open(self, owner_token: str, id: str, path: str) -> bool:
         """Whether that process is this one's parent, and now has the run open."""
         parent = multiprocessing.parent_process()  # Under a fork server, not the real parent.
-        return self.pid in (os.getppid(), parent and parent.pid) and self.ask(owner_token, id)
+        is_parent = self.pid in (os.getppid(), parent and parent.pid)
+        return is_parent and self.ask(owner_token, id, path)
 
     def ask(self, *request: str) -> bool:
         """That process's answer. False if it has gone."""

@@ -43,7 +43,7 @@ def read_or_make_info(inputs: SessionInputs) -> RunInfo:
     settings, folder = inputs.settings, inputs.folder
     if not folder.exists():
         labels = (settings.project, settings.name, settings.tags, settings.group)
-        return RunInfo(folder.path.name, *labels, uid=secrets.token_hex(8))
+        return RunInfo(folder.id, *labels, uid=secrets.token_hex(8))
     info = folder.read_info()
     if settings.name not in (None, info.name):
         inputs.errors.notice(

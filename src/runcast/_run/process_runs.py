@@ -102,9 +102,9 @@ class ProcessRuns:
         for state in self.all_states():
             state.reset(self._handshake.address if self._handshake else None)
 
-    def _open_run(self, owner_token: str, id: str) -> bool:
+    def _open_run(self, owner_token: str, id: str, path: str) -> bool:
         state = self.states.get(owner_token)
-        return state is not None and state.open_for_child(id)
+        return state is not None and state.open_for_child(id, path)
 
     def _expect(self, status: Status) -> None:
         for state in self.all_states():

@@ -13,6 +13,7 @@ from runcast import events
 from runcast._config.arguments import Config, build_run
 from runcast._delivery.cursor import urls_of
 from runcast._delivery.registry import Backends, backend_class
+from runcast._delivery.trust import remember_location
 from runcast._errors import OnError, RuncastError
 from runcast._files import StrPath
 from runcast._process import distributed
@@ -26,6 +27,7 @@ from runcast._run.media_calls import MediaCalls
 from runcast._run.settings import Delivery, Settings, make_settings, new_id
 from runcast._run.state import RunState, now
 from runcast._run.uploads import fields_of_upload
+from runcast._store.folder import RunFolder
 from runcast._values.checks import check_choice, check_count, suggest
 from runcast._values.hparams import to_hparams
 from runcast._values.overrides import apply_overrides
@@ -102,7 +104,7 @@ class Run(MediaCalls, Annotations, Closing):
             disabled=disabled,
             allow_stop=allow_stop,
         )
-        self._adopt(RunState(settings, settings.id or new_id(settings.name)))
+        self._adopt(RunState(settings, settings.folder_of(settings.id or new_id(settings.name))))
 
     @classmethod
     def from_config(cls, config: Config, *, section: str | None = None, **overrides: Any) -> Run:
@@ -117,8 +119,8 @@ class Run(MediaCalls, Annotations, Closing):
 
     @property
     def id(self) -> str:
-        """The run's id, which is the name of its folder."""
-        return self.dir.name
+        """The run's id. It names its folder, unless a framework has a layout of its own."""
+        return self._state.folder.id
 
     @property
     def dir(self) -> Path:
@@ -257,6 +259,7 @@ class Run(MediaCalls, Annotations, Closing):
                     state, path_or_paths, at, aliases, metadata, reference, immutable
                 )
                 state.record(events.Checkpoint(**fields, keep=keep))
+                remember_location(fields["location"])
 
     def log_artifact(
         self,
@@ -354,7 +357,7 @@ class Run(MediaCalls, Annotations, Closing):
     def __reduce__(self) -> tuple[Any, ...]:
         state = self._state
         parent = process_runs.current().expect_children()
-        return _copy, (state.settings, self.id, state.owner_token, parent)
+        return _copy, (state.settings, state.folder, state.owner_token, parent)
 
     def _close(self, status: Status | None) -> None:
         self.finish(status or self._state.default_status)
@@ -366,10 +369,12 @@ class Run(MediaCalls, Annotations, Closing):
         weakref.finalize(self, state.abandon).atexit = False
 
 
-def _copy(settings: Settings, id: str, owner_token: str, parent: ParentAddress | None) -> Run:
+def _copy(
+    settings: Settings, folder: RunFolder, owner_token: str, parent: ParentAddress | None
+) -> Run:
     run = Run.__new__(Run)
     if original := _originals.get(owner_token):
         run._state, run._original = original._state, original
     else:
-        run._adopt(RunState(settings, id, owner_token, parent))
+        run._adopt(RunState(settings, folder, owner_token, parent))
     return run

@@ -16,6 +16,7 @@ from runcast._delivery.registry import Backends, BackendSpec, join_trials, resol
 from runcast._errors import OnError
 from runcast._process import hydra, switches
 from runcast._process.rank import requested_rank
+from runcast._store.folder import RunFolder
 from runcast._store.staging import staging_limit
 from runcast._values.checks import check_choice
 from runcast.backend import Backend
@@ -50,6 +51,9 @@ class Settings:
     """The backends that the user named, and that their SDK's own switch leaves out."""
     allows_stop: bool = False
     """Whether the user allows it, and there is a tracker in which a person can stop the run."""
+
+    def folder_of(self, id: str) -> RunFolder:
+        return RunFolder(self.project_dir / id)
 
 
 def make_settings(

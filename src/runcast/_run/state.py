@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
+from pathlib import Path
 
 from runcast._errors import ErrorReporter, RuncastError, RunInUseError, say
 from runcast._process import rank
@@ -64,14 +65,16 @@ class RunState:
     def __init__(
         self,
         settings: Settings,
-        id: str,
+        folder: RunFolder,
         owner_token: str | None = None,
         parent: ParentAddress | None = None,
     ) -> None:
         """A `Run` and its copies share an `owner_token`. `parent` has the one this is a copy of."""
         self.settings = settings
         self.owner_token = owner_token or secrets.token_hex(8)
-        self.folder = RunFolder(settings.project_dir / id)
+        self.folder = folder
+        self.media_step: Callable[[int | None], int | None] | None = None
+        """From the last step, the one for media that is given none."""
         self.reset(parent)
         self._output.start_console()
 
@@ -175,7 +178,7 @@ class RunState:
 
     def record_text(self, step: int | None, key: str, text: str) -> None:
         with self._lock:
-            self.record(Text(now(), self._place(step, [(Text, key)]), key, text))
+            self.record(Text(now(), self._place_media(step, [(Text, key)]), key, text))
 
     def record_media(self, what: str, step: int | None, items: Sequence[MediaItem]) -> None:
         """Queue items at one step. While the queue is full it waits, outside the lock."""
@@ -183,7 +186,7 @@ class RunState:
         if session and not session.media.wait_for_room(size, deadline_in(MEDIA_SECONDS)):
             raise TimeoutError(f"earlier media has filled the queue for {MEDIA_SECONDS:.0f} s")
         with self._lock:
-            at = self._place(step, [series for series, _, _ in items])
+            at = self._place_media(step, [series for series, _, _ in items])
             for _, size, make_event in items:
                 if session := self.open():
                     session.submit(what, size, functools.partial(make_event, at))
@@ -200,7 +203,7 @@ class RunState:
             self.record(Rewind(time.time(), step, after))
             self._index.steps.rewind(step)
             self._find_axes()
-        say(f"run {self.folder.path.name} had reached step {last}, and goes on from step {step}.")
+        say(f"run {self.folder.id} had reached step {last}, and goes on from step {step}.")
 
     def open(self) -> RunSession | None:
         """The open session. None while the run's folder cannot be written."""
@@ -229,10 +232,10 @@ class RunState:
                 self.errors.report_later(str(error), cause=error)
         return self._open_session()
 
-    def open_for_child(self, id: str) -> bool:
+    def open_for_child(self, id: str, path: str) -> bool:
         """If another process holds the run, the child finds out too, and raises to the user."""
         with contextlib.suppress(RunInUseError):
-            self.switch(check_id(id))
+            self.switch(RunFolder(Path(path), check_id(id)))
             if session := self.open():
                 session.has_children = True
                 return True
@@ -268,22 +271,22 @@ class RunState:
         self.errors.stop_raising()
         self.close(None, deadline_in(0))
 
-    def switch(self, id: str) -> None:
+    def switch(self, folder: RunFolder) -> None:
         """Log to another run from now on."""
         with self._lock:
-            if id == self.folder.path.name:
+            if (folder.id, folder.path) == (self.folder.id, self.folder.path):
                 return
             if self._open_session():
                 self.errors.notice(
-                    f"Resuming run {id}. What was logged before the checkpoint was loaded stays "
-                    f"in {self.folder.path}."
+                    f"Resuming run {folder.id}. What was logged before the checkpoint was loaded "
+                    f"stays in {self.folder.path}."
                 )
                 hparams, definitions = self.index().hparams, self._index.definitions.all
                 self.close(None, deadline_in(0))
                 self._pending = PendingRecords(self.errors)
                 for event in (Hparams(time.time(), hparams), *definitions):
                     self._pending.add(encode(event))
-            self.folder = RunFolder(self.settings.project_dir / id)
+            self.folder = folder
             self._index = JournalIndex()
 
     def release_lock(self) -> None:
@@ -309,6 +312,11 @@ class RunState:
             self.close(None, deadline_in(MEDIA_SECONDS))
         return is_idle
 
+    def _place_media(self, step: int | None, series: Sequence[Series]) -> int:
+        if step is None and self.media_step:
+            step = self.media_step(self.last_step)
+        return self._place(step, series)
+
     def _find_axes(self) -> None:
         """Each axis goes on from its last value, also after a resume or a rewind."""
         if keys := self._index.definitions.axis_keys:
@@ -319,8 +327,8 @@ class RunState:
     def _begin(self) -> None:
         process = process_runs.current()
         process.watch()
-        id = self.folder.path.name
-        is_child = self._parent is not None and self._parent.ask_to_open(self.owner_token, id)
+        request = (self.owner_token, self.folder.id, str(self.folder.path))
+        is_child = self._parent is not None and self._parent.ask_to_open(*request)
         if not is_child:
             self._replace_older_run(process)
         self._earlier_status = self.session.status if self.session else None

@@ -31,8 +31,10 @@ class RunInfo:
 class RunFolder:
     """The paths in one run's folder. It holds nothing open, so any thread may use it."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, id: str | None = None) -> None:
+        """`id` is for a run that is made in a folder of another name, as a framework may want."""
         self.path = path
+        self.id = id or path.name
         self.manifest = path / "run.json"
         self.journal = path / "journal.bin"
         self.media = path / "media"
@@ -42,6 +44,8 @@ class RunFolder:
         self.lock = path / "writer.lock"
         self.writer = path / "writer.json"
         self.stop = path / "stop.json"
+        self.companion = path / "companion.json"
+        self.shared_mark = path / ".shared"
 
     def exists(self) -> bool:
         return self.manifest.is_file()
@@ -68,7 +72,14 @@ class RunFolder:
                     yield from self.links_out(Path(entry))
 
     def write_info(self, info: RunInfo) -> None:
+        if self.id != self.path.name:
+            self.shared_mark.touch()
         write_json(self.manifest, {"format": FORMAT, **dataclasses.asdict(info)})
+
+    def read_uid(self) -> str | None:
+        """None unless the folder holds a run with this id."""
+        data = read_json(self.manifest)
+        return str(data["uid"]) if data.get("id") == self.id and "uid" in data else None
 
     def read_info(self) -> RunInfo:
         if not self.exists():

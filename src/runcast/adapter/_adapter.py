@@ -3,30 +3,42 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import glob
 import inspect
+import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, TypedDict, get_args
 
 from runcast._delivery.registry import Backends
 from runcast._errors import warn
+from runcast._files import StrPath, write_json
 from runcast._process.status import Closing
 from runcast._process.threads import deadline_in
 from runcast._run import process_runs
 from runcast._run.run import Run
 from runcast._run.settings import check_id
 from runcast._run.state import MEDIA_SECONDS, given_time
+from runcast._store.folder import RunFolder
 from runcast._values.checks import check_choice, suggest
-from runcast._values.hparams import to_hparams
+from runcast._values.hparams import merge, to_hparams
 from runcast.adapter._checkpoints import CheckpointLog, LogModel
 from runcast.events import Bookmark, Event, Goal, Hparams, MetricDefinition, Status
 
 _RUN_DEFAULTS = {name: p.default for name, p in inspect.signature(Run).parameters.items()}
 
 
-class ResumePoint(TypedDict):
+class _Whereabouts(TypedDict, total=False):
+    """Tells a run's folder from others with its id. Only a run that has opened has it."""
+
+    dir: str
+    uid: str
+
+
+class ResumePoint(_Whereabouts):
     """Where a run stood at a checkpoint. It is plain data, to be stored with the checkpoint."""
 
     project: str
@@ -75,6 +87,11 @@ class Adapter(Closing):
 
     # Starting and logging.
 
+    @property
+    def is_recording(self) -> bool:
+        """Whether log calls do anything here: this is rank zero, and the run is not disabled."""
+        return self.run._state.is_primary
+
     def prepare(self) -> None:
         """Call it before the framework sets a SIGTERM handler, so that the run learns of one."""
         if self.run._state.is_primary:
@@ -95,6 +112,26 @@ class Adapter(Closing):
                 time.time(), glob.escape(key), goal, None, is_inferred=True
             )
             self.run._state.define(definition)
+
+    def set_media_step(self, step_of: Callable[[int | None], int | None]) -> None:
+        """Have media and text with no step go to `step_of(run.last_step)`, unless that is None.
+
+        The run keeps the function, which must not refer to it. A pickled copy does not.
+        """
+        self.run._state.media_step = step_of
+
+    def accompany(self, first: Run | None) -> None:
+        """Say that this run records the same job as `first`, so that `ls` lists them as one.
+
+        Call it once both have opened. None takes it back.
+        """
+        folder = self.run._state.folder
+        if self.is_recording and folder.exists():
+            with self.guarding("which run this one accompanies"):
+                if first is not None and (uid := first._state.folder.read_uid()):
+                    write_json(folder.companion, {"uid": uid})
+                else:
+                    folder.companion.unlink(missing_ok=True)
 
     def save(self, *, only_held: bool = False) -> None:
         """Get all that was logged or held onto the disk, without waiting for any tracker.
@@ -134,16 +171,41 @@ class Adapter(Closing):
         """What to store in a checkpoint that is saved after `step`."""
         state = self.run._state
         project, position = state.settings.project, state.folder.journal_size()
-        return ResumePoint(project=project, id=self.run.id, step=step, position=position)
+        point = ResumePoint(project=project, id=self.run.id, step=step, position=position)
+        if uid := state.folder.read_uid():
+            point.update({"dir": str(self.run.dir), "uid": uid})
+        return point
 
-    def continue_run(self, point: ResumePoint) -> None:
-        """Log to a checkpoint's run from now on, unless the user chose an id or another project."""
-        if not self.has_fixed_id and point["project"] == self.run._state.settings.project:
-            self.switch_to(point["id"])
+    def continue_run(
+        self, point: ResumePoint, *, checkpoint: StrPath | None = None, only_if_found: bool = False
+    ) -> None:
+        """Log to a checkpoint's run from now on, unless the user chose another id or project.
 
-    def switch_to(self, id: str) -> None:
-        """Log to this id from now on in any case, as when rank zero has chosen it."""
-        self.run._state.switch(check_id(id))
+        The run goes on in its own folder, if that is still there, even under another `dir`.
+
+        Args:
+            checkpoint: The checkpoint's path. The run's folder may be one of those above it.
+            only_if_found: For an id that other runs may have too, such as `version_0`.
+        """
+        state, id = self.run._state, check_id(point["id"])
+        is_settled = self.has_fixed_id and (id != self.run.id or state.folder.exists())
+        if is_settled or point["project"] != state.settings.project:
+            return
+        if folder := self._find_folder(point, checkpoint):
+            state.switch(folder)
+        elif not only_if_found:
+            self.switch_to(id)
+
+    def switch_to(self, id: str, folder: StrPath | None = None) -> None:
+        """Log to this id from now on in any case, as when rank zero has chosen it.
+
+        `folder` is for a framework with a layout of its own. By default `<dir>/<project>/<id>`.
+        """
+        state = self.run._state
+        if folder is not None:
+            state.switch(RunFolder(Path(os.path.abspath(folder)), check_id(id)))
+        elif id != self.run.id:
+            state.switch(state.settings.folder_of(check_id(id)))
 
     def rewind_to(self, point: ResumePoint) -> None:
         """Drop what was logged after a checkpoint, if it is this run's, as training resumes."""
@@ -163,6 +225,14 @@ class Adapter(Closing):
     def last_point(self, key: str) -> tuple[int, float] | None:
         """The step and value that a curve ends with, also from before a resume."""
         return self.run._state.index().last_point(self.run._state.folder.journal, key)
+
+    def hparams(self) -> dict[str, Any]:
+        """Those that the journal has, under the values that a sweep's agent has chosen."""
+        state = self.run._state
+        values = state.index().hparams
+        for backend in (spec.build() for spec in state.settings.backends):
+            values = merge(values, {} if backend.overrides_everything else backend.overrides())
+        return copy.deepcopy(values)
 
     def history(self) -> Iterator[Event]:
         """The run's events, less the points that a rewind dropped. It reads the whole journal."""
@@ -191,6 +261,12 @@ class Adapter(Closing):
         """Call it at each batch of an evaluation. After a stop, it lets only a short one end."""
         if self.run._state.stopping.is_evaluation_late():
             raise KeyboardInterrupt
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether the run has opened in this process, and is not open now."""
+        session = self.run._state.session
+        return session is not None and not session.is_open
 
     @property
     def last_status(self) -> Status | None:
@@ -225,6 +301,22 @@ class Adapter(Closing):
 
     def _close(self, status: Status | None) -> None:
         self.close(status)
+
+    def _find_folder(self, point: ResumePoint, checkpoint: StrPath | None) -> RunFolder | None:
+        state, id = self.run._state, point["id"]
+        named = [Path(point["dir"])] if "dir" in point else []
+        named += Path(os.path.abspath(checkpoint)).parents if checkpoint else ()
+        for path in (self.run.dir, state.settings.folder_of(id).path, *filter(_is_own, named)):
+            with contextlib.suppress(OSError):
+                uid = (folder := RunFolder(path, id)).read_uid()
+                if uid and uid == point.get("uid", uid):
+                    return folder
+        return None
+
+
+def _is_own(path: Path) -> bool:
+    """A checkpoint may be someone else's, and must not lead the run into their folder."""
+    return os.access(path, os.W_OK) and (os.name == "nt" or path.stat().st_uid == os.getuid())
 
 
 def _check_arguments(arguments: dict[str, Any], is_lent: bool) -> None:

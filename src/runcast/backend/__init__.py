@@ -16,7 +16,7 @@ from runcast._store.folder import RunInfo
 from runcast._values.hparams import flatten, merge
 from runcast._values.secrets import REDACTED
 from runcast._values.text import text_of
-from runcast.backend._base import OFFLINE, Backend, Trial, UnavailableError
+from runcast.backend._base import OFFLINE, Backend, NotUploadedError, Trial, UnavailableError
 from runcast.backend._context import Context
 from runcast.backend._names import SeriesNames
 
@@ -28,6 +28,7 @@ __all__ = [
     "Backend",
     "Context",
     "MediaFallbacks",
+    "NotUploadedError",
     "Origin",
     "RunInfo",
     "RuncastError",

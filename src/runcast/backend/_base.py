@@ -20,6 +20,14 @@ class UnavailableError(RuncastError):
     """Trying again cannot help, as with missing credentials. The message names the fix."""
 
 
+class NotUploadedError(LookupError):
+    """From `download`: only the checkpoint's `location` was recorded, where runcast then looks."""
+
+    def __init__(self, location: str) -> None:
+        super().__init__(f"only its location was recorded, which is {location}")
+        self.location = location
+
+
 @dataclass(frozen=True)
 class Trial:
     """What a tracker's own sweep agent decides for a run that is being built."""
@@ -165,7 +173,8 @@ class Backend(ABC):
     def download(self, run: RunInfo, state: Mapping[str, Any], alias: str, folder: Path) -> None:
         """Put the files of a run's checkpoint in `folder`. It is called without `open`.
 
-        `state` is the run's `Context.state`, or empty if the run's folder is not at hand.
+        `state` is the run's `Context.state`, or empty if the run's folder is not at hand. Raise
+        `NotUploadedError` for a checkpoint that is only a location.
         """
         raise LookupError("it keeps no checkpoints")
 

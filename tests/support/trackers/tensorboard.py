@@ -4,10 +4,10 @@ from support.trackers.seen import Seen, pixels_of
 
 
 def find_runs(project_dir):
-    return [_read(folder) for folder in sorted(project_dir.glob("*/tensorboard"))]
+    return [read_folder(folder) for folder in sorted(project_dir.glob("*/tensorboard"))]
 
 
-def _read(folder):
+def read_folder(folder):
     from tensorboard.backend.event_processing import event_accumulator
     from tensorboard.plugins.hparams import metadata
     from tensorboard.util.tensor_util import make_ndarray

@@ -44,7 +44,8 @@ def _read_online(run):
     whole = wandb.Api().run(f"{run.entity}/{run.project}/{run.id}")  # A listed one has no `_wandb`.
     defined = whole.rawconfig.get("_wandb", {}).get("m", [])
     # In these records 1 is the name, and 5 the number of the record of the axis.
-    axes = {m["1"].replace("\\.", "."): defined[m["5"] - 1]["1"] for m in defined if "5" in m}
+    named = (m for m in defined if "1" in m and "5" in m)  # A glob has no name.
+    axes = {m["1"].replace("\\.", "."): defined[m["5"] - 1]["1"] for m in named}
     _add_axes(seen, axes, rows)
     for row in rows:
         with contextlib.suppress(wandb.errors.CommError):  # The row has come without its file.

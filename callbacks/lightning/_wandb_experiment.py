@@ -1,0 +1,118 @@
+"""The `experiment` of a `WandbLogger`."""
+
+from __future__ import annotations
+
+import numbers
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from runcast import Run, RuncastError
+from runcast.callbacks._helpers import NullExperiment
+from runcast.callbacks.lightning import _wandb_globals
+from runcast.callbacks.lightning._experiments import STEP_KEY, Native
+from runcast.callbacks.lightning._steps import DefaultStep, trainer_step
+from runcast.callbacks.lightning._wandb_stand_in import StandIn
+
+
+class _SwitchedOffError(RuncastError):
+    """The user has turned W&B off, so its absence needs no warning. Any thread may raise it."""
+
+
+class WandbExperiment(Native):
+    """Stands for the `wandb.Run`, on the thread that trains.
+
+    Numbers go through the journal, so they wait for no server and outlast a crash. All else goes to
+    the SDK's object, or to a `StandIn` where this process cannot have that.
+    """
+
+    def __init__(
+        self, run: Run, default_step: DefaultStep, labels: Mapping[str, Any], is_disabled: bool
+    ) -> None:
+        super().__init__(run, "wandb")
+        vars(self).update(
+            _default_step=default_step,
+            _stand_in=StandIn(self._adapter, labels),
+            _is_disabled=is_disabled,
+            _has_own_axes=False,
+            _has_new_hparams=False,
+            _fetched=None,
+        )
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """So that `isinstance` takes it for what it stands for."""
+        kind: type = getattr(sys.modules.get("wandb.sdk.wandb_run"), "Run", type(self))
+        return kind
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "define_metric":
+            vars(self)["_has_own_axes"] = True
+        return super().__getattr__(name)
+
+    @property
+    def config(self) -> Any:
+        """The SDK's copy lags behind the journal, so it catches up first."""
+        config = self.__getattr__("config")
+        if self._has_new_hparams and self._fetched is not None:
+            vars(self)["_has_new_hparams"] = False
+            self._adapter.run.flush()
+        return config
+
+    @property
+    def summary(self) -> Any:
+        summary = self.__getattr__("summary")
+        if self._fetched is not None:
+            self._adapter.run.flush()
+        return summary
+
+    def log(
+        self, data: Mapping[str, Any], step: int | None = None, commit: bool | None = None, **_: Any
+    ) -> None:
+        """`step` is the trainer's axis, since W&B would drop a row below its own counter."""
+        run, values = self._adapter.run, dict(data)
+        at = values.pop(STEP_KEY, step)
+        at = trainer_step() if at is None else at
+        # A row stays whole where the user may have made one of its keys the axis of another.
+        is_whole = self._has_own_axes or _wandb_globals.users_run() is not None
+        others = {key: v for key, v in values.items() if is_whole or not _is_number(v)}
+        if len(others) < len(values):
+            run.log_metrics({key: values[key] for key in values if key not in others}, at)
+        if others:
+            at = self._default_step(run.last_step) if at is None else at
+            log: Callable[..., None] = self.__getattr__("log")
+            log({**others, STEP_KEY: (run.last_step or 0) if at is None else at}, commit=commit)
+
+    def finish(self, exit_code: int | None = None, quiet: bool | None = None) -> None:
+        adopted = _wandb_globals.users_run()
+        self._adapter.run.finish("failed" if exit_code else None)
+        _wandb_globals.withdraw(self)
+        if adopted is not None:
+            adopted.finish(exit_code)
+
+    def _fetch(self) -> Any:
+        vars(self)["_fetched"] = None
+        native = NullExperiment() if self._is_disabled else super()._fetch()
+        if isinstance(native, NullExperiment):
+            raise _SwitchedOffError("W&B is switched off")
+        vars(self)["_fetched"] = native
+        return native
+
+    def _stand_in_for(self, name: str, error: RuncastError) -> Any:
+        if hasattr(self._stand_in, name):
+            return getattr(self._stand_in, name)
+        self._report(error)
+        return NullExperiment()
+
+    def _report(self, error: RuncastError) -> None:
+        if not isinstance(error, _SwitchedOffError):
+            self._adapter.report(
+                "Calls on `experiment` do nothing, but for `log`, `config`, `summary` and "
+                f"`finish`: {str(error).rstrip('.')}.",
+                error,
+            )
+
+
+def _is_number(value: object) -> bool:
+    is_real = isinstance(value, numbers.Real) or getattr(value, "ndim", None) == 0
+    return is_real and not isinstance(value, (bool, str))

@@ -1,0 +1,172 @@
+"""The same calls through Lightning's `WandbLogger` and ours."""
+
+import io
+import os
+from pathlib import Path
+
+import fsspec
+import lightning.pytorch.loggers as stock
+import numpy as np
+import pytest
+import torch
+from lightning.pytorch.callbacks import ModelCheckpoint
+
+import runcast
+from runcast.callbacks.lightning import ResumeRun, RunLogger, WandbLogger
+from support import lit, trackers
+from support.commands import sync
+from support.processes import only_run, python, script
+from support.wandb_runs import QUICK
+
+IMAGE = np.full((4, 4, 3), 9, np.uint8)
+
+pytestmark = pytest.mark.filterwarnings("error::runcast.RuncastWarning")
+
+
+class UsesTheSdk(lit.Model):
+    def on_train_start(self):
+        import wandb
+
+        wandb.config.update({"twice": 2 * wandb.config.lr})
+        wandb.run.summary["noted"] = 5
+
+    def on_validation_epoch_end(self):
+        import wandb
+
+        if wandb.run is not None and not self.trainer.sanity_checking:
+            wandb.log({"own": self.current_epoch, "picture": wandb.Image(IMAGE)})
+
+
+def fit(logger, kind=lit.Model, *callbacks, epochs=4, ckpt_path=None):
+    torch.manual_seed(0)
+    trainer = lit.trainer(logger, max_epochs=epochs, callbacks=list(callbacks))
+    trainer.fit(kind(), lit.loader(), lit.loader(), ckpt_path=ckpt_path)
+    return trainer
+
+
+def describe(model):
+    theirs = ("score", "original_filename", "ModelCheckpoint")
+    steps = {
+        name: torch.load(io.BytesIO(data))["global_step"] for name, data in model.files.items()
+    }
+    return steps, {"best", "latest"} & {*model.aliases}, [model.metadata[key] for key in theirs]
+
+
+@pytest.mark.parametrize(
+    ("log_model", "top_k", "uploads"), [(True, 3, 3), (True, -1, 4), ("all", 1, 2)]
+)
+def test_the_folders_curves_and_artifacts_are_lightnings(log_model, top_k, uploads, project):
+    import wandb
+
+    outcomes = []
+    for side, kind in (("theirs", stock.WandbLogger), ("ours", WandbLogger)):
+        name, saving = f"{project}-{side}", ModelCheckpoint(monitor="score", save_top_k=top_k)
+        logger = kind(None, Path.cwd(), name, project=name, log_model=log_model, settings=QUICK)
+        fit(logger, UsesTheSdk, saving)
+        assert wandb.run.id == name
+        wandb.finish()
+        assert wandb.run is None
+        seen = trackers.WANDB.read(name)
+        outcomes.append(
+            {
+                "names": [text.replace(side, "") for text in (logger.name, logger.version)],
+                "folders": (logger.save_dir, saving.dirpath.replace(side, "")),
+                "curves": {key: seen.scalars[key] for key in ("mark", "score", "train/loss_step")},
+                "own": ([value for _, value in seen.scalars["own"]], len(seen.images["picture"])),
+                "run": (seen.hparams, seen.summary["noted"], seen.status),
+                "models": list(map(describe, seen.models)),
+            }
+        )
+    assert outcomes[1] == outcomes[0]
+    assert (len(seen.models), seen.steps("own")) == (uploads, [3, 7, 11, 15])
+    for path in Path(saving.dirpath).iterdir():
+        path.unlink()
+    for run, source in ((logger.run, None), (name, "wandb")):
+        path = runcast.download_checkpoint(run, "best", source=source, project=name)
+        assert (path.name, torch.load(path)["global_step"]) == ("epoch=1-step=8.ckpt", 8)
+
+
+@pytest.mark.parametrize("variables", [{}, {"WANDB_PROJECT": "from-the-job"}], ids=str)
+def test_the_defaults_are_lightnings(variables, monkeypatch):
+    import wandb
+
+    monkeypatch.setattr(wandb.setup().settings, "mode", "offline")  # As WANDB_MODE has it.
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    theirs, logger = stock.WandbLogger(), WandbLogger(offline=False)
+    assert (logger.name, logger.save_dir) == (theirs.name, theirs.save_dir)
+    assert (logger.experiment.project, logger.experiment.offline) == (theirs.name, True)
+    assert isinstance(logger.experiment, type(logger.run.native("wandb")))
+    logger.run.finish()
+
+
+@pytest.mark.parametrize("delivery", ["process", "later"])
+def test_the_sdks_functions_work_however_the_run_is_delivered(delivery, project):
+    logger = WandbLogger(project=project, delivery=delivery, settings=QUICK)
+    fit(logger, UsesTheSdk, epochs=2)
+    assert (logger.experiment.id, logger.experiment.project) == (logger.version, project)
+    assert os.path.isdir(logger.experiment.dir)
+    logger.run.finish()
+    if delivery == "later":
+        sync()
+
+    seen = trackers.WANDB.read(project)
+    assert (seen.scalars["own"], seen.hparams["twice"], seen.summary["noted"]) == (
+        [(3, 0), (7, 1)],
+        0.2,
+        5,
+    )
+    np.testing.assert_equal(seen.images["picture"], [(3, IMAGE), (7, IMAGE)])
+
+
+def test_the_sdks_functions_work_when_it_is_disabled_and_imported_late():
+    source = """
+        import sys
+        from runcast.callbacks.lightning import WandbLogger
+        logger = WandbLogger(config={"lr": 1})
+        logger.experiment, print("wandb" in sys.modules)
+        import wandb
+        wandb.define_metric("x", summary="max")
+        wandb.log({"x": wandb.config.lr}, step=4)
+        print(wandb.run.id == logger.version)
+        wandb.finish()
+    """
+    result = python(script(source), WANDB_MODE="disabled")
+    assert (result.stdout, "Warning" in result.stderr) == ("False\nTrue\n", False)
+    assert only_run().metrics == {"x": [(4, 1)]}
+
+
+def test_the_users_own_run_keeps_the_sdks_functions_and_names_the_version(project):
+    import wandb
+
+    with wandb.init(project=project, settings=QUICK) as own:
+        logger = WandbLogger(project=project)
+        saving = fit(logger, epochs=1).checkpoint_callback
+        assert (wandb.run, wandb.log) == (own, own.log)
+        assert saving.dirpath == os.path.join(".", project, own.id, "checkpoints")
+        logger.run.finish()
+
+
+def test_a_run_of_the_first_release_keeps_its_checkpoints_folder_and_artifacts(project):
+    savings = [ModelCheckpoint(monitor="score", save_last=True) for _ in "12"]
+    first = RunLogger({"wandb": {"set_global": True}}, project=project, log_model=True)
+    fit(first, lit.Model, ResumeRun(), savings[0], epochs=2)
+    first.run.finish()
+    second = WandbLogger(project=project, delivery="later")
+    fit(second, lit.Model, ResumeRun(), savings[1], epochs=3, ckpt_path=savings[0].last_model_path)
+    assert (savings[1].dirpath, savings[1].best_model_score) == (savings[0].dirpath, 1)
+    path = runcast.download_checkpoint(first.run.id, "best", source="wandb", project=project)
+    assert path.name == "epoch=1-step=8.ckpt"
+
+
+def test_a_remote_save_dir_gets_the_checkpoints(project):
+    logger = WandbLogger(project=project, save_dir=f"memory://{project}", log_model=True)
+    fit(logger, epochs=1)
+    logger.run.finish()
+    memory = fsspec.filesystem("memory")
+    assert memory.find(project) == [
+        f"/{project}/{project}/{logger.version}/checkpoints/epoch=0-step=4.ckpt"
+    ]
+    path = runcast.download_checkpoint(logger.version, source="wandb", project=project)
+    assert torch.load(path)["global_step"] == only_run(project).checkpoints[0].step == 4
+    memory.rm(project, recursive=True)
