@@ -2,6 +2,7 @@
 
 import io
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -37,6 +38,8 @@ def test_a_sweeps_trials_share_a_child_that_ends_with_the_job(project):
                 os.waitpid(os.fork() or os._exit(0), 0)
             children.update(child.pid for child in psutil.Process().children())
         assert not set({trackers.NAMES}) & set(sys.modules)
+        loaded = " ".join(m.path for pid in children for m in psutil.Process(pid).memory_maps())
+        assert "numpy" in loaded and "libtorch" not in loaded and "libpaddle" not in loaded
         print(*children)
     """
     result = python(script(source))
@@ -132,3 +135,41 @@ def test_an_option_that_only_the_program_can_load_keeps_its_backend_there(projec
     """
     assert "Warning" not in python(script(source)).stderr
     assert trackers.CLEARML.read(project).scalars == {"x": [(0, 1)]}
+
+
+def test_a_notebooks_kernel_ends_as_it_does_with_no_child():
+    from jupyter_client.manager import start_new_kernel
+
+    manager, client = start_new_kernel()
+    cell = "import runcast; run = runcast.Run('tensorboard'); run.log_hparams({}); run.flush()"
+    try:
+        assert client.execute_interactive(cell, timeout=60)["content"]["status"] == "ok"
+    finally:
+        client.stop_channels()
+        manager.shutdown_wait_time = 20  # After half of it comes SIGTERM.
+        manager.shutdown_kernel()
+    assert only_run().status == "finished"
+
+
+@pytest.mark.usefixtures("no_child")
+def test_what_python_prints_as_it_starts_is_no_message(monkeypatch):
+    script("print('Banner of this cluster', end='', flush=True)", "sitecustomize.py")
+    monkeypatch.setenv("PYTHONPATH", os.getcwd())
+    with Run("tensorboard", on_error="raise") as run:
+        run.log_metrics({"x": 0}, 0)
+    assert len(children()) == 1
+    assert trackers.TENSORBOARD.read("default").scalars == {"x": [(0, 0)]}
+
+
+def test_the_child_delivers_the_rest_of_a_job_that_is_killed_in_finish():
+    source = """
+        import os, threading, runcast
+        run = runcast.Run("tensorboard")
+        for step in range(100):
+            run.log_metrics({"x": step}, step)
+        delivery = run._state.session.delivery
+        delivery.wait = lambda deadline: threading.Event().wait(0.05) or os.kill(os.getpid(), 9)
+        run.finish()
+    """
+    python(script(source), code=-signal.SIGKILL)  # It reads stderr until the child has ended.
+    assert len(trackers.TENSORBOARD.read("default").steps("x")) == 100

@@ -62,8 +62,12 @@ class Process:
         return self
 
     def __exit__(self, *error):
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+        groups = [self._process.pid]
+        with contextlib.suppress(psutil.Error):  # The delivery process leads a group of its own.
+            groups += [child.pid for child in psutil.Process(self._process.pid).children()]
+        for group in groups:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(group, signal.SIGKILL)
         self._process.join()
 
     def call(self, *request):

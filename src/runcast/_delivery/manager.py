@@ -71,10 +71,7 @@ class DeliveryManager:
                 else:
                     handle = RemoteHandle(spec, folder, errors, on_change, may_move=not must_leave)
                     (by_own if must_leave else by_shared).append(handle)
-        # Only now, so that Ctrl-C in the slow part above leaves no worker behind.
         self._handles.update({worker.name: worker for worker in workers})
-        for worker in workers:
-            worker.start()
         if by_own:
             with errors.surviving("start the delivery process"):
                 self._process = DeliveryProcess(is_shared=False)
@@ -83,6 +80,9 @@ class DeliveryManager:
         if by_shared:
             self._handles.update({handle.name: handle for handle in by_shared})
             deliver_by_shared_process(by_shared)
+        # Only now, so that Ctrl-C in the slow parts above leaves no worker behind.
+        for worker in workers:
+            worker.start()
 
     @property
     def is_settled(self) -> bool:

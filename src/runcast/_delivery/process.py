@@ -24,15 +24,20 @@ from runcast._process.origin import import_path, working_dir
 from runcast._process.threads import deadline_in, start_thread
 
 # The parent decides what a signal to the whole job means, and the child never outlives it for long.
+# It leaves the process group, since a notebook's kernel cannot end while it has a child there.
 # With `-m` the working directory would come first in the path, where `wandb/` may lie.
 _START = """
-import signal, sys
-for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2"):
+import os, signal, sys
+for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGTTIN", "SIGTTOU"):
     hasattr(signal, name) and signal.signal(getattr(signal, name), signal.SIG_IGN)
+hasattr(os, "setpgid") and os.getpgrp() != os.getpid() and os.setpgid(0, 0)
 sys.path[:] = sys.argv[1:]
 from runcast._delivery.process_main import main
 main()
 """
+GREETING = b"runcast: the messages begin here\n"
+"""What comes before it was printed as Python started, as by a `sitecustomize`."""
+
 _NOT_INHERITED = (
     LOG_VARIABLE,  # Its records go through this process's logger.
     # With these an SDK would take the child for a part of the user's own run or task.
@@ -90,6 +95,7 @@ class DeliveryProcess:
 
     def stop(self) -> None:
         self._was_stopped = True
+        self._outbox.put(pickle.dumps((None, "stop")))
         self._reap()
 
     def disown(self) -> None:
@@ -166,13 +172,13 @@ class DeliveryProcess:
                 open(replies.fileno(), "rb", closefd=False) as messages,
                 contextlib.suppress(EOFError, pickle.UnpicklingError),
             ):
+                self._has_answered |= any(line.endswith(GREETING) for line in messages)
                 while True:
                     self._take(*pickle.load(messages))
         finally:
             self._reap()
 
     def _take(self, number: int | None, kind: str, subject: object, detail: object) -> None:
-        self._has_answered = True
         if kind == "log":
             log.debug("in the delivery process: %s", subject)
         elif number is not None and (handle := self._handles.get(number)):
@@ -225,7 +231,7 @@ def deliver_by_shared_process(handles: Sequence[RemoteHandle]) -> None:
     try:
         if not _shared or _shared[-1].is_over:
             _shared.append(DeliveryProcess(is_shared=True))
-    except (OSError, RuncastError) as error:
+    except Exception as error:  # An audit hook or a sandbox may refuse with any error.
         for handle in handles:
             handle.do_without_child(f"no delivering process could start ({describe(error)})")
     else:

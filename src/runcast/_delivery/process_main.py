@@ -11,7 +11,7 @@ from collections.abc import Callable, Hashable
 from functools import partial
 from typing import BinaryIO
 
-from runcast._delivery.process import Surroundings
+from runcast._delivery.process import GREETING, Surroundings
 from runcast._delivery.remote import Assignment
 from runcast._delivery.worker import DeliveryWorker
 from runcast._errors import ErrorReporter, RuncastError, describe, log
@@ -55,7 +55,7 @@ class _Workers:
         self._sending = threading.Lock()
         self._started: set[int] = set()
         self._busy: dict[int, tuple[DeliveryWorker, RunFolder]] = {}
-        self._is_debugging = False
+        self._is_debugging = self._was_stopped = False
 
     def send(self, number: int | None, kind: str, subject: object, detail: object = None) -> None:
         with self._sending, contextlib.suppress(OSError):
@@ -66,7 +66,9 @@ class _Workers:
             with contextlib.suppress(EOFError, pickle.UnpicklingError):
                 while True:
                     number, method, *arguments = pickle.load(requests)
-                    if method == "start":
+                    if method == "stop":
+                        self._was_stopped = True
+                    elif method == "start":
                         self._start_once(number, *arguments)
                     elif busy := self._busy.get(number):
                         getattr(busy[0], method)(*arguments)
@@ -74,11 +76,12 @@ class _Workers:
             self.has_hung_up.set()
 
     def deliver_the_rest(self) -> None:
-        """Of the runs that the parent has not ended, and so was killed in."""
-        deadline = deadline_in(GRACE_SECONDS)
-        left = [busy for busy in self._busy.copy().values() if not busy[0].is_ending]
+        """A parent that has said to stop has waited as long as it would. Any other was killed."""
+        deadline, busy = deadline_in(GRACE_SECONDS), self._busy.copy().values()
+        left = [found for found in busy if not (self._was_stopped and found[0].is_ending)]
         for worker, folder in left:
-            worker.ask_to_finish(folder.journal_size(), _last_status(folder), 0)
+            if not worker.is_ending:
+                worker.ask_to_finish(folder.journal_size(), _last_status(folder), 0)
         for worker, _ in left:
             worker.wait(deadline)
 
@@ -125,14 +128,18 @@ class _Workers:
 
 
 def main() -> None:
+    nothing = os.open(os.devnull, os.O_RDWR)  # It is also stderr, if the parent has closed that.
     replies, requests = open(os.dup(1), "wb", 0), open(os.dup(0), "rb")  # noqa: SIM115
-    os.dup2(2, 1)  # What an SDK prints must not get among the messages.
+    # What an SDK prints must not get among the messages, and a prompt must not swallow one.
+    os.dup2(2, 1)
+    os.dup2(nothing, 0)
     parent_pid, is_shared, around = pickle.load(requests)
     # On a busy machine a low priority would have `finish` wait longer than it does for threads.
     if hasattr(os, "nice") and not is_shared:
         os.nice(_NICENESS)
     workers = _Workers(replies, around)
-    workers.send(None, "ready", None)
+    with contextlib.suppress(OSError):  # A parent that was killed has still left its requests.
+        replies.write(GREETING)
     start_thread("requests", lambda: workers.serve(requests), ErrorReporter())
     while not workers.has_hung_up.wait(_POLL_SECONDS):
         if os.name == "posix" and os.getppid() != parent_pid:
