@@ -23,7 +23,7 @@ import msgpack
 from runcast import events
 from runcast._store.digests import with_saved_digests
 from runcast._store.folder import RunFolder
-from runcast.events import Event, Upload
+from runcast.events import Event, Scalars, Upload
 
 MAX_RECORD_BYTES = 64 << 20
 
@@ -69,6 +69,9 @@ _FIELDS = {
 _LAYOUTS = {kind: (name, operator.attrgetter(*_FIELDS[kind])) for name, kind in _KINDS.items()}
 _READERS = {name: (kind, 1 + len(_FIELDS[kind])) for name, kind in _KINDS.items()}
 _EVENT_CODE, _KIND_CODE = 0, 1
+_set_time, _set_position, _set_step, _set_values, _set_axes = (
+    getattr(Scalars, field.name).__set__ for field in dataclasses.fields(Scalars)
+)
 
 LAYOUT = {name: _FIELDS[kind] for name, kind in _KINDS.items()}
 """The kinds and fields that this release knows."""
@@ -192,7 +195,20 @@ def _next_marker(file: BinaryIO, start: int, stop: int) -> int:
 def _decode(payload: bytes, position: int) -> Event | None:
     try:
         record = msgpack.unpackb(payload)
+        if record[0] == "scalars" and len(record) == 4:
+            return _plain_scalars(record, position)
         kind, length = _READERS[record[0]]
         return kind(*record[1:length], position=position)
     except (ValueError, TypeError, LookupError):
         return None
+
+
+def _plain_scalars(record: list[Any], position: int) -> Scalars:
+    """Nearly every record is one, and a frozen dataclass's `__init__` takes twice as long."""
+    row = object.__new__(Scalars)
+    _set_time(row, record[1])
+    _set_step(row, record[2])
+    _set_values(row, record[3])
+    _set_axes(row, None)
+    _set_position(row, position)
+    return row
