@@ -8,7 +8,8 @@ import pytest
 
 import runcast
 from runcast import Run, RuncastError, RuncastWarning, download_checkpoint
-from runcast._store import digests, hashing
+from runcast._store import digests, hashing, staging
+from runcast._store.folder import RunFolder
 from support.commands import sync
 
 
@@ -37,6 +38,8 @@ def test_a_checkpoint_is_never_held_in_memory():
     with Path("model").open("wb") as file:
         file.truncate(64 << 20)
     with Run("clearml", delivery="later") as run:
+        run.log_checkpoint(__file__)  # What these two import must not count.
+        download_checkpoint(run)
         tracemalloc.start()
         run.log_checkpoint("model")
         download_checkpoint(run)
@@ -124,3 +127,29 @@ def test_sync_hashes_what_a_killed_job_has_not(slow_hashing):
     assert FIRST.encode() in next(copy.glob("tensorboard/events*")).read_bytes()
     assert sync("--to=tensorboard", "--verify")["differences"] == []
     assert download_checkpoint(copy).read_text() == "first"
+
+
+def test_the_call_hashes_only_the_smallest_of_many_files(slow_hashing, monkeypatch):
+    monkeypatch.setattr(digests, "LARGE_BYTES", 10)
+    for name, size in {"a": 6, "b": 5, "c": 1}.items():
+        Path(name).write_text("x" * size)
+    with Run([]) as run:
+        run.log_checkpoint(["a", "b", "c"])
+        [logged] = run._state.index().checkpoints
+        slow_hashing.set()
+    assert [bool(file["sha256"]) for file in logged.files] == [False, True, True]
+    assert all(sha256_of(run.dir))
+
+
+@pytest.mark.parametrize("is_hashed", [False, True])
+def test_a_copy_that_is_cut_short_never_passes_for_the_logged_file(is_hashed, slow_hashing):
+    Path("model").write_text("first")
+    slow_hashing.set()
+    with Run("clearml", delivery="later") as run:
+        run.log_checkpoint("model")
+    if not is_hashed:
+        shutil.rmtree(run.dir / "digests")
+    next(run.dir.glob("staged/*/model")).write_text("fir")
+    [checkpoint] = runcast.read(run.dir).checkpoints
+    assert checkpoint.files[0]["sha256"] == (FIRST if is_hashed else "")
+    assert staging.locate(RunFolder(run.dir), checkpoint) is None

@@ -85,7 +85,7 @@ def _secure(
             topic="staging",
             cause=error,
         )
-        return staging.describe_files(files)
+        return staging.describe_files(files, may_defer=is_open)
 
 
 def _hash_in_background(state: RunState, id: str, files: list[UploadFile]) -> None:

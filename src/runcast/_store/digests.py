@@ -1,6 +1,6 @@
 """The SHA-256 of an upload's files.
 
-A large file takes seconds to hash, so its event goes into the journal with a stamp in place of the
+A large upload takes seconds to hash, so its event goes into the journal with a stamp in place of a
 hash. The hash follows in `digests/<id>.json`, and the journal's reader puts the two together.
 """
 
@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
+import itertools
 import os
 import time
 from collections.abc import Mapping
@@ -19,6 +20,7 @@ from runcast._store.folder import RunFolder
 from runcast.events import Upload, UploadFile
 
 LARGE_BYTES = 16 << 20
+"""A log call hashes less than this itself."""
 
 _CHUNK_BYTES = 1 << 20
 _CLOCK_TICK_SECONDS = 0.02
@@ -33,13 +35,24 @@ def sha256_of(file: BinaryIO) -> str:
     return digest.hexdigest()
 
 
+def describe_soon(sources: Mapping[str, Path], contents: Mapping[str, Path]) -> list[UploadFile]:
+    """Both are by name. The smallest files are hashed now, and the others get a stamp."""
+    sizes = {name: path.stat().st_size for name, path in contents.items()}
+    names = sorted(sizes, key=sizes.__getitem__)
+    totals = dict(zip(names, itertools.accumulate(map(sizes.__getitem__, names)), strict=True))
+    return [
+        describe(name, sources[name], path, may_defer=totals[name] >= LARGE_BYTES)
+        for name, path in contents.items()
+    ]
+
+
 def describe(name: str, source: Path, content: Path, *, may_defer: bool = False) -> UploadFile:
     """`content` has the bytes of `source`, and may be that file."""
     with content.open("rb") as file:
         status = os.fstat(file.fileno())
         described = UploadFile(name=name, source=str(source), size=status.st_size, sha256="")
         # A file system that keeps whole seconds would hide a write within the same second.
-        if not (may_defer and status.st_size >= LARGE_BYTES and status.st_mtime_ns % 10**9):
+        if not (may_defer and status.st_mtime_ns % 10**9):
             return {**described, "sha256": sha256_of(file), "size": file.tell()}
     if abs(time.time() - status.st_mtime) < _CLOCK_TICK_SECONDS:
         time.sleep(_CLOCK_TICK_SECONDS)  # So that the next write gets another time.

@@ -80,8 +80,9 @@ class Hashing:
             # A copy of the run's folder has other times, but nobody writes into a copy of ours.
             is_private = staging.is_copy(self._folder, path) and not staging.is_link(path, file)
             digest = digests.sha256_of(opened)
+            is_whole = opened.tell() == file["size"]  # A power cut can leave a copy short.
             is_same = digests.stamp_of(os.fstat(opened.fileno())) == file["stamp"]
-        return digest if is_private or is_same else ""
+        return digest if is_whole and (is_private or is_same) else ""
 
 
 def hashed(folder: RunFolder, upload: _Upload) -> _Upload:

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from runcast._files import replacing
-from runcast._store.digests import describe
+from runcast._store.digests import describe, describe_soon
 from runcast._store.folder import RunFolder
 from runcast.events import Upload, UploadFile
 
@@ -53,7 +53,9 @@ def list_files(paths: Sequence[Path]) -> dict[str, Path]:
 
 
 def describe_files(files: Mapping[str, Path], *, may_defer: bool = False) -> list[UploadFile]:
-    return [describe(name, path, path, may_defer=may_defer) for name, path in files.items()]
+    if may_defer:
+        return describe_soon(files, files)
+    return [describe(name, path, path) for name, path in files.items()]
 
 
 def stage(
@@ -72,7 +74,7 @@ def stage(
         copies = {name: folder.staged / id / name for name in files}
         for name, copy in copies.items():
             _copy(files[name], copy, may_link)
-        return [describe(name, files[name], copy, may_defer=True) for name, copy in copies.items()]
+        return describe_soon(files, copies)
     except BaseException:
         discard(folder, id)
         raise
@@ -120,6 +122,8 @@ def locate(folder: RunFolder, upload: Upload) -> dict[str, Path] | None:
         for file in upload.files:
             path = found[file["name"]]
             is_users = copies is None or is_link(path, file)
+            if path.stat().st_size != file["size"]:  # A power cut can leave a copy short.
+                return None
             # Reading a pipe or a device might never end.
             if is_users and not (
                 path.is_file() and describe(file["name"], Path(file["source"]), path) == file
