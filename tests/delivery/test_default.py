@@ -173,3 +173,14 @@ def test_the_child_delivers_the_rest_of_a_job_that_is_killed_in_finish():
     """
     python(script(source), code=-signal.SIGKILL)  # It reads stderr until the child has ended.
     assert len(trackers.TENSORBOARD.read("default").steps("x")) == 100
+
+
+def test_automatic_capture_is_not_carried_into_the_child():
+    source = """
+        import psutil, runcast
+        runcast.autolog(run=(run := runcast.Run("tensorboard")))
+        run.log_metrics({"x": 0}, 0)
+        run.flush()
+        print(*("RUNCAST_PARENT" in child.environ() for child in psutil.Process().children()))
+    """
+    assert python(script(source)).stdout.split() == ["False"]

@@ -21,6 +21,7 @@ from typing import cast
 from runcast._autolog.capture import Capture
 from runcast._autolog.patches import Call
 from runcast._delivery.manager import sync_command
+from runcast._delivery.process import DeliveryPopen
 from runcast._errors import ErrorReporter, say
 from runcast._process.handshake import ChildHandshake, ParentAddress
 from runcast._process.shutdown import uncaught_error
@@ -41,7 +42,8 @@ def watch(capture: Capture) -> None:
 
     @contextlib.contextmanager
     def starting(call: Call) -> Iterator[None]:
-        if capture.run.is_primary and not threading.current_thread().name.startswith("runcast-"):
+        is_worker = threading.current_thread().name.startswith("runcast-")
+        if capture.run.is_primary and not (is_worker or isinstance(call.args[0], DeliveryPopen)):
             given = call.named()["env"]
             pairs = (os.environ if given is None else given).items()
             env = {os.fsdecode(name): os.fsdecode(value) for name, value in pairs}

@@ -63,6 +63,10 @@ class Surroundings(NamedTuple):
         return cls(environ, working_dir() or os.path.abspath(os.sep), import_path())
 
 
+class DeliveryPopen(subprocess.Popen[bytes]):
+    """Its type tells automatic capture that it is none of the program's own subprocesses."""
+
+
 class DeliveryProcess:
     """Owns the child process and its two pipes. Any thread may call it, and it has no lock.
 
@@ -108,7 +112,7 @@ class DeliveryProcess:
         outbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         outbox.put(pickle.dumps((os.getpid(), self._is_shared, around)))
         self._outbox = outbox
-        self._process = process = subprocess.Popen(
+        self._process = process = DeliveryPopen(
             [sys.executable, "-c", _START, *around.import_path],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
