@@ -32,11 +32,14 @@ VALUES = {
 }
 KINDS = {
     "numpy": lambda values: values,
+    "numpy float64": lambda values: values.astype(np.float64),
     "torch": torch.from_numpy,
     "torch bf16": lambda values: torch.from_numpy(values).bfloat16(),
+    "torch float64": lambda values: torch.from_numpy(values).double(),
     "torch transposed": lambda values: torch.from_numpy(values).t(),
     "torch sparse": lambda values: torch.from_numpy(values).to_sparse(),
     "paddle": paddle.to_tensor,
+    "paddle float64": lambda values: paddle.to_tensor(values).astype("float64"),
     "paddle bf16": lambda values: paddle.to_tensor(values).astype("bfloat16"),
 }
 
@@ -53,15 +56,16 @@ def test_the_bins_are_those_of_log_histogram(kind, is_on_host, monkeypatch):
     monkeypatch.setattr(binning, "_DEVICE_CHUNK", 30_000)
     tensors = {name: KINDS[kind](values) for name, values in VALUES.items()}
     with Run([]) as run:
-        watch(run, tensors)
         for name, tensor in tensors.items():
             run.log_histogram(name, tensor, 0)
+        watch(run, tensors)
     data = runcast.read(run.dir)
     for name, tensor in tensors.items():
         [found], [expected] = data.media[f"weights/{name}"], data.media[name]
         assert (found.counts, found.edges) == (expected.counts, expected.edges), name
         assert found.total == pytest.approx(expected.total, abs=1)
         assert found.total_of_squares == pytest.approx(expected.total_of_squares)
+        # Taken afterwards, so that it also shows whether the tensor was changed.
         norm = np.linalg.norm(to_numpy(tensor).astype(np.float64))
         assert data.metrics[f"weights_norm/{name}"] == [(0, pytest.approx(norm, nan_ok=True))]
 
@@ -75,6 +79,11 @@ def test_a_complex_parameter_has_its_whole_norm(make, is_on_host, monkeypatch):
     data = runcast.read(run.dir)
     assert data.metrics["weights_norm"] == [(0, 5)]
     assert data.media["weights/z"][0].edges == [3, 3.5, 4]
+
+
+def test_a_type_with_no_arithmetic_is_binned_too():
+    [binned] = binning.bin_all({"a": torch.tensor([3.0, 4.0]).to(torch.float8_e4m3fn)}, 2).values()
+    assert (binned.counts.tolist(), binned.norm) == ([1, 1], 5)
 
 
 def test_bins_may_be_edges_and_wrong_ones_cost_no_norm():

@@ -34,7 +34,22 @@ class _NumPy:
         return values.view(values.real.dtype) if values.dtype.kind == "c" else values
 
     def wide(self, values: Any) -> Any:
+        """Always a copy."""
         return values.astype("float64")
+
+    def refill(self, chunk: Any, values: Any) -> Any:
+        """As `wide`, in the memory of an earlier chunk. Fresh pages cost more than the binning."""
+        chunk = chunk[: values.shape[0]]
+        chunk[:] = values
+        return chunk
+
+    def plain_range(self, values: Any) -> Any:
+        """The lowest and the highest value on the host, in one array. Either may be NaN or inf."""
+        return np.array([values.min(), values.max()], np.float64)
+
+    def squares(self, values: Any) -> Any:
+        """Their sum. `dot` would wake the threads of BLAS, which spin on a busy machine."""
+        return np.einsum("i,i", values, values)
 
     def finite_or(self, values: Any, other: float) -> Any:
         module = sys.modules[self.module_name]
@@ -52,6 +67,16 @@ class _Paddle(_NumPy):
 
     def flat(self, values: Any) -> Any:
         return (values.as_real() if values.is_complex() else values).reshape([-1])
+
+    def wide(self, values: Any) -> Any:
+        is_wide = values.dtype == sys.modules["paddle"].float64
+        return values.clone() if is_wide else values.astype("float64")
+
+    def refill(self, chunk: Any, values: Any) -> Any:
+        return self.wide(values)
+
+    def squares(self, values: Any) -> Any:
+        return values.dot(values)
 
     def count(self, positions: Any, length: int) -> Any:
         paddle, index = sys.modules["paddle"], positions.astype("int64")
@@ -72,7 +97,17 @@ class _Torch(_NumPy):
         return values.permute(sorted(range(values.ndim), key=values.stride)[::-1]).reshape(-1)
 
     def wide(self, values: Any) -> Any:
-        return values.double()
+        return values.to(sys.modules["torch"].float64, copy=True)
+
+    def plain_range(self, values: Any) -> Any:
+        torch = sys.modules["torch"]
+        try:
+            return torch.stack(values.aminmax()).double()
+        except RuntimeError:  # Such as for float8, which torch can only convert.
+            return torch.full([2], math.nan, device="cpu")
+
+    def squares(self, values: Any) -> Any:
+        return values.dot(values)
 
     def finite_or(self, values: Any, other: float) -> Any:
         return values.nan_to_num(other, other, other)
@@ -118,40 +153,43 @@ def bin_all(tensors: Mapping[str, Any], bins: int) -> dict[str, Binned]:
 def _reduce(library: _NumPy, values: Any, bins: int) -> Any:
     """The counts of the bins, of the maximum and of what is not finite, and then five figures."""
     module = sys.modules[library.module_name]
-    low, high = _range_of(library, values, is_finite=_is_on_host(values))
     # On the host it costs nothing to look, and finite values need half of the work.
-    is_finite = _is_on_host(values) and math.isfinite((high - low) * bins)
-    if _is_on_host(values) and not is_finite:
-        low, high = _range_of(library, values, is_finite=False)
+    if is_finite := _is_on_host(values):
+        low, high = library.plain_range(values)
+        is_finite = math.isfinite((high - low) * bins)
+    if not is_finite:
+        low, high = _finite_range(library, values)
     span = (high - low).clip(min=_SMALLEST_SPAN)
     counts: Any = 0
     moments: Any = 0
     for chunk in _chunks(library, values):
         finite = chunk if is_finite else library.finite_or(chunk, 0)
-        squares = finite.dot(finite)
-        moments += module.stack([finite.sum(), squares, squares if is_finite else chunk.dot(chunk)])
-        positions = chunk - low
-        positions *= bins
-        positions /= span
-        counts += library.count(
-            positions if is_finite else library.finite_or(positions, bins + 1), bins + 2
-        )
+        squares = library.squares(finite)
+        all_squares = squares if is_finite else library.squares(chunk)
+        moments += module.stack([finite.sum(), squares, all_squares])
+        chunk -= low
+        chunk *= bins
+        chunk /= span
+        positions = chunk if is_finite else library.finite_or(chunk, bins + 1)
+        counts += library.count(positions, bins + 2)
     concatenate = getattr(module, "concat", None) or module.concatenate
     return concatenate([library.wide(counts), module.stack([low, high]), moments])
 
 
-def _range_of(library: _NumPy, values: Any, is_finite: bool) -> tuple[Any, Any]:
+def _finite_range(library: _NumPy, values: Any) -> tuple[Any, Any]:
     module, lows, highs = sys.modules[library.module_name], [], []
     for chunk in _chunks(library, values):
-        lows.append((chunk if is_finite else library.finite_or(chunk, math.inf)).min())
-        highs.append((chunk if is_finite else library.finite_or(chunk, -math.inf)).max())
+        lows.append(library.finite_or(chunk, math.inf).min())
+        highs.append(library.finite_or(chunk, -math.inf).max())
     return module.stack(lows).min(), module.stack(highs).max()
 
 
 def _chunks(library: _NumPy, values: Any) -> Iterator[Any]:
+    """Copies in float64, which the caller may change. Each may overwrite the one before."""
     size = _HOST_CHUNK if _is_on_host(values) else _DEVICE_CHUNK
-    for start in range(0, values.shape[0], size):
-        yield library.wide(values[start : start + size])
+    yield (chunk := library.wide(values[:size]))
+    for start in range(size, values.shape[0], size):
+        yield library.refill(chunk, values[start : start + size])
 
 
 def _local(tensor: Any) -> tuple[_NumPy, Any]:
