@@ -57,7 +57,7 @@ def beside_floor(name, scale, count=100):
     return samples
 
 
-def scalars(name, scale, keys=10, count=1500):
+def scalars(name, scale, keys=10, count=1000):
     metrics, count = metrics_of(keys), max(1, round(count * scale))
     started = time.perf_counter()
     logger = build(name)
@@ -100,7 +100,7 @@ def media(name, scale):
 def trials(name, scale):
     """A sweep's short runs in one process, each from its building to its end."""
     seconds = []
-    for _ in range(1 + max(1, round(4 * scale))):
+    for _ in range(1 + max(1, round(3 * scale))):
         started, logger = time.perf_counter(), build(name)
         timed(logger.log_metrics, metrics_of(10), range(300), PAUSE)
         logger.close()

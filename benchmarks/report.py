@@ -2,8 +2,10 @@
 
 import math
 import statistics
+from pathlib import Path
 
 CONFIDENCE = 0.95
+PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 
 _PER_UNIT = {"ms": 1e3, "µs": 1e6, "kB": 1e-3}
 
@@ -18,7 +20,7 @@ def interval(values):
     return ordered[cut - 1], ordered[-cut]
 
 
-def print_row(row, rounds):
+def line_of(row, rounds):
     """A figure alone, or over another of the same round."""
     values = [
         value / below * _PER_UNIT.get(row.unit, 1)
@@ -28,7 +30,15 @@ def print_row(row, rounds):
     ] or [math.nan]
     figure = f"{_rounded(statistics.median(values))} {row.unit}"
     spread = " to ".join(map(_rounded, interval(values)))
-    print(f"| {row.label} | {figure}{f' ({spread})' * (len(values) > 1)} |", flush=True)
+    return f"| {row.label} | {figure}{f' ({spread})' * (len(values) > 1)} |"
+
+
+def record(label, line):
+    """Put a line in the place of the page's row with that label."""
+    lines = PAGE.read_text("utf-8").splitlines()
+    [at] = [at for at, old in enumerate(lines) if old.startswith(f"| {label} |")]
+    lines[at] = line
+    PAGE.write_text("\n".join(lines) + "\n", "utf-8")
 
 
 def _values(samples, figure):

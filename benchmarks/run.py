@@ -7,14 +7,15 @@ import multiprocessing
 import os
 import sys
 import tempfile
+import time
 import traceback
 
 import psutil
 
-from benchmarks.report import print_row
+from benchmarks.report import line_of, record
 from benchmarks.works import FURTHER, USUAL
 
-PATIENCE_SECONDS = 90
+PATIENCE_SECONDS = 60
 
 
 def sample(work, name, scale, results):
@@ -38,7 +39,7 @@ def take(context, work, name, scale):
     process = context.Process(target=sample, args=(work, name, scale, sender))
     process.start()
     sender.close()
-    has_hung = not receiver.poll(PATIENCE_SECONDS if name.startswith("stock") else None)
+    has_hung = not receiver.poll(PATIENCE_SECONDS if name.startswith("stock:") else None)
     result = [] if has_hung else receiver.recv()
     process.join(0 if has_hung else 5)
     with contextlib.suppress(psutil.NoSuchProcess):
@@ -64,7 +65,10 @@ def main():
     parser.add_argument("works", nargs="*", help=names)
     parser.add_argument("--rounds", type=int, help="by default each work's own number")
     parser.add_argument("--scale", type=float, default=1, help="of the sizes that the rows name")
+    parser.add_argument("--record", action="store_true", help="also write the figures in the page")
     args = parser.parse_args()
+    if args.record and args.scale != 1:
+        parser.error("the page's rows name the full sizes, so --record takes no --scale")
     if unknown := set(args.works) - set(works):
         parser.error(f"there is no work {unknown.pop()}")
     os.environ.update(
@@ -77,13 +81,17 @@ def main():
     # The frameworks load once. No SDK does, so that its loading counts for the first call.
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["benchmarks.training"])
-    for name in args.works or USUAL:
-        work = works[name]
-        note = "" if args.scale == 1 else f", at {args.scale:g} of the sizes"
-        print(f"\n| Work (`{name}`{note}) | Figure |\n|---|---|", flush=True)
+    note = "" if args.scale == 1 else f", at {args.scale:g} of the sizes"
+    started, table = time.monotonic(), None
+    for work in (works[name] for name in args.works or USUAL):
+        if table != (table := work.table):
+            print(f"\n| {table}{note} | Figure |\n|---|---|", flush=True)
         rounds = measure(context, work, args.rounds or work.rounds, args.scale)
         for row in work.rows:
-            print_row(row, rounds)
+            print(line := line_of(row, rounds), flush=True)
+            if args.record:
+                record(row.label, line)
+    print(f"\nThis took {time.monotonic() - started:.0f} s.", file=sys.stderr)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,8 @@ Fits with and without the logger take turns in one process, and each logged fit 
 two beside it.
 """
 
+import itertools
+
 import lightning.pytorch as pl
 import numpy as np
 import paddle
@@ -16,7 +18,7 @@ from runcast.callbacks.lightning import RunLogger
 from runcast.callbacks.paddle import RunCallback
 
 STEP_SECONDS = 0.003
-TURNS = 6
+TURNS = 4
 METRICS = metrics_of(10)
 
 
@@ -28,8 +30,8 @@ def clocks_for(name, scale):
     """
     turns = max(1, round(TURNS * scale))
     if name.startswith("runcast"):
-        return [Clock(350, 1000) for _ in range(turns if name == "runcast" else -(-turns // 3))]
-    return [Clock(20, 300) for _ in range(1 if name.startswith("stock") else turns)]
+        return [Clock(300, 700) for _ in range(turns if name == "runcast" else -(-turns // 3))]
+    return [Clock(20, 300) for _ in range(1 if name.startswith("stock") else -(-turns // 2))]
 
 
 def slowdowns(fit, fit_logged, clocks):
@@ -91,6 +93,29 @@ def paddle_model(name, scale):
     samples = slowdowns(_fit_paddle, fit_logged, clocks)
     check_arrival(contestant.close(), count, "train/loss")
     return samples
+
+
+def plain_loop(name, scale):
+    """The step is pure Python, so it holds the GIL throughout."""
+    clocks, contestant = clocks_for(name, scale), build(name)
+    contestant.log_metrics(METRICS, 0)
+    contestant.settle()
+    steps = itertools.count(1)
+
+    def fit_logged(size, clock):
+        _fit_plain(size, clock, lambda: contestant.log_metrics(METRICS, next(steps)))
+        contestant.settle()
+
+    samples = slowdowns(_fit_plain, fit_logged, clocks)
+    check_arrival(contestant.close(), next(steps))
+    return samples
+
+
+def _fit_plain(size, clock, log=lambda: None):
+    for _ in range(clock.total):
+        sum(number * number for number in range(100 * size))
+        log()
+        clock.tick()
 
 
 def _fit_stock_paddle(size, clock):
