@@ -54,7 +54,9 @@ plugins:
 # docs/_site/pages.py adds the README, the contributing guide and the API reference.
 nav:
   - Overview: index.md
+  - tutorial.md
   - install.md
+  - migrating.md
   - Logging:
       - runs.md
       - media.md

@@ -114,9 +114,10 @@ GIVEN = {
 }
 """The files, runs and names that a page takes for granted beyond the usual ones."""
 PADDLE_PAGES = ("loops", "paddle", "sweeps")
+STANDALONE_PAGES = ("README", "tutorial")
 
 
-@pytest.mark.parametrize("page", [page for page in manual.PAGES if page != "README"])
+@pytest.mark.parametrize("page", [page for page in manual.PAGES if page not in STANDALONE_PAGES])
 def test_the_snippets_of_a_page_run_without_a_warning(page, monkeypatch, recwarn):
     monkeypatch.setenv("RUNCAST_DELIVERY", "later")
     is_paddle = page in PADDLE_PAGES
@@ -129,6 +130,14 @@ def test_the_snippets_of_a_page_run_without_a_warning(page, monkeypatch, recwarn
         GIVEN.get(page, lambda names: None)(names)
         manual.follow(manual.PAGES[page], names)
     assert [str(w.message) for w in recwarn if w.category is runcast.RuncastWarning] == []
+
+
+def test_the_tutorial_runs_as_it_stands(monkeypatch):
+    monkeypatch.delenv("RUNCAST_DELIVERY")
+    manual.follow(manual.PAGES["tutorial"], {})
+    runs = runcast.read_runs()
+    assert {run.name: run.status for run in runs} == {"baseline": "finished", "slow": "finished"}
+    assert "had reached step 99, and continues from step 91" in runs[-1].console
 
 
 def test_the_commands_of_the_readme_exist():
@@ -153,20 +162,12 @@ def test_a_broken_snippet_is_caught(language, code, error):
         manual.follow(manual.snippets_of(Path("page.md")), {})
 
 
-@pytest.mark.parametrize(
-    ("title", "key", "count"),
-    [
-        ("Lightning", "train/loss_step", 8),
-        ("Paddle", "train/loss", 10),
-        ("Any loop", "train/loss", 2),
-    ],
-)
-def test_a_snippet_of_the_readme(title, key, count, project):
+@pytest.mark.parametrize("title", ["Any loop", "Lightning", "Paddle"])
+def test_a_snippet_of_the_readme_runs_as_it_stands(title, project):
     assert len(SNIPPETS) == README.count("```python") == 3
-    snippet = SNIPPETS[title].replace('"digits"', repr(project))
-    execute(snippet, taken_for_granted(is_paddle=title == "Paddle"))
-    named = [tracker for tracker in trackers.FOUR if f'"{tracker.name}"' in snippet]
-    assert [len(tracker.read(project).scalars[key]) for tracker in named] == [count] * 3
+    execute(SNIPPETS[title].replace('"demo"', repr(project)), {})
+    named = [tracker for tracker in trackers.FOUR if f'"{tracker.name}"' in SNIPPETS[title]]
+    assert [len(tracker.read(project).scalars["train/loss"]) for tracker in named] == [20] * 3
 
 
 @pytest.mark.parametrize("name", EXAMPLES)

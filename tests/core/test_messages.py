@@ -45,7 +45,7 @@ def test_a_resume_says_what_it_supersedes_and_that_it_keeps_its_name(capsys):
         run.log_metrics({"x": 1}, 9)
     with pytest.warns(RuncastWarning, match="not renamed"), Run([], id="job", name="new") as run:
         run.rewind(4)
-    assert "had reached step 9, and goes on from step 4" in capsys.readouterr().err
+    assert "had reached step 9, and continues from step 4" in capsys.readouterr().err
     assert runcast.read(run.dir).name == "baseline"
 
 

@@ -24,7 +24,9 @@ _FENCE = re.compile(r"^( *)```(\w*).*\n((?s:.*?))^\1```$", re.MULTILINE)
 _NEEDS = re.compile(r"^# Needs \w", re.MULTILINE)
 _FILE_NAME = re.compile(r"# ([\w/]+\.\w+)\n")
 # tests/install and CI cover those that install or build.
-_NOT_RUN = re.compile(r"(?:pip|make|git clone|cd runcast)\b.*|.*#.*until Ctrl-C.*", re.IGNORECASE)
+_NOT_RUN = re.compile(
+    r"(?:pip|make|git clone|cd runcast)\b.*|.* ~/runcast-.*|.*#.*until Ctrl-C.*", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)

@@ -203,7 +203,7 @@ class RunState:
             self.record(Rewind(time.time(), step, after))
             self._index.steps.rewind(step)
             self._find_axes()
-        say(f"run {self.folder.id} had reached step {last}, and goes on from step {step}.")
+        say(f"run {self.folder.id} had reached step {last}, and continues from step {step}.")
 
     def open(self) -> RunSession | None:
         """The open session. None while the run's folder cannot be written."""
