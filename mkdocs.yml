@@ -74,6 +74,7 @@ nav:
   - Trackers:
       - trackers.md
       - delivery.md
+  - troubleshooting.md
   - Extending:
       - backends.md
       - adapters.md

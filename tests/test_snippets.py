@@ -111,6 +111,7 @@ GIVEN = {
     "monitoring": lambda names: earlier_run("RUN"),
     "results": for_results,
     "sweeps": for_sweeps,
+    "troubleshooting": lambda names: earlier_run("RUN"),
 }
 """The files, runs and names that a page takes for granted beyond the usual ones."""
 PADDLE_PAGES = ("loops", "paddle", "sweeps")
