@@ -128,3 +128,12 @@ def test_logs_follows_a_run_to_its_end():
             assert json.loads(following.stdout.readline())["text"] == "first"
             finished(job)
             assert json.loads(finished(following).stdout)["text"] == "second"
+
+
+def test_the_axis_of_a_chart_spans_the_values_of_its_curve():
+    with Run([]) as run:
+        for step in range(32):
+            run.log_metrics({"loss": 3.2 - step / 10}, step)
+    rows = re.findall(r"^ *(-?[\d.]+) \|(.*)", output("show", run.id), re.MULTILINE)
+    assert [float(rows[i][0]) for i in (0, -1)] == [3.3, 0.1]
+    assert all(dots for _, dots in rows[1:])

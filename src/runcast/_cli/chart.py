@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 
 import numpy as np
@@ -23,6 +24,10 @@ def chart_of(points: list[tuple[int, float]]) -> str:
     steps, values = _thinned(sorted(points), 4 * figure.width)
     if steps[0] < steps[-1]:
         figure.set_x_limits(steps[0], steps[-1])
+    # plotille's own margins would give a positive loss a negative label.
+    low, high = min(values), max(values)
+    if low < high < (top := high + (high - low) / (4 * _HEIGHT - 1)) < math.inf:
+        figure.set_y_limits(low, top)
     figure.plot(steps, values)
     # The first line would name the vertical axis.
     lines = figure.show().replace("\N{BRAILLE PATTERN BLANK}", " ").splitlines()[1:]
