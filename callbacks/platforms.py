@@ -38,10 +38,10 @@ _TRACKERS = ("clearml", "tensorboard", "visualdl", "wandb")
 
 
 class TrainPlatform(Closing):
-    """Reports to a run that lies in `save_dir` and is named after it. The same again continues it.
+    """Reports to a run that is stored in `save_dir` and named after it.
 
-    These scripts report their arguments and then refuse a `save_dir` that exists, so nothing is
-    written before the first scalar or video.
+    Using the same `save_dir` again continues the run. Nothing is written before the first scalar or
+    video, because these scripts report their arguments and then check that `save_dir` is new.
 
     Args:
         save_dir: The training's output folder.
@@ -81,16 +81,30 @@ class TrainPlatform(Closing):
 
     @property
     def run(self) -> Run:
+        """The `Run` that it reports to."""
         self._continue_earlier_run()
         return self._adapter.run
 
     def report_scalar(
         self, name: str, value: Any, iteration: int, group_name: str | None = None
     ) -> None:
+        """Log a number under `<group_name>/<name>`.
+
+        Args:
+            name: The metric's name.
+            value: A number, or a tensor of one element.
+            iteration: The step.
+            group_name: Put before `name`, with a slash.
+        """
         self.run.log_metrics({_key(group_name, name): value}, iteration)
 
     def report_args(self, args: object, name: str) -> None:
-        """Log a namespace or any other config as the hyperparameters under `name`."""
+        """Log hyperparameters.
+
+        Args:
+            args: A `Namespace`, or any other config.
+            name: The section to put them in.
+        """
         if self._adapter.run.is_primary:
             values = to_hparams(args, warn)
             self._adapter.hold_hparams({name: values} if name else values)
@@ -98,19 +112,42 @@ class TrainPlatform(Closing):
     def report_video(
         self, name: str, local_path: StrPath, iteration: int, group_name: str | None = None
     ) -> None:
+        """Log a video under `<group_name>/<name>`.
+
+        Args:
+            name: The name to show it under.
+            local_path: An MP4, GIF or WebM file.
+            iteration: The step.
+            group_name: Put before `name`, with a slash.
+        """
         self.run.log_video(_key(group_name, name), local_path, iteration)
 
     def report_video_list(
         self, name: str, mp4_root_path: StrPath, iteration: int, group_name: str | None = None
     ) -> None:
-        """Log each video of a folder under `<group_name>/<name>/<its own name>`."""
+        """Log each video of a folder under `<group_name>/<name>/<the file's stem>`.
+
+        Args:
+            name: The name to show them under.
+            mp4_root_path: A folder of MP4, GIF or WebM files.
+            iteration: The step.
+            group_name: Put before `name`, with a slash.
+        """
         self.run.log_video(_key(group_name, name), mp4_root_path, iteration)
 
     def report_media(self, title: str, series: str, iteration: int, local_path: StrPath) -> None:
-        """The original project's call for a video or a folder of them."""
+        """Log a video, or a folder of videos, as motion-diffusion-model does.
+
+        Args:
+            title: The first part of the key.
+            series: The second part of the key.
+            iteration: The step.
+            local_path: The file or folder.
+        """
         self.report_video(series, local_path, iteration, title)
 
     def close(self) -> None:
+        """End the run, unless it was given as `run=`."""
         self.__exit__(*sys.exc_info())
 
     def _close(self, status: Status | None) -> None:
@@ -127,7 +164,7 @@ class TrainPlatform(Closing):
 
 
 class CombinedPlatform(TrainPlatform):
-    """Several trackers: `backends`, else `RUNCAST_BACKENDS`, else all four as far as installed.
+    """Several trackers: `backends`, else `RUNCAST_BACKENDS`, else all that are installed.
 
     Example::
 

@@ -27,15 +27,19 @@ __all__ = ["SummaryWriter"]
 
 
 class SummaryWriter(Closing):
-    """Takes the calls of torch's, tensorboardX's and mxboard's writers, and logs them to a run.
+    """Replaces the writers of torch, tensorboardX and mxboard, and reports to any tracker.
+
+    In each method, `tag` is the name to show the value under, `global_step` is the step, and
+    `walltime` is the time in seconds since 1970, by default now. Arguments that only tune the stock
+    writers are accepted and ignored.
 
     Args:
-        log_dir: The folder below which the run lies. `logdir` is another name for it.
+        log_dir: The folder that holds the runs. `logdir` is another name for it.
         comment: The run's name, if it has no other.
         purge_step: With an `id` that exists, drop what was logged from this step on.
-        backends: As for `Run`, but TensorBoard comes first of the defaults.
+        backends: As for `Run`, but the default is TensorBoard if that is installed.
         run: An existing run to report to. `close` leaves it open.
-        options: The other arguments of `Run`. Those that tune the stock writers' files are unused.
+        options: The other arguments of `Run`.
 
     Example::
 
@@ -76,17 +80,19 @@ class SummaryWriter(Closing):
 
     @property
     def log_dir(self) -> str:
+        """The run's own folder."""
         return str(self.run.dir)
 
     logdir = log_dir
 
     def get_logdir(self) -> str:
+        """Return the run's own folder."""
         return self.log_dir
 
     def set_step(self, step: int, mode: str = "train") -> None:
-        """Give later calls a default step, and their tags the ending `/<mode>`.
+        """Set the default step of later calls, and append `/<mode>` to their tags.
 
-        It also logs `steps_per_sec`, from the time since the call before.
+        It also logs `steps_per_sec`, from the time since the previous call.
         """
         before, self._step_set_at = self._step_set_at, time.perf_counter()
         self._step, self._mode = step, mode
@@ -106,7 +112,12 @@ class SummaryWriter(Closing):
         display_name: str = "",
         summary_description: str = "",
     ) -> None:
-        """A `(name, value)` pair or a mapping gives the keys `tag/name`."""
+        """Log a number.
+
+        Args:
+            scalar_value: A number, or a tensor of one element. A `(name, value)` pair or a mapping
+                is logged under `tag/name`.
+        """
         if isinstance(scalar_value, (tuple, list)) and len(scalar_value) == 2:
             scalar_value = {scalar_value[0]: scalar_value[1]}
         with self._adapter.at_time(walltime):
@@ -119,6 +130,11 @@ class SummaryWriter(Closing):
         global_step: int | None = None,
         walltime: float | None = None,
     ) -> None:
+        """Log several numbers to this run, under `main_tag/name`.
+
+        Args:
+            tag_scalar_dict: Numbers, or tensors of one element, by their names.
+        """
         self.add_scalar(main_tag, tag_scalar_dict, global_step, walltime)
 
     def add_hparams(
@@ -131,7 +147,12 @@ class SummaryWriter(Closing):
         *,
         name: str | None = None,
     ) -> None:
-        """They go to this run, beside its other metrics, not to a run of their own."""
+        """Log hyperparameters and metrics to this run, rather than to a separate one.
+
+        Args:
+            hparam_dict: The hyperparameters.
+            metric_dict: Numbers by their keys, logged like any other metric.
+        """
         self.run.log_hparams(hparam_dict)
         self.run.log_metrics(metric_dict or {}, self._at(global_step))
 
@@ -144,7 +165,13 @@ class SummaryWriter(Closing):
         walltime: float | None = None,
         max_bins: int | None = None,
     ) -> None:
-        """The name of a binning rule gives 64 even bins."""
+        """Log a histogram.
+
+        Args:
+            values: An array of any shape.
+            bins: A number of equal-width bins, or their edges. The name of a rule gives 64 bins.
+            max_bins: An upper limit for the number of bins, unless their edges are given.
+        """
         if isinstance(bins, (str, int)):
             bins = min(
                 DEFAULT_BINS if isinstance(bins, str) else bins, max_bins or MAX_BINS, MAX_BINS
@@ -161,7 +188,14 @@ class SummaryWriter(Closing):
         walltime: float | None = None,
         dataformats: str | None = None,
     ) -> None:
-        """Without `dataformats`, the channels come before the height if they can."""
+        """Log an image, or a batch of them as one grid.
+
+        Args:
+            img_tensor: An array of shape (C, H, W), (N, C, H, W) or (H, W), where C is 1, 3 or 4.
+                Floats range from 0 to 1, and integers from 0 to 255.
+            dataformats: The axes, as in "HWC". By default the channels come before the height if
+                that axis has a size of 1, 3 or 4, and else last.
+        """
         layout = dataformats or _channels_first(img_tensor, "NCHW")
         with self._adapter.at_time(walltime):
             self.run.log_image(self._key(tag), img_tensor, self._at(global_step), layout=layout)
@@ -176,6 +210,12 @@ class SummaryWriter(Closing):
         close: bool = True,
         walltime: float | None = None,
     ) -> None:
+        """Log a figure.
+
+        Args:
+            figure: A matplotlib or plotly figure, or a list of them.
+            close: Close matplotlib figures afterwards.
+        """
         with self._adapter.at_time(walltime):
             self.run.log_figure(self._key(tag), figure, self._at(global_step))
         if close and (pyplot := sys.modules.get("matplotlib.pyplot")):
@@ -192,6 +232,13 @@ class SummaryWriter(Closing):
         walltime: float | None = None,
         dataformats: str | None = None,
     ) -> None:
+        """Log a video, or a batch of them as one grid.
+
+        Args:
+            vid_tensor: An array of shape (N, T, C, H, W) or (T, C, H, W).
+            fps: Frames per second. By default 4.
+            dataformats: The axes, as in "NTHWC".
+        """
         layout = dataformats or _channels_first(vid_tensor, "NTCHW", fewest_axes=4)
         with self._adapter.at_time(walltime):
             self.run.log_video(
@@ -207,6 +254,12 @@ class SummaryWriter(Closing):
         sample_rate: int = 44100,
         walltime: float | None = None,
     ) -> None:
+        """Log a sound.
+
+        Args:
+            snd_tensor: Samples of shape (L,), (C, L) or (L, C). Floats range from -1 to 1.
+            sample_rate: Samples per second.
+        """
         with self._adapter.at_time(walltime):
             self.run.log_audio(
                 self._key(tag), snd_tensor, self._at(global_step), sample_rate=sample_rate
@@ -220,6 +273,7 @@ class SummaryWriter(Closing):
         global_step: int | None = None,
         walltime: float | None = None,
     ) -> None:
+        """Log text. TensorBoard shows it as Markdown."""
         with self._adapter.at_time(walltime):
             self.run.log_text(self._key(tag), text_string, self._at(global_step))
 
@@ -238,6 +292,14 @@ class SummaryWriter(Closing):
         tag: str = "default",
         metadata_header: list[str] | None = None,
     ) -> None:
+        """Log vectors for an embedding projector.
+
+        Args:
+            mat: An array of shape (N, D).
+            metadata: N labels, or N rows of labels.
+            label_img: N small images, of shape (N, C, H, W).
+            metadata_header: A name for each label in a row.
+        """
         described = {"labels": metadata, "label_names": metadata_header, "thumbnails": label_img}
         self.run.log_embedding(tag, mat, self._at(global_step), **described)
 
@@ -252,6 +314,14 @@ class SummaryWriter(Closing):
         weights: Any = None,
         walltime: float | None = None,
     ) -> None:
+        """Log precision against recall.
+
+        Args:
+            labels: 0 or 1 for each sample, of shape (N,).
+            predictions: A score for each sample, of shape (N,).
+            num_thresholds: How many evenly spaced thresholds to draw.
+            weights: A weight for each sample, of shape (N,).
+        """
         key, step = self._key(tag), self._at(global_step)
         with self._adapter.at_time(walltime):
             self.run.log_pr_curve(
@@ -266,6 +336,13 @@ class SummaryWriter(Closing):
         verbose: bool = False,
         use_strict_trace: bool = True,
     ) -> None:
+        """Log a model's graph.
+
+        Args:
+            model: A torch or Paddle model, or an MXNet symbol or block.
+            input_to_model: A tensor or a tuple of arguments, on which the model runs once. Without
+                it, only the layers are listed.
+        """
         self.run.log_graph("graph", model, self._step, inputs=input_to_model)
 
     def export_scalars(self, path: str | os.PathLike[str]) -> None:
@@ -283,14 +360,15 @@ class SummaryWriter(Closing):
     export_scalars_to_json = export_scalars
 
     def flush(self) -> None:
-        """Put what was logged on disk. Loops call this often, so it waits for no tracker."""
+        """Write everything logged so far to disk. It does not wait for the trackers."""
         self._adapter.save()
 
     def close(self) -> None:
+        """End the run, unless it was given as `run=`."""
         self.__exit__(*sys.exc_info())
 
     def reopen(self) -> None:
-        """Nothing is needed: logging after `close` continues the run."""
+        """Do nothing. Logging after `close` continues the run."""
 
     def _close(self, status: Status | None) -> None:
         self._adapter.close(status)

@@ -40,7 +40,8 @@ def callbacks_of_fit(params: object) -> list[RunCallback]:
 class RunCallback(Callback, Closing):
     """Reports `fit`, `evaluate` and `predict` to any set of trackers, as one run.
 
-    The step is the count of training batches. It starts at 1, and goes on across fits and resumes.
+    The step is the count of training batches. It starts at 1, and continues across fits and
+    resumes.
 
     Args:
         backends: As for `Run`.

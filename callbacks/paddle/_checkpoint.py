@@ -28,16 +28,18 @@ _WORDS_OF_MODES = {
 
 
 class ModelCheckpoint(Companion, paddle.callbacks.ModelCheckpoint):
-    """Takes the place of Paddle's callback of this name. A save is whole or absent.
+    """Replaces Paddle's callback of this name. It can keep the best saves, and resume.
 
-    Rank zero saves the weights and the optimizer, with the step, the epoch and the run's id. A
-    `RunCallback` with `log_model=` uploads the saves.
+    Rank zero saves the weights and the optimizer, with the step, the epoch and the run's id. A save
+    that was interrupted is never loaded. A `RunCallback` with `log_model=` uploads the saves.
 
     Args:
         save_freq: Save every this many epochs.
         save_dir: By default `checkpoints` in the run's folder.
-        monitor: Such as "eval/loss", "eval/acc" or "train/epoch_loss". "acc" means "eval/acc".
-        mode: Whether the best score is the "min" or the "max". By default its name says.
+        monitor: The metric that ranks the saves, such as "eval/loss", "eval/acc" or
+            "train/epoch_loss". "acc" means "eval/acc".
+        mode: Whether the best score is the "min" or the "max". By default it is inferred from the
+            name of `monitor`.
         save_top_k: How many of the best, or with no `monitor` the newest, to keep. -1 keeps all.
             By default 1 with a `monitor`, else all.
         save_last: Also keep the newest, to resume from.
@@ -85,25 +87,35 @@ class ModelCheckpoint(Companion, paddle.callbacks.ModelCheckpoint):
 
     @property
     def last_path(self) -> str | None:
+        """The prefix of the newest save, to give `Model.load`. None while there is no save."""
         return self._path_of(self._records()[-1:])
 
     def resume(self, model: paddle.Model, path: str | os.PathLike[str] | None = None) -> int:
-        """Load the newest save, or that of a prefix or folder. Returns the epochs it had done.
+        """Load a save into the model, so that the next fit continues the run that made it.
 
-        Call it on every rank, after `prepare`. The next fit continues the run that saved it.
+        Call it on every rank, after `Model.prepare`.
+
+        Args:
+            model: The model to load the weights and the optimizer's state into.
+            path: A save's prefix, or a folder of saves. By default the newest save in `save_dir`.
+
+        Returns:
+            The number of epochs that were done at that save, or 0 if there is no save yet.
         """
         if path is None and (path := self.last_path) is None:
             if others := {record.monitor for record in self._store().records()}:
                 warn(
                     f"{self._store().folder} has saves of monitor={others.pop()!r} only, so "
-                    "training starts afresh. To go on from them, give resume() that folder."
+                    "training starts afresh. To resume from them, give resume() that folder."
                 )
             return 0
         prefix = prefix_of(path)
         if prefix.is_dir() and (inside := CheckpointStore(prefix).records()):
             prefix /= inside[-1].name
         if (record := record_of(prefix)) is None:
-            raise RuncastError(f"{prefix} is no whole save of a ModelCheckpoint. Use Model.load.")
+            raise RuncastError(
+                f"{prefix} is not a complete save of runcast's ModelCheckpoint. Use Model.load."
+            )
         resumed_from[model] = record
         model.load(f"{prefix}.pdparams")
         self._step, self._epoch = record.step, record.epoch
@@ -192,7 +204,7 @@ class ModelCheckpoint(Companion, paddle.callbacks.ModelCheckpoint):
         # With `eval_freq`, some epochs have no evaluation.
         if self._monitor and not self._has_scored and (is_end or "eval/" in "".join(scores)):
             known = ", ".join(scores)
-            warn(f"monitor={self._monitor!r} is none of {known}, so no save is the best.")
+            warn(f"monitor={self._monitor!r} is not one of {known}, so no save is the best.")
             self._has_scored = True
         return None
 

@@ -27,8 +27,8 @@ _COCO_LENGTH = 12
 class DetectionCallback(Closing):
     """Reports the training of a PaddleDetection `Trainer`, on the thread that trains.
 
-    It owns its run, unless it is given one. The step is the count of training batches. It starts
-    at 1, and after `resume_weights` it goes on in the run that made the save.
+    It creates its own run, unless given one. The step is the count of training batches. It starts
+    at 1, and after `resume_weights` it continues in the run that made the save.
 
     Args:
         trainer: The `ppdet.engine.Trainer`.

@@ -21,10 +21,11 @@ _END = object()
 
 
 class Experiment:
-    """Write `setup_model`, `setup_dataloader`, `train_batch` and `valid`; call `setup` and `run`.
+    """A base class for a hand-written Paddle loop, which validates, saves and resumes.
 
-    It saves whole checkpoints, also on Ctrl-C and SIGTERM, and resumes into the run that saved
-    them. That `Run` is `tracker`. It, `visualizer` and `logger` are safe to call on every rank.
+    Define `setup_model`, `setup_dataloader`, `train_batch` and `valid`, and then call `setup` and
+    `run`. It also saves on Ctrl-C and SIGTERM, and a resume continues the run that saved the
+    checkpoint. That `Run` is `tracker`. You can call it, `visualizer` and `logger` on every rank.
 
     Args:
         config: Has `training.max_iteration`, `valid_interval` and `save_interval`. A section
@@ -93,7 +94,16 @@ class Experiment:
 
     @classmethod
     def launch(cls, config: Any, args: Any, *more: Any, **named: Any) -> None:
-        """Build, set up and run it in `args.nprocs` processes, unless a launcher has made them."""
+        """Create the experiment, set it up and run it, in `args.nprocs` processes.
+
+        If a launcher has already started the processes, it starts no more.
+
+        Args:
+            config: As for the constructor.
+            args: As for the constructor.
+            *more: The constructor's further arguments.
+            **named: Its keyword arguments.
+        """
         work = (cls, (config, args, *more), named)
         if (count := lookup(args, "nprocs", 1)) > 1 and not _parallel.has_peers():
             _parallel.spawn(_work, work, count, cpu=lookup(args, "device") == "cpu")
@@ -118,13 +128,16 @@ class Experiment:
 
     @property
     def parallel(self) -> bool:
+        """Whether the job has several ranks."""
         return _parallel.has_peers()
 
     @property
     def rank(self) -> int:
+        """This process's global rank."""
         return int(paddle.distributed.get_rank())
 
     def setup(self) -> None:
+        """Prepare the device, the output folder and logging, and then the data and the model."""
         _parallel.take_place(lookup(self.args, "device"), lookup(self.args, "nprocs", 1))
         _parallel.check_same_start(self._resumed.step if self._resumed else 0)
         self.checkpoint_dir.mkdir(parents=True, exist_ok=True)
@@ -152,6 +165,7 @@ class Experiment:
         self._end("finished")
 
     def train(self) -> None:
+        """The loop itself, from the current iteration to `max_iteration`. `run` calls it."""
         self._schedule = Schedule.of(self.config)  # `setup_model` may have changed it.
         self._signals = HeldSignals()
         self._adapter.prepare()
@@ -183,6 +197,7 @@ class Experiment:
         return self._batch
 
     def new_epoch(self) -> None:
+        """Start the next pass over `train_loader`, and tell its sampler the epoch."""
         self.epoch += 1
         sampler = getattr(self.train_loader, "batch_sampler", None)
         if set_epoch := getattr(sampler, "set_epoch", None):
@@ -203,6 +218,7 @@ class Experiment:
         self._adapter.checkpoints.add(files, step, metadata={"epoch": self.epoch}, immutable=True)
 
     def resume_or_load(self) -> None:
+        """Load `args.checkpoint_path`, or else the newest checkpoint if there is one."""
         start, self._start = self._start, None  # A second `run` goes on from where it is.
         if start is None or (record := self._resumed) is None:
             return

@@ -70,14 +70,27 @@ class PaddleOCRLogger(Closing):
     def log_metrics(
         self, metrics: Mapping[str, Any], prefix: str | None = None, step: int | None = None
     ) -> None:
-        """Log each value under `<prefix>/<key>`."""
+        """Log each value under `<prefix>/<key>`.
+
+        Args:
+            metrics: Numbers, or tensors of one element, by their keys.
+            prefix: Such as "TRAIN" or "EVAL".
+            step: PaddleOCR's step. If it counts from 1 again after a resume, the step of the loaded
+                save is added.
+        """
         self._begin()
         self.run.log_metrics({prefix: metrics} if prefix else metrics, self._continued(step))
 
     def log_model(
         self, is_best: bool, prefix: str, metadata: Mapping[str, Any] | None = None
     ) -> None:
-        """Log the save of this name, unless it is as it was at the last call."""
+        """Log a save that PaddleOCR has made, unless it is unchanged since the last call.
+
+        Args:
+            is_best: Whether to give it the alias "best".
+            prefix: Its name in `save_dir`, such as "latest" or "best_accuracy".
+            metadata: Values to show beside it, such as its scores.
+        """
         if not self.run.is_primary:
             return
         self._begin()
@@ -102,6 +115,7 @@ class PaddleOCRLogger(Closing):
         self._adapter.checkpoints.add(save.paths, step, aliases, to_hparams(metadata, warn))
 
     def close(self) -> None:
+        """End the run, unless it was given as `run=`."""
         self.__exit__(*sys.exc_info())
 
     def _close(self, status: Status | None) -> None:

@@ -14,11 +14,12 @@ from runcast.callbacks.paddle._meters import Epoch
 class OptunaPruning(Callback):
     """Reports a metric to the trial after each epoch, and raises `TrialPruned` if it says so.
 
-    It raises only once every other callback has seen that epoch. The fit must be in one process.
+    It raises only once every other callback has seen that epoch. The fit must use one process.
 
     Args:
-        monitor: Such as "eval/loss" or "train/acc". "acc" means "eval/acc". A loss is the mean
-            over the epoch's samples.
+        trial: The `optuna.Trial`.
+        monitor: The metric to report, such as "eval/loss" or "train/acc". "acc" means "eval/acc". A
+            loss is the mean over the epoch's samples.
 
     Example::
 

@@ -39,7 +39,7 @@ class VisualDLCallback(RunCallback):
     """Reports to VisualDL. Its first argument is that of `paddle.callbacks.VisualDL`.
 
     Args:
-        log_dir: Another name for `dir`.
+        log_dir: The folder that holds the runs. It is another name for `dir`.
         options: The other arguments of `RunCallback`.
 
     Example::
@@ -55,7 +55,7 @@ class TensorBoardCallback(RunCallback):
     """Reports to TensorBoard.
 
     Args:
-        log_dir: Another name for `dir`.
+        log_dir: The folder that holds the runs. It is another name for `dir`.
         options: The other arguments of `RunCallback`.
 
     Example::
@@ -70,8 +70,17 @@ class TensorBoardCallback(RunCallback):
 class WandbCallback(RunCallback):
     """Reports to W&B, in place of Paddle's callback of this name.
 
-    `options` takes the usual arguments of `wandb.init`, and the other arguments of `Run`. The
-    `wandb.Run` is `callback.run.native("wandb")`.
+    The `wandb.Run` is `callback.run.native("wandb")`.
+
+    Args:
+        project: The W&B project.
+        entity: The W&B user or team.
+        name: The name that W&B shows.
+        dir: The folder that holds the runs.
+        mode: "online", "offline" or "disabled". By default `WANDB_MODE`.
+        job_type: As for `wandb.init`.
+        log_freq: As for `RunCallback`, and so are `log_model`, `keep` and `sync_dist`.
+        options: The usual arguments of `wandb.init`, and the other arguments of `Run`.
 
     Example::
 

@@ -30,8 +30,8 @@ _KEY_FILES = ("training_args.bin", "trainer_state.json", "trainer_state.bin")
 class TrainerCallback(Closing):
     """Reports a `Trainer` of PaddleFormers or PaddleNLP, on the thread that trains.
 
-    It owns its run, unless it is given one. The step is the trainer's `global_step`, and after
-    `resume_from_checkpoint` it goes on in the run that made the checkpoint.
+    It creates its own run, unless given one. The step is the trainer's `global_step`, and after
+    `resume_from_checkpoint` it continues in the run that made the checkpoint.
 
     Args:
         backends: As for `Run`.

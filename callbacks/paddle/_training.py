@@ -110,7 +110,7 @@ class TrainingLog:
         except RunInUseError:
             if self.adapter.run.id == own_id:
                 raise
-            warn(f"Run {point['id']} made this save and is still going, so this is a new run.")
+            warn(f"Run {point['id']} made this save and is still running, so this is a new run.")
             self.adapter.switch_to(own_id)
         self.adapter.rewind_to(point)
 

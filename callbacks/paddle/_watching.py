@@ -30,15 +30,18 @@ class _Watcher(Companion):
 
 
 class LogSamples(_Watcher):
-    """Logs what `fn(network)` draws: on rank zero, in evaluation mode and without gradients.
+    """Logs what `fn(network)` returns, such as generated images, at regular intervals.
 
-    `fn` returns images, figures, text, a number or a DataFrame, or a mapping from keys to those.
-    The network's mode and Paddle's random state are put back afterwards.
+    `fn` runs on rank zero, in evaluation mode and without gradients. The network's mode and
+    Paddle's random state are restored afterwards.
 
     Args:
-        every_n_epochs: By default 1, unless `every_n_steps` is given.
-        key: The key of a result that is no mapping.
-        value_range: The values of black and white in its images. By default 0 and 1 for floats.
+        fn: Takes the network. It returns images, figures, text, a number or a DataFrame, or a
+            mapping from keys to those. Images have the shapes that `Run.log_image` takes.
+        every_n_epochs: The epochs between calls. By default 1, unless `every_n_steps` is given.
+        every_n_steps: The training batches between calls.
+        key: The key to log under, if the result is not a mapping.
+        value_range: The values that mean black and white. By default 0 and 1 for floats.
         run: By default the run of each `RunCallback` of the fit.
 
     Example::
@@ -79,7 +82,14 @@ class LogHistograms(_Watcher):
     """Logs histograms and L2 norms of the weights and gradients, just after the optimizer's step.
 
     The keys are `weights/<name>`, `weights_norm/<name>` and `weights_norm`, and likewise for
-    `gradients`. `run` is by default the run of each `RunCallback` of the fit.
+    `gradients`.
+
+    Args:
+        every_n_steps: The training batches between logs.
+        weights: Whether to log the weights.
+        gradients: Whether to log the gradients. Static graph mode has none to log.
+        bins: The number of equal-width bins, up to 512.
+        run: By default the run of each `RunCallback` of the fit.
 
     Example::
 

@@ -41,8 +41,9 @@ def download_checkpoint(
         run: A `Run` or a run's folder. With `source`, it may be just the run's id.
         alias: Such as "latest" or "best".
         source: A tracker, named as for `Run`. By default this disk, and then the run's trackers.
-        project: Goes with an id. By default `RUNCAST_PROJECT`, else "default".
-        to: By default `downloads/<id>/<alias>`, which then holds nothing else.
+        project: The run's project, if `run` is an id. By default `RUNCAST_PROJECT`, else "default".
+        to: The folder to copy into. By default `downloads/<id>/<alias>`, which then holds nothing
+            else.
 
     Example::
 

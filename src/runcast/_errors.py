@@ -26,7 +26,7 @@ class RunInUseError(RuncastError):
 
 
 class RuncastWarning(UserWarning):
-    """Something could not be logged or delivered. Everything else goes on."""
+    """Something could not be logged or delivered. Everything else continues."""
 
 
 class ErrorReporter:

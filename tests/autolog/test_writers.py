@@ -67,7 +67,7 @@ def test_every_kind_of_tensorboardx_call(project):
         log.add_pr_curve("pr", np.array([0, 1]), np.array([0.2, 0.9]), 8)
         log.add_embedding(np.eye(2), ["a", "b"], global_step=4, tag="vectors")
         log.add_hparams({"lr": 0.5}, {"best": 1}, global_step=1)
-        with pytest.warns(RuncastWarning, match="no form for TensorBoard's custom_scalars"):
+        with pytest.warns(RuncastWarning, match="cannot import TensorBoard's custom_scalars"):
             log.add_custom_scalars_multilinechart(["lr"])
 
     seen = trackers.TENSORBOARD.read(project)

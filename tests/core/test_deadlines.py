@@ -31,7 +31,7 @@ def queue_images(run, count=15):
 def test_flush_returns_with_media_in_the_queue(encoder):
     with Run(Recording()) as run:
         queue_images(run)
-        with pytest.warns(RuncastWarning, match="Encoding goes on"):
+        with pytest.warns(RuncastWarning, match="Encoding continues"):
             run.flush(0.1)
         encoder.set()
     assert len(runcast.read(run.dir).images["image"]) == 15

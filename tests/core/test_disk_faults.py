@@ -84,7 +84,7 @@ def test_a_deleted_folder_is_restored_and_the_loss_is_named(deleted, recwarn, ca
     assert "not delivered" not in capsys.readouterr().err
 
 
-@pytest.mark.filterwarnings("ignore:.*out of reach:runcast.RuncastWarning")
+@pytest.mark.filterwarnings("ignore:.*can no longer be accessed:runcast.RuncastWarning")
 @pytest.mark.parametrize("goes_on", [False, True])
 def test_a_new_run_in_the_place_of_a_deleted_one_gets_nothing_of_it(goes_on, quick_timer):
     old = Run([], id="job")

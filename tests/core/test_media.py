@@ -84,7 +84,7 @@ def test_the_caller_may_reuse_its_buffer(kind, monkeypatch):
         ("image", [RGB], {"layout": "HW"}, "does not fit"),
         ("image", ["missing.png"], {}, "missing.png"),
         ("image", [[RGB, RGB]], {"caption": ["one"]}, "2 items but 1 captions"),
-        ("figure", [3], {}, "no figure"),
+        ("figure", [3], {}, "not a figure"),
         ("video", [FRAMES], {"fps": 0}, "over 0"),
         ("video", ["clip.avi"], {}, "convert it"),
         ("video", ["."], {}, "holds no .mp4"),
@@ -95,7 +95,7 @@ def test_the_caller_may_reuse_its_buffer(kind, monkeypatch):
         ("embedding", [np.zeros((2, 2))], {"labels": [1]}, "2 vectors but 1 labels"),
         ("pr_curve", [[0, 2], [0.1, 0.2]], {}, "must be 0 or 1"),
         ("confusion_matrix", [[0, 1], [0.1, 0.2]], {}, "fractions"),
-        ("graph", [3], {}, "no torch Module"),
+        ("graph", [3], {}, "not a torch Module"),
     ],
 )
 def test_bad_media_warns_with_the_fix(kind, arguments, options, message):

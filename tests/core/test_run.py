@@ -143,7 +143,7 @@ def test_a_cell_that_is_run_again_takes_over_its_id():
     first, second = Run([], id="cell"), Run([], id="cell")
     first.log_metrics({"x": 0})
     second.log_metrics({"x": 1})
-    with pytest.raises(runcast.RunInUseError, match="in turns"):
+    with pytest.raises(runcast.RunInUseError, match="taking turns"):
         first.log_metrics({"x": 2})
     assert runcast.read(second.dir).metrics == {"x": [(0, 0), (1, 1)]}
 

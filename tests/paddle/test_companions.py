@@ -118,7 +118,7 @@ def test_it_keeps_and_uploads_the_best_and_the_last_of_each_monitor(project):
 
 
 def test_a_monitor_that_never_comes_warns():
-    with pytest.warns(RuncastWarning, match="'eval/f1' is none of .*eval/acc"):
+    with pytest.warns(RuncastWarning, match="'eval/f1' is not one of .*eval/acc"):
         pad.fit(pad.model(), ModelCheckpoint(save_dir="saves", monitor="f1"))
     assert saves_in("saves") == ["eval_f1-1"]
 

@@ -72,6 +72,6 @@ def test_a_resume_leaves_a_run_that_is_still_going_alone(train, project):
     first = only_run(project)
     with Run([], project=project, id=first.id) as going:
         going.log_hparams({})
-        train("--iters=3", "--log_iters=1", "--resume_model=output/iter_2", warns="still going")
+        train("--iters=3", "--log_iters=1", "--resume_model=output/iter_2", warns="still running")
     steps = sorted(seen.steps("Train/loss") for seen in trackers.VISUALDL.runs(project))
     assert steps == [[1, 2, 3, 4], [3]]

@@ -120,7 +120,7 @@ def test_text_is_cast_to_the_type_of_the_default(default, given, expected):
 
 
 def test_a_value_of_the_wrong_kind_raises():
-    with pytest.raises(ValueError, match="depth='deep', which is no int"):
+    with pytest.raises(ValueError, match="depth='deep', which is not of type int"):
         apply_overrides({"depth": 2}, {"depth": "deep"})
 
 

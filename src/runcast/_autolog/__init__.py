@@ -24,7 +24,7 @@ class Autolog(Protocol):
         """The run that it reports to."""
 
     def stop(self) -> None:
-        """Undo the wrapping, and finish the run unless it is the user's own."""
+        """Stop capturing, and finish the run unless it was given as `run=`."""
 
     def __enter__(self) -> Autolog: ...
 
@@ -46,8 +46,8 @@ def autolog(
 ) -> Autolog:
     """Report what this process gives to VisualDL, tensorboardX, Paddle and argparse.
 
-    They may be imported before or after. The wrapped calls do what they did, whatever goes wrong
-    here. Calling it again changes nothing if the arguments are the same, and else replaces it.
+    They may be imported before or after. Their calls keep working even if capture fails. A second
+    call with the same arguments does nothing, and one with others replaces the first.
 
     Args:
         backends: As for `Run`.

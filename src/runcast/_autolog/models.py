@@ -150,7 +150,10 @@ class Loads:
         loaded = model_events.describe_loaded(prefix.name, files, step)
         self.waiting[prefix] = [*self.waiting.pop(prefix, ()), loaded]
         if len(self._seen) > MAX_LOADS:
-            warn(f"Over {MAX_LOADS} files were loaded. No more become input models.")
+            warn(
+                f"Over {MAX_LOADS} files were loaded. Further ones are not recorded as input "
+                "models."
+            )
 
     def release(self, run: Run, only_settled: bool = False) -> None:
         for prefix, parts in list(self.waiting.items()):

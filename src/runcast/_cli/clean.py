@@ -30,9 +30,9 @@ from runcast.backend import OFFLINE
 @dry_run_option
 @json_option
 def clean(folders: tuple[Path, ...], dry_run: bool, as_json: bool) -> None:
-    """Free the room of what is delivered, or can be rebuilt.
+    """Free disk space: delete delivered or rebuildable files.
 
-    The journal, its media and your own files stay. `runcast view` and `runcast sync` write the
+    The journal, its media and your own files are kept. `runcast view` and `runcast sync` write the
     files of VisualDL and TensorBoard again.
     """
     finder, has_failed = Finder(folders), False

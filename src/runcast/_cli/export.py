@@ -36,17 +36,23 @@ Row = tuple[Any, ...]
     "--format",
     "kind",
     type=click.Choice(["csv", "jsonl"], case_sensitive=False),
-    help="By default as the output's name says, else csv.",
+    help="By default the extension of --output, else csv.",
 )
 @click.option("--json", "kind", flag_value="jsonl", help="The same as --format jsonl.")
 @click.option("--only", type=click.Choice(["metrics", "hparams"], case_sensitive=False))
 @click.option(
-    "-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="By default it prints."
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="The file to write. By default the standard output.",
 )
 def export(
     folders: tuple[Path, ...], kind: str | None, only: str | None, output: Path | None
 ) -> None:
-    """Write hyperparameters and metrics, one value a row, as CSV or JSON Lines."""
+    """Export hyperparameters and metrics as CSV or JSON Lines.
+
+    Each row holds one value.
+    """
     if output and not kind and output.suffix.lower() in _OTHER_FORMATS:
         raise click.UsageError(f"It cannot write {output.suffix}. Name a .csv or .jsonl file.")
     finder = Finder(folders)

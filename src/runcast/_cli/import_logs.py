@@ -28,15 +28,17 @@ from runcast._run.run import Run
 @click.option(
     "--stitch",
     is_flag=True,
-    help="Take the files in a folder for one job that was resumed: the later points win.",
+    help="Treat the files in a folder as one resumed job: where they overlap, keep the later "
+    "points.",
 )
 @click.pass_context
 def import_logs(
     context: click.Context, /, root: Path, names: list[str], stitch: bool, **options: Any
 ) -> None:
-    """Turn VisualDL and TensorBoard logs into runs, and deliver them.
+    """Turn existing VisualDL and TensorBoard logs into runs.
 
-    Each folder of log files below DIR is one run. Importing again adds only what is new.
+    Each folder of log files below DIR becomes one run, and is sent to the trackers. Importing again
+    adds only what is new.
     """
     if not (logs := list(find_logs(root, stitch))):
         raise click.ClickException(

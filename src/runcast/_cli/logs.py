@@ -21,10 +21,15 @@ _POLL_SECONDS = 1.0
 
 @click.command()
 @run_argument
-@click.option("--follow", "-f", is_flag=True, help="Go on printing until the run ends.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON Lines, with each piece's time.")
+@click.option("--follow", "-f", is_flag=True, help="Keep printing until the run ends.")
+@click.option(
+    "--json",
+    "as_json",
+    is_flag=True,
+    help="Print JSON Lines, with the time of each chunk of output.",
+)
 def logs(run: Path, follow: bool, as_json: bool) -> None:
-    """Print what a run has printed, and the traceback that ended it."""
+    """Print a run's console output and traceback."""
     folder, summary = one_run(run)
     position, has_printed = 0, False
     try:

@@ -29,20 +29,20 @@ Row = dict[str, Any]
     "tags",
     metavar="TAG",
     multiple=True,
-    help="List only the runs that have each such tag.",
+    help="List only the runs that have this tag. It can be repeated.",
 )
 @click.option(
     "--best",
     metavar="KEY",
-    help="Rank the runs by this metric's best value, and show the parameters that differ.",
+    help="Rank the runs by this metric's best value, and show the hyperparameters that differ.",
 )
 @click.option(
     "--metric",
     "metrics",
     metavar="KEY",
     multiple=True,
-    help="Show this metric's last value, and rank by the first such. With --best, its value as of "
-    "the best step.",
+    help="Show this metric's last value, or with --best its value at the best step. It can be "
+    "repeated. Without --best, the first one ranks the runs.",
 )
 @click.option(
     "--mode",
@@ -60,7 +60,10 @@ def ls(
     mode: Goal | None,
     as_json: bool,
 ) -> None:
-    """List runs: their status, last step and size, and what each tracker lacks."""
+    """List runs, or rank them by a metric.
+
+    The list shows each run's status, last step and size, and what each tracker is missing.
+    """
     finder = Finder(folders)
     found, runs = describe_jobs(_filtered(finder.runs(), group, tags))
     if is_ranked := best is not None or metrics:

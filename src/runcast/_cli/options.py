@@ -30,7 +30,9 @@ trackers_option = click.option(
     callback=_check_trackers,
     help="A tracker to report to. It can be repeated. By default RUNCAST_BACKENDS.",
 )
-project_option = click.option("--project", help='By default RUNCAST_PROJECT, else "default".')
+project_option = click.option(
+    "--project", help='The project. By default RUNCAST_PROJECT, else "default".'
+)
 dir_option = click.option(
     "--dir", metavar="FOLDER", help='Where runs are kept. By default RUNCAST_DIR, else "runs".'
 )

@@ -55,7 +55,10 @@ def print_table(rows: Iterable[Sequence[object]], spare: Sequence[str] = ()) -> 
     limits = {"maxcolwidths": widths, "maxheadercolwidths": [width - _GAP for width in widths]}
     echo(tabulate(body, header, disable_numparse=True, **limits))
     if hidden:
-        say(f"no room for {', '.join(hidden[:8])}{', ...' * (len(hidden) > 8)}. A pipe gives all.")
+        say(
+            f"no room for {', '.join(hidden[:8])}{', ...' * (len(hidden) > 8)}. Pipe the output to "
+            "see every column."
+        )
 
 
 def terminal_width() -> int | None:

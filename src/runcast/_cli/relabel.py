@@ -23,10 +23,12 @@ from runcast._store.writer import WriterInfo
 @click.command()
 @run_argument
 @click.argument("added", metavar="[TAG]...", nargs=-1)
-@click.option("--remove", "removed", metavar="TAG", multiple=True, help="It can be repeated.")
+@click.option(
+    "--remove", "removed", metavar="TAG", multiple=True, help="A tag to remove. It can be repeated."
+)
 @json_option
 def tag(run: Path, added: tuple[str, ...], removed: tuple[str, ...], as_json: bool) -> None:
-    """Add tags to a run or remove them, here and in the trackers that have the run."""
+    """Add or remove a run's tags, on disk and in its trackers."""
     if not (added or removed):
         raise click.UsageError("Give a tag to add, or --remove TAG.")
     _relabel(run, as_json, added=added, removed=removed)
@@ -37,7 +39,10 @@ def tag(run: Path, added: tuple[str, ...], removed: tuple[str, ...], as_json: bo
 @click.argument("name")
 @json_option
 def rename(run: Path, name: str, as_json: bool) -> None:
-    """Change a run's name, here and in the trackers that have the run. Its id and folder stay."""
+    """Change a run's name, on disk and in its trackers.
+
+    Its id and its folder's path stay the same.
+    """
     _relabel(run, as_json, name=name)
 
 

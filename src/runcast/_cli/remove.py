@@ -32,7 +32,10 @@ _SHARED = "its folder is not named after it, and may hold files of yours. Delete
 @dry_run_option
 @json_option
 def remove(runs: tuple[str, ...], yes: bool, force: bool, dry_run: bool, as_json: bool) -> None:
-    """Delete runs from this disk, with all that their folders hold. The trackers keep theirs."""
+    """Delete runs from this disk.
+
+    Everything in their folders is deleted, including checkpoints. The trackers keep their copies.
+    """
     if not all(runs):  # As an unset variable gives it. It would stand for the working directory.
         raise click.UsageError("An argument is empty. Give a run's id or folder.")
     # A part that fitted one run yesterday may fit another today.

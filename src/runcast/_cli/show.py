@@ -36,11 +36,12 @@ _LARGEST_DRAWN = 1e100
     "charted",
     metavar="KEY",
     multiple=True,
-    help="Chart this metric. By default those with a goal, and then the losses, up to three.",
+    help="Chart this metric. It can be repeated. By default up to three: those with a goal, then "
+    "the losses.",
 )
 @json_option
 def show(run: Path, charted: tuple[str, ...], as_json: bool) -> None:
-    """Show one run: its results, its links, its use of the machine, and its error."""
+    """Show one run's results, links, machine load and error."""
     folder, summary = one_run(run)
     data, standing = read(folder.path), describe(folder, summary)
     for key in (key for key in charted if key not in data.metrics):

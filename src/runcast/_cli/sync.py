@@ -46,19 +46,21 @@ def _check_names(context: object, parameter: object, given: tuple[str, ...]) -> 
     metavar="NAME",
     multiple=True,
     callback=_check_names,
-    help="Deliver to this tracker alone, also if the run never had it. It can be repeated.",
+    help="Send only to this tracker, even if the run never had it. It can be repeated.",
 )
 @click.option(
     "--follow",
     is_flag=True,
-    help="Go on delivering: a run's own folder until the run ends, any other until Ctrl-C.",
+    help="Keep sending new data. On a run's own folder, it stops when the run ends. On any other "
+    "folder, it runs until Ctrl-C.",
 )
 @click.option(
     "--timeout",
     type=click.FloatRange(0, min_open=True),
     default=900,
     show_default=True,
-    help="Give a tracker up after this many seconds without progress, or after 20 of errors.",
+    help="Give up on a tracker after this many seconds without progress, or after 20 seconds of "
+    "errors.",
 )
 @click.option(
     "--verify",
@@ -71,7 +73,8 @@ def _check_names(context: object, parameter: object, given: tuple[str, ...]) -> 
     "allowed",
     metavar="PLACE",
     multiple=True,
-    help="Trust a server or store that only a run's folder names. It can be repeated.",
+    help="Allow a server or file store that a run's folder names but your own settings do not. It "
+    "can be repeated.",
 )
 @json_option
 def sync(
@@ -82,9 +85,10 @@ def sync(
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Deliver what the trackers lack.
+    """Send the trackers whatever they are missing.
 
-    The SDKs' variables and files decide where to, so a run that was logged offline is uploaded.
+    The SDKs' environment variables and configuration files decide which servers it goes to. So a
+    run that was logged offline is uploaded.
     """
     warnings.showwarning = _show_warning
     signal.signal(signal.SIGTERM, signal.default_int_handler)

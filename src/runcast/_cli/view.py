@@ -42,10 +42,12 @@ _CATCH_UP_SECONDS = 600
 @click.option(
     "--port",
     type=click.IntRange(1, 65535),
-    help="By default the viewer's own, or the next free one.",
+    help="By default the viewer's usual port, or the next free one.",
 )
 @click.option(
-    "--browser/--no-browser", default=None, help="By default it opens one from a terminal."
+    "--browser/--no-browser",
+    default=None,
+    help="Whether to open a browser. By default it does when run from a terminal.",
 )
 @json_option
 def view(
@@ -55,9 +57,10 @@ def view(
     browser: bool | None,
     as_json: bool,
 ) -> None:
-    """Open VisualDL or TensorBoard on this machine's loopback address, until Ctrl-C.
+    """Open the runs in VisualDL or TensorBoard.
 
-    The viewer's files are first written for the runs that lack them.
+    The viewer listens on 127.0.0.1 until Ctrl-C. If a run has no files for that viewer, they are
+    written first.
     """
     if len(folders) > 1:
         raise click.UsageError("Give one folder that holds all the runs.")

@@ -64,7 +64,7 @@ class TensorBoardFormat(LogFormat):
 
     def entries(self, record: Any) -> Iterator[Entry]:
         if record.graph_def:
-            raise ValueError("runcast has no form for a serialised graph")
+            raise ValueError("runcast cannot import a serialised graph")
         for item in record.summary.value:
             if name := item.metadata.plugin_data.plugin_name:
                 self._plugins[item.tag] = name
@@ -113,7 +113,7 @@ def _values(item: Any, plugin: str) -> list[Any]:
             return [encoded_media.curve(events.PRCurve, true, false)]
         case "hparams":
             return _hparams(item.metadata.plugin_data.content)
-    raise ValueError(f"runcast has no form for TensorBoard's {plugin or kind}")
+    raise ValueError(f"runcast cannot import TensorBoard's {plugin or kind}")
 
 
 def _numbers(tensor: Any) -> NDArray[Any]:

@@ -78,4 +78,4 @@ def _value(kind: str, content: Any) -> float | str | PendingMedia | dict[str, An
         case "hparam":
             typed = ((info, info.WhichOneof("type")) for info in content.hparamInfos)
             return {info.name: field and getattr(info, field) for info, field in typed}
-    raise ValueError(f"runcast has no form for VisualDL's {kind}")
+    raise ValueError(f"runcast cannot import VisualDL's {kind}")

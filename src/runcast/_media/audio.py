@@ -54,6 +54,6 @@ def _to_int16(frames: NDArray[Any], context: EncodeContext) -> NDArray[np.int16]
     elif frames.dtype == np.uint8:
         levels = (levels - 128) * 256
     if not (levels.min() >= -_FULL_SCALE - 1 and levels.max() <= _FULL_SCALE):
-        context.notice("samples beyond full scale are clipped. Floats span -1 to 1")
+        context.notice("samples beyond full scale are clipped. Floats must range from -1 to 1")
     clipped: NDArray[Any] = np.rint(np.nan_to_num(levels).clip(-_FULL_SCALE - 1, _FULL_SCALE))
     return clipped.astype(np.int16)

@@ -28,7 +28,7 @@ def capture(
             f"it has shape {vectors.shape}; give N vectors, {MAX_NUMBERS} numbers at most"
         )
     if not np.isfinite(vectors).all():
-        raise ValueError("it holds NaN or inf, which no projector can place")
+        raise ValueError("it holds NaN or inf, which a projector cannot show")
     count = len(vectors)
     rows = _label_rows(range(count) if labels is None else labels)
     batch = None if thumbnails is None else images.snapshot(thumbnails, None)
@@ -41,7 +41,9 @@ def capture(
         raise ValueError(f"each vector needs one label for each of {names}")
     side = math.ceil(math.sqrt(count))
     if batch is not None and side * max(batch.shape[1:3]) > MAX_SHEET_SIDE:
-        raise ValueError(f"its thumbnails pass {MAX_SHEET_SIDE} pixels a side in all; shrink them")
+        raise ValueError(
+            f"its thumbnails together are over {MAX_SHEET_SIDE} pixels wide or high; shrink them"
+        )
 
     def encode(context: EncodeContext) -> dict[str, Any]:
         file = context.store(vectors.astype(_STORED_TYPE).tobytes(), ".f32")

@@ -24,7 +24,7 @@ def capture(value: Any, caption: str | None) -> PendingMedia:
         return _capture_plotly(value.to_json(), caption)
     figure = value if hasattr(value, "savefig") else getattr(value, "figure", None)
     if figure is None:
-        raise TypeError("it is no figure; give a matplotlib figure or axes, or a plotly figure")
+        raise TypeError("it is not a figure; give a matplotlib figure or axes, or a plotly figure")
     # matplotlib is not thread-safe, so it draws here. Only the compression is left for later.
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", pil_kwargs={"compress_level": 0})

@@ -15,7 +15,7 @@ from runcast.events import Histogram
 DEFAULT_BINS = 64
 MAX_BINS = 512
 
-_BAD_BINS = f"bins must be a number from 1 to {MAX_BINS}, or their rising edges"
+_BAD_BINS = f"bins must be a number from 1 to {MAX_BINS}, or their edges in increasing order"
 
 Bins = int | Sequence[float]
 

@@ -72,7 +72,7 @@ def read_file(value: Any, suffixes: Iterable[str]) -> tuple[bytes, str]:
     path = Path(value).expanduser()
     if path.suffix.lower() not in suffixes:
         raise ValueError(
-            f"{path} is none of {', '.join(suffixes)}; convert it, or use log_artifact"
+            f"{path} is not one of {', '.join(suffixes)}; convert it, or use log_artifact"
         )
     if not 0 < path.stat().st_size <= MAX_FILE_BYTES:
         raise ValueError(f"{path} is empty or over {MAX_FILE_BYTES >> 20} MiB; use log_artifact")

@@ -64,8 +64,8 @@ def is_primary(explicit_rank: int | None) -> bool:
     if variable and not primary and os.getpid() not in _told:
         _told.add(os.getpid())
         say(
-            f"this process logs nothing, because {variable} is {os.environ[variable]}. If it is "
-            f"an experiment of its own rather than a rank of one, set {RANK_VARIABLE}=0."
+            f"this process logs nothing, because {variable} is {os.environ[variable]}. If it is a "
+            f"separate experiment rather than a rank of a distributed job, set {RANK_VARIABLE}=0."
         )
     return primary
 

@@ -39,7 +39,7 @@ class RunData:
     tags: tuple[str, ...]
     group: str | None
     status: State
-    """How it ended. Else "running", or "crashed" if its process has gone."""
+    """How it ended. If it has not: "running", or "crashed" if its process is gone."""
     last_step: int | None
     """The highest step, or None if the run has none."""
     hparams: dict[str, Any]
@@ -87,8 +87,8 @@ class RunData:
         """The metrics as a table. It needs pandas.
 
         Returns:
-            A DataFrame of shape (steps, keys), indexed by step. A key that a step lacks is NaN
-                there, and of two values at one step the later stands.
+            A DataFrame of shape (steps, keys), indexed by step. It has NaN where a step lacks a
+            key. Of two values at one step, it has the later.
         """
         return frame_of_steps(self.metrics)
 
@@ -101,7 +101,7 @@ class RunData:
 
 
 def read(run_dir: str | os.PathLike[str]) -> RunData:
-    """Read a run, finished or not. Points that a resume superseded are left out.
+    """Read a run, finished or not. Points that a resume has dropped are left out.
 
     Args:
         run_dir: The run's own folder, `<dir>/<project>/<id>`.

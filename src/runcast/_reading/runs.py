@@ -22,7 +22,7 @@ _STATES = tuple(state for kind in get_args(State) for state in get_args(kind))
 
 
 class RunList(list[RunData]):
-    """What `read_runs` gives: a list that its caller owns, in the order of the runs' folders.
+    """The list of runs that `read_runs` returns, sorted by their folders.
 
     Example::
 
@@ -49,10 +49,10 @@ def read_runs(
 ) -> RunList:
     """Read the runs up to 8 levels below a folder. One that is damaged is left out, with a warning.
 
-    A long run's series are read when one of them is first used, as they were at this call.
+    A long run's metrics and media are loaded at first use, as they were at the time of this call.
 
     Args:
-        dir: By default `RUNCAST_DIR`, else "runs".
+        dir: The folder to search. By default `RUNCAST_DIR`, else "runs".
         project: Only this project's runs.
         group: Only this group's runs.
         tags: Only the runs that have all of these.

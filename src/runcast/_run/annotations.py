@@ -37,7 +37,7 @@ class Annotations:
             self._state.define(events.MetricDefinition(now(), key, goal, axis or None))
 
     def log_summary(self, values: Mapping[str, Any]) -> None:
-        """Log numbers that the run has one of, such as a test score. A later value replaces one.
+        """Log single results, such as a test score. Logging a key again replaces its value.
 
         Args:
             values: Numbers by their keys, as for `log_metrics`.
@@ -52,7 +52,7 @@ class Annotations:
                 state.errors.report(message, topic=("summary", key), cause=error)
 
     def add_tags(self, *tags: str) -> None:
-        """Add tags, here and in the trackers.
+        """Add tags, in the run's folder and in the trackers.
 
         Args:
             *tags: Each is one label, such as "baseline".
@@ -60,7 +60,7 @@ class Annotations:
         self._relabel("the tags", added=tags)
 
     def remove_tags(self, *tags: str) -> None:
-        """Remove tags, here and in the trackers. Those that the run lacks are passed over.
+        """Remove tags, in the run's folder and in the trackers. Unknown tags are ignored.
 
         Args:
             *tags: Each is one label, such as "debug".

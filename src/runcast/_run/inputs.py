@@ -48,7 +48,6 @@ def read_or_make_info(inputs: SessionInputs) -> RunInfo:
     if settings.name not in (None, info.name):
         inputs.errors.notice(
             f"This continues run {info.id}, which is not renamed from {info.name!r} to "
-            f"{settings.name!r}. To rename it, call rename(). For a run of its own, give "
-            "it a new id."
+            f"{settings.name!r}. To rename it, call rename(). To start a new run, give another id."
         )
     return info

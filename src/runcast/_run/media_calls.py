@@ -39,7 +39,7 @@ class MediaCalls:
         """Log text. It is in the journal when this returns.
 
         Args:
-            key: The name of its series.
+            key: The name to show it under.
             value: A string, UTF-8 bytes, or any object, which is passed to `str`.
             step: As for `log_metrics`.
         """
@@ -62,16 +62,17 @@ class MediaCalls:
         """Log an image, or a batch of them as one grid.
 
         Args:
-            key: The name of its series. Each item of a list or a mapping goes under `key/<index or
-                name>`.
+            key: The name to show it under. Each item of a list or a mapping goes under `key/<index
+                or name>`.
             value: An array of shape (H, W), (H, W, C), (C, H, W), (N, H, W, C) or (N, C, H, W),
                 where C is 1, 3 or 4. Or a PIL image, the path of a file, or a list or mapping of
                 any of these.
             step: As for `log_metrics`.
             caption: A text, or one for each item of a list.
-            layout: The axes, as in "CHW" or "NHW". By default the channels are last if they can be.
-            value_range: The values of black and white. By default 0 and 1 for floats, and 0 and 255
-                for integers. What lies outside is clipped, with a warning.
+            layout: The axes, as in "CHW" or "NHW". By default the last axis is the channels if its
+                size is 1, 3 or 4.
+            value_range: The values that mean black and white. By default 0 and 1 for floats, and 0
+                and 255 for integers. Values outside are clipped, with a warning.
         """
         capture = functools.partial(images.capture, layout=layout, value_range=value_range)
         self._log("image", key, step, lambda: each(value, caption, capture))
@@ -82,8 +83,8 @@ class MediaCalls:
         """Log a figure. It is drawn before this returns, and left open.
 
         Args:
-            key: The name of its series. Each item of a list or a mapping goes under `key/<index or
-                name>`.
+            key: The name to show it under. Each item of a list or a mapping goes under `key/<index
+                or name>`.
             value: A matplotlib figure or axes, a plotly figure, or a list or mapping of them.
             step: As for `log_metrics`.
             caption: A text, or one for each item of a list.
@@ -104,13 +105,13 @@ class MediaCalls:
         """Log a video, or a batch of them as one grid.
 
         Args:
-            key: The name of its series. Each item of a list or a mapping goes under `key/<index or
-                name>`.
+            key: The name to show it under. Each item of a list or a mapping goes under `key/<index
+                or name>`.
             value: An array of shape (T, H, W), (T, H, W, C) or (T, C, H, W), where the last two may
                 have a batch axis in front. Or a list of frames, an MP4, GIF or WebM file, a folder
                 of such files, or a list or mapping of videos.
             step: As for `log_metrics`.
-            fps: Frames a second. By default a file's own, and 4 for frames.
+            fps: Frames per second. By default a file's own, and 4 for frames.
             caption: A text, or one for each item of a list.
             layout: The axes, as in "THWC" or "NTCHW".
             value_range: As for `log_image`.
@@ -130,13 +131,13 @@ class MediaCalls:
         """Log a sound.
 
         Args:
-            key: The name of its series. Each item of a list or a mapping goes under `key/<index or
-                name>`.
+            key: The name to show it under. Each item of a list or a mapping goes under `key/<index
+                or name>`.
             value: Samples of shape (L,), (C, L) or (L, C), where the shorter axis has up to 8
-                channels. Floats span -1 to 1. Or a WAV, MP3, FLAC or Ogg file, or a list or mapping
-                of sounds.
+                channels. Floats range from -1 to 1. Or a WAV, MP3, FLAC or Ogg file, or a list or
+                mapping of sounds.
             step: As for `log_metrics`.
-            sample_rate: Samples a second. A file keeps its own.
+            sample_rate: Samples per second. A file keeps its own.
             caption: A text, or one for each item of a list.
         """
         capture = functools.partial(audio.capture, sample_rate=sample_rate)
@@ -153,7 +154,7 @@ class MediaCalls:
         """Log a table of up to a million cells.
 
         Args:
-            key: The name of its series.
+            key: The name to show it under.
             value: A list of rows (sequences, mappings or dataclasses), a mapping of columns, an
                 array of shape (rows, columns), a DataFrame or Series of pandas or polars, or an
                 Arrow table.
@@ -170,13 +171,13 @@ class MediaCalls:
         *,
         bins: histograms.Bins = histograms.DEFAULT_BINS,
     ) -> None:
-        """Log how an array's values are spread.
+        """Log a histogram of an array's values.
 
         Args:
-            key: The name of its series.
+            key: The name to show it under.
             value: An array of any shape. NaN and inf are left out, with a warning.
             step: As for `log_metrics`.
-            bins: A number of even bins, up to 512, or their rising edges.
+            bins: A number of equal-width bins, up to 512, or their edges in increasing order.
         """
         self._log("histogram", key, step, lambda: [histograms.capture(value, bins)])
 
@@ -190,10 +191,10 @@ class MediaCalls:
         label_names: Iterable[object] | None = None,
         thumbnails: Any = None,
     ) -> None:
-        """Log vectors for a projector.
+        """Log vectors for an embedding projector.
 
         Args:
-            key: The name of its series.
+            key: The name to show it under.
             value: An array of shape (N, D). Further axes are flattened.
             step: As for `log_metrics`.
             labels: N labels, or N rows of labels. By default 0 to N - 1.
@@ -209,7 +210,7 @@ class MediaCalls:
         """Log a model's graph.
 
         Args:
-            key: The name of its series.
+            key: The name to show it under.
             value: A torch or Paddle model, or an MXNet symbol.
             step: As for `log_metrics`.
             inputs: A tensor or a tuple of arguments, on which the model runs once in evaluation
@@ -231,7 +232,7 @@ class MediaCalls:
         """Log precision against recall.
 
         Args:
-            key: The name of its series. With several classes, each goes under `key/<class>`.
+            key: The name to show it under. With several classes, each goes under `key/<class>`.
             labels: Shape (N,): 0 or 1, or class numbers if there is a score for each class.
             predictions: Scores of shape (N,), or (N, C) for a curve of each class against the rest.
             step: As for `log_metrics`.
@@ -256,7 +257,7 @@ class MediaCalls:
         """Log the true positive rate against the false positive rate.
 
         Args:
-            key: The name of its series. With several classes, each goes under `key/<class>`.
+            key: The name to show it under. With several classes, each goes under `key/<class>`.
             labels: Shape (N,): 0 or 1, or class numbers if there is a score for each class.
             predictions: Scores of shape (N,), or (N, C) for a curve of each class against the rest.
             step: As for `log_metrics`.
@@ -279,7 +280,7 @@ class MediaCalls:
         """Log counts of true against predicted classes.
 
         Args:
-            key: The name of its series.
+            key: The name to show it under.
             labels: The true classes, as numbers or text, of shape (N,).
             predictions: Classes of shape (N,), or scores of shape (N, C).
             step: As for `log_metrics`.

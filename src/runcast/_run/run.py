@@ -41,28 +41,32 @@ _originals: weakref.WeakValueDictionary[str, Run] = weakref.WeakValueDictionary(
 class Run(MediaCalls, Annotations, Closing):
     """One training run, shown in every tracker that it is given.
 
-    Building it checks the arguments and writes nothing. It opens at first use, on rank zero only.
-    It ends at `finish`, at the end of `with`, when nothing refers to it, or at exit. Logging after
-    that, or giving an `id` that exists, continues the run. It is thread-safe and can be pickled.
+    Everything that you log is first written to the journal, a file in the run's folder, and is then
+    delivered to the trackers in the background.
+
+    Creating a `Run` only checks the arguments. It opens at first use, on rank zero only. It ends at
+    `finish`, at the end of `with`, when it is garbage collected, or at exit. Logging after that, or
+    giving an existing `id`, continues the run. It is thread-safe and can be pickled.
 
     Args:
-        backends: A name, a list of names or `Backend` objects, or a mapping from names to their
-            options. By default `RUNCAST_BACKENDS`, else VisualDL or TensorBoard. `[]` keeps the
-            journal only.
-        project: By default `RUNCAST_PROJECT`, else "default".
+        backends: The trackers: a name, a list of names or `Backend` objects, or a mapping from
+            names to their options. By default `RUNCAST_BACKENDS`, else VisualDL or TensorBoard.
+            With `[]`, only the journal is written.
+        project: The project in each tracker. By default `RUNCAST_PROJECT`, else "default".
         name: The name that trackers show. By default the id.
         id: Names the run's folder, `<dir>/<project>/<id>`. By default a new one.
-        dir: By default `RUNCAST_DIR`, else "runs".
+        dir: The folder that holds all runs. By default `RUNCAST_DIR`, else "runs".
         tags: Labels, for the trackers that have them.
-        group: Shared by runs that belong together. By default the sweep's, else `RUNCAST_GROUP`.
-        delivery: By "thread", by a child "process", or "later" by `runcast sync`. By default
-            `RUNCAST_DELIVERY`, else "auto": a child for each tracker that works alike there.
-        close_timeout: The most seconds that `finish` and exit wait for the trackers.
-        on_error: "warn" of a bad value or a failing tracker, or "raise".
-        rank: This process's global rank. By default it is worked out.
+        group: A name shared by related runs. By default the sweep's, else `RUNCAST_GROUP`.
+        delivery: Where delivery runs: in a "thread", in a child "process" for this run alone, or
+            "later" in `runcast sync`. By default `RUNCAST_DELIVERY`, else "auto": in one child
+            process that all runs share, or in a thread for a tracker that needs one.
+        close_timeout: The longest that `finish` and exit wait for the trackers, in seconds.
+        on_error: Whether to "warn" or "raise" for a bad value or a failing tracker.
+        rank: This process's global rank. By default it is detected.
         disabled: Write nothing and load no SDK. By default `RUNCAST_DISABLED`.
-        allow_stop: Whether ClearML's Abort and W&B's Stop end training. By default they do,
-            unless `RUNCAST_ALLOW_STOP` is 0.
+        allow_stop: Whether ClearML's Abort and W&B's Stop end training. By default they do, unless
+            `RUNCAST_ALLOW_STOP` is 0.
 
     Example::
 
@@ -113,7 +117,7 @@ class Run(MediaCalls, Annotations, Closing):
         Args:
             config: A mapping, or the path of a YAML, JSON or TOML file.
             section: The part of it to read, such as "tool.runcast".
-            **overrides: Arguments of `Run`. They win over the config's, unless they are None.
+            **overrides: Arguments of `Run`. They override the config's, unless they are None.
         """
         return build_run(cls, config, section, overrides, backend_class)
 
@@ -147,8 +151,9 @@ class Run(MediaCalls, Annotations, Closing):
     def should_stop(self) -> bool:
         """Whether a person has pressed Abort in ClearML or Stop in W&B.
 
-        Read it once a step and leave your loop, or else runcast interrupts as Ctrl-C does. If all
-        ranks of a process group read it equally often, it turns true for them at the same step.
+        Check it once a step, and leave your loop when it is true. Otherwise runcast interrupts the
+        program as Ctrl-C does. If all ranks of a process group check it equally often, it becomes
+        true for all of them at the same step.
         """
         state = self._state
         return state.settings.allows_stop and state.stopping.ask("loop") in ("together", "alone")
@@ -164,12 +169,12 @@ class Run(MediaCalls, Annotations, Closing):
         """Log numbers as points of their curves.
 
         Args:
-            metrics: Numbers, or arrays of one element, by their keys. Nested mappings give keys
-                joined by slashes, such as "train/loss".
-            step: A whole number. By default the highest step so far, or the next one if one of the
-                keys is there already.
+            metrics: Numbers, or arrays of one element, by their keys. The keys of nested mappings
+                are joined with slashes, as in "train/loss".
+            step: A whole number. By default the highest step so far, or the next one if that step
+                already has one of the keys.
             sync_dist: Average each key over the ranks. Every rank must then make this call.
-            weight: This rank's share in that average, such as its number of samples.
+            weight: This rank's weight in that average, such as its number of samples.
         """
         state = self._state
         # Training calls this at every step, and the attributes spare it a call of the property.
@@ -242,13 +247,14 @@ class Run(MediaCalls, Annotations, Closing):
         Args:
             path_or_paths: A file, a folder, a URL, or several files that belong together.
             step: The step at which it was saved. By default the highest step so far.
-            aliases: Names such as "best". It takes them, and "latest", from earlier checkpoints.
+            aliases: Names such as "best". They move here from earlier checkpoints, as "latest"
+                always does.
             metadata: Values to show beside it, such as its score.
             reference: Record only its location, as is always done for a URL.
             keep: Once a tracker has stored it, the tracker deletes all but this many of the run's
-                newest checkpoints. Those with an alias are spared.
+                newest checkpoints. Those with an alias are never deleted.
             immutable: Your promise never to write into these files, though you may delete or
-                replace them. A hard link then stands in for the copy.
+                replace them. runcast then makes a hard link instead of a copy.
         """
         state = self._state
         if state.is_primary:
@@ -283,7 +289,7 @@ class Run(MediaCalls, Annotations, Closing):
                 state.record(events.Artifact(**fields))
 
     def rewind(self, step: int) -> None:
-        """Say that training resumes from an earlier step, so that what came after it is dropped.
+        """Drop what was logged after a step, because training resumes from there.
 
         Args:
             step: The last step to keep, usually that of the checkpoint.
@@ -293,13 +299,14 @@ class Run(MediaCalls, Annotations, Closing):
                 self._state.rewind(to_step(step))
 
     def native(self, backend: str) -> Any:
-        """The SDK's own object, such as a `wandb.Run`. What goes through it skips the journal.
+        """Return the tracker's own object. What you log through it reaches no other tracker.
 
         Args:
             backend: The name of one of the run's backends, such as "wandb".
 
         Returns:
-            That object. On other ranks, and in a disabled run, one whose calls do nothing.
+            That object, such as a `wandb.Run`. On other ranks, and in a disabled run, one whose
+            calls do nothing.
         """
         settings = self._state.settings
         if settings.is_disabled or backend in settings.switched_off:
@@ -317,10 +324,10 @@ class Run(MediaCalls, Annotations, Closing):
         return session.delivery.native(backend, deadline_in(settings.close_timeout))
 
     def flush(self, timeout: float | None = None) -> None:
-        """Put all that was logged on disk, and wait for it to be handed to the trackers.
+        """Write everything logged so far to disk, and wait until it is sent to the trackers.
 
         Args:
-            timeout: The most seconds to wait. By default `close_timeout`.
+            timeout: The longest to wait, in seconds. By default `close_timeout`.
         """
         seconds = self._state.settings.close_timeout if timeout is None else timeout
         deadline = deadline_in(seconds)
@@ -331,11 +338,11 @@ class Run(MediaCalls, Annotations, Closing):
     def finish(self, status: Status | None = None) -> None:
         """End the run, and wait for queued media and the trackers, `close_timeout` seconds at most.
 
-        Media that is not encoded by then follows in the background.
+        If media is still being encoded then, that continues in the background.
 
         Args:
             status: "finished", "failed", "interrupted" or "pruned". By default "finished", unless
-                an exception is in flight or the run's fit has failed.
+                an exception is being handled or the run's fit has failed.
         """
         if status is None:
             error = sys.exc_info()[1]

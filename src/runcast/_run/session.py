@@ -249,8 +249,8 @@ class RunSession:
 
     def _report_unreachable(self, reason: str, cause: BaseException | None = None) -> None:
         self._errors.report_later(
-            f"{self.folder.path} is out of reach ({reason}). The trackers get nothing more from "
-            "it. If it was deleted, only what they have received is kept.",
+            f"{self.folder.path} can no longer be accessed ({reason}). The trackers get nothing "
+            "more from it. If it was deleted, only what they have received is kept.",
             topic="unreachable",
             cause=cause,
         )

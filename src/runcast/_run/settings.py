@@ -80,7 +80,7 @@ def make_settings(
     if not isinstance(close_timeout, (int, float)) or not close_timeout >= 0:
         raise ValueError(f"close_timeout={close_timeout!r} must be a number of seconds, 0 or more.")
     if rank is not None and (not isinstance(rank, int) or rank < 0):
-        raise ValueError(f"rank={rank!r} must be a whole number. The process with 0 logs.")
+        raise ValueError(f"rank={rank!r} must be a whole number. Only rank 0 logs.")
     requested_rank(os.environ)
     delivery = delivery or os.environ.get("RUNCAST_DELIVERY", "").strip().lower() or "auto"
     check_choice("delivery", delivery, get_args(Delivery))
@@ -139,8 +139,8 @@ def _absolute(root: Path) -> Path:
         return Path(os.path.abspath(root))
     except FileNotFoundError as error:
         raise ValueError(
-            f"The working directory has been deleted, so the folder {root} has no place. Give an "
-            "absolute dir=, or change to a directory that exists."
+            f"The working directory has been deleted, so the folder {root} cannot be created. Give "
+            "an absolute dir=, or change to a directory that exists."
         ) from error
 
 

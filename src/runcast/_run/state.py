@@ -249,7 +249,9 @@ class RunState:
         """Get all that was logged onto the disk. Queued media has until the deadline."""
         if session := self.open_if_owed():
             if not session.media.wait(deadline):
-                self.errors.report_later("Out of time while waiting for media. Encoding goes on.")
+                self.errors.report_later(
+                    "Out of time while waiting for media. Encoding continues in the background."
+                )
             session.sync()
         return session
 
@@ -352,8 +354,8 @@ class RunState:
             if (session := other._open_session()) and session.folder.path == self.folder.path:
                 if self._was_replaced:
                     raise RunInUseError(
-                        f"Two Run objects are logging to {self.folder.path} in turns. Give them "
-                        "different ids, or share one with run=."
+                        f"Two Run objects are taking turns logging to {self.folder.path}. Give "
+                        "them different ids, or share one with run=."
                     )
                 other.close(None, deadline_in(0))
                 other._was_replaced = True

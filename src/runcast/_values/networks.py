@@ -23,7 +23,7 @@ class Network(ABC):
             return _Torch(model, torch)
         if paddle and isinstance(model, (paddle.nn.Layer, paddle.Model)):
             return _Paddle(model.network if isinstance(model, paddle.Model) else model, paddle)
-        raise TypeError("it is no torch Module, Paddle Layer or MXNet symbol")
+        raise TypeError("it is not a torch Module, Paddle Layer or MXNet symbol")
 
     @contextlib.contextmanager
     def evaluating(self, *, gradients: bool) -> Iterator[None]:

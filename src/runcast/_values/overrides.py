@@ -116,8 +116,8 @@ def _cast(given: Any, default: Any, name: str) -> Any:
         return _like(default, value)
     except (TypeError, ValueError) as error:
         raise ValueError(
-            f"The sweep gives {name}={given!r}, which is no {type(default).__name__} like its "
-            f"default, {default!r}. Fix the sweep's values or the default."
+            f"The sweep gives {name}={given!r}, which is not of type {type(default).__name__} like "
+            f"its default, {default!r}. Fix the sweep's values or the default."
         ) from error
 
 
