@@ -133,6 +133,7 @@ def test_the_snippets_of_a_page_run_without_a_warning(page, monkeypatch, recwarn
     assert [str(w.message) for w in recwarn if w.category is runcast.RuncastWarning] == []
 
 
+@pytest.mark.timeout(900)  # It starts Lightning three times.
 def test_the_tutorial_runs_as_it_stands(monkeypatch):
     monkeypatch.delenv("RUNCAST_DELIVERY")
     manual.follow(manual.PAGES["tutorial"], {})
