@@ -36,7 +36,8 @@ plugins:
             extensions: [docs/_site/docstrings.py]
             docstring_options: { warn_missing_types: false }
             docstring_section_style: list
-            filters: ["!^_"]
+            # Only a framework calls the hooks of a callback.
+            filters: ["!^_", "!^on_(?!ax)"]
             heading_level: 1
             inherited_members: true
             line_length: 100
@@ -56,7 +57,7 @@ nav:
   - Overview: index.md
   - tutorial.md
   - install.md
-  - migrating.md
+  - Moving over: migrating.md
   - Logging:
       - runs.md
       - media.md

@@ -72,6 +72,7 @@ class SummaryWriter(Closing):
             backends, run=run, **{"dir": log_dir or logdir, "name": name, **options}
         )
         self.run = self._adapter.run
+        """The `Run` that it reports to."""
         self._step: int | None = None
         self._mode = ""
         self._step_set_at = 0.0
@@ -84,6 +85,7 @@ class SummaryWriter(Closing):
         return str(self.run.dir)
 
     logdir = log_dir
+    """Another name for `log_dir`."""
 
     def get_logdir(self) -> str:
         """Return the run's own folder."""
@@ -201,6 +203,7 @@ class SummaryWriter(Closing):
             self.run.log_image(self._key(tag), img_tensor, self._at(global_step), layout=layout)
 
     add_images = add_image
+    """Another name for `add_image`, which takes batches too."""
 
     def add_figure(
         self,
@@ -358,6 +361,7 @@ class SummaryWriter(Closing):
         Path(path).write_text(json.dumps(series))
 
     export_scalars_to_json = export_scalars
+    """Another name for `export_scalars`."""
 
     def flush(self) -> None:
         """Write everything logged so far to disk. It does not wait for the trackers."""

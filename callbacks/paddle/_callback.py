@@ -76,6 +76,7 @@ class RunCallback(Callback, Closing):
         check_count("log_freq", log_freq or 0, "batches")
         self._adapter = Adapter(backends, run=run, log_model=log_model, keep=keep, **options)
         self.run = self._adapter.run
+        """The `Run` that it reports to."""
         self._log_freq = log_freq
         self._sync_dist = sync_dist
         self._step = 0

@@ -66,6 +66,7 @@ class DetectionCallback(Closing):
             options.setdefault("name", trainer.cfg.get("filename"))
         self._adapter = Adapter(backends, run=run, log_model=log_model, keep=keep, **options)
         self.run = self._adapter.run
+        """The `Run` that it reports to."""
         self._trainer = trainer
         self._log = TrainingLog(self._adapter)
         self._resumed_from: str | None = trainer.cfg.get("resume")

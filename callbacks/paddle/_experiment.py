@@ -86,6 +86,7 @@ class Experiment:
             options["dir"] = _output.runs_folder(self.output_dir, self._start, self._resumed)
         self._adapter = configured_adapter(config, backends, run, log_model, keep, **options)
         self.tracker = self._adapter.run
+        """The `Run` that it reports to."""
         if self._resumed and (point := self._resumed.resume_point):
             self._adapter.continue_run(point)
         self._saved_at = 0

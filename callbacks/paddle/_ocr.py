@@ -54,6 +54,7 @@ class PaddleOCRLogger(Closing):
     ) -> None:
         self._adapter = configured_adapter(config, backends, run, log_model, keep, **options)
         self.run = self._adapter.run
+        """The `Run` that it reports to."""
         self._config = config
         folder = save_dir or lookup(config, "Global.save_model_dir")
         self._saves = SaveFolder(folder) if folder else None

@@ -58,6 +58,7 @@ class TrainerCallback(Closing):
     ) -> None:
         self._adapter = Adapter(backends, run=run, log_model=log_model, keep=keep, **options)
         self.run = self._adapter.run
+        """The `Run` that it reports to."""
         self._log = TrainingLog(self._adapter)
         self._resumed_from: object = None
         self._is_training = False
