@@ -1,4 +1,7 @@
-"""Loggers and callbacks for Lightning's `Trainer` and `Fabric`, under either package name."""
+"""Loggers and callbacks for Lightning's `Trainer` and for `Fabric`.
+
+They work with both `lightning.pytorch` and `pytorch_lightning`.
+"""
 
 # First, so that it names the extra before another module fails to import torch.
 from runcast.callbacks.lightning import _bases  # noqa: F401

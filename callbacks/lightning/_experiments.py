@@ -47,7 +47,7 @@ class Native:
         except RunInUseError:
             raise
         except RuncastError as error:
-            self._report(error)
+            self._set_without_sdk(name, value, error)
 
     def _fetch(self) -> Any:
         return self._adapter.run.native(self._backend_name)
@@ -56,8 +56,11 @@ class Native:
         self._report(error)
         return self._log_numbers if name == "log" else NullExperiment()
 
+    def _set_without_sdk(self, name: str, value: Any, error: RuncastError) -> None:
+        self._report(error)
+
     def _report(self, error: RuncastError) -> None:
-        message = f"Calls on `experiment` do nothing, but for `log`: {str(error).rstrip('.')}."
+        message = f"Calls on `experiment` do nothing, except `log`: {str(error).rstrip('.')}."
         self._adapter.report(message, error)
 
     def _log_numbers(

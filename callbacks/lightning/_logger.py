@@ -29,16 +29,19 @@ training_steps: weakref.WeakKeyDictionary[Run, int] = weakref.WeakKeyDictionary(
 
 
 class RunLogger(Logger):
-    """Reports a `Trainer` or `Fabric` to any set of trackers, as one run.
+    """A Lightning logger that sends one run to any number of trackers.
+
+    `fit`, `validate` and `test` all log to the same run. It ends when the process exits, or when
+    you call `logger.run.finish()`.
 
     Args:
-        backends: As for `Run`.
-        run: An existing run to report to, in place of `backends` and `options`.
+        backends: The trackers, such as `["clearml", "wandb"]`. `Run` describes the other forms.
+        run: A `Run` of your own to log to, instead of `backends` and `options`. You finish it.
         log_model: True uploads the best and the last checkpoint when the fit ends. "all" uploads
             each one as it is saved, and "reference" records only where each one is.
-        keep: Have the trackers keep only this many checkpoints, and those that hold an alias.
-        log_graph: Log the module's graph, from its `example_input_array`.
-        prefix: Put before each metric's key, with a dash.
+        keep: How many checkpoints the trackers keep. Those with an alias, such as "best", stay too.
+        log_graph: Whether to log the model's graph, traced with its `example_input_array`.
+        prefix: Put before each metric's name, with a dash.
         options: The other arguments of `Run`, such as `project`, `name` and `id`.
 
     Example::
@@ -86,6 +89,7 @@ class RunLogger(Logger):
 
     @functools.cached_property
     def run(self) -> Run:
+        """The `Run` that this logger writes to. Use it to log media, or to finish the run."""
         return self._adapter.run
 
     @property
@@ -112,7 +116,7 @@ class RunLogger(Logger):
 
     @property
     def experiment(self) -> Any:
-        """A `SummaryWriter` over the run. Lightning reads this early, so it opens nothing."""
+        """A `SummaryWriter` that logs to all the trackers. Reading this does not start the run."""
         if not self.run.is_primary:
             return OtherRank()
         if self._experiment is None:
@@ -138,9 +142,9 @@ class RunLogger(Logger):
             self.run.log_graph("graph", model, step, inputs=inputs)
 
     def log_hyperparams(self, params: Any, metrics: Any = None, step: int | None = None) -> None:
-        """If a checkpoint may yet name another run, they wait for the trainer or the first metric.
+        """Log hyperparameters. They may be written only when the trainer starts or a metric comes.
 
-        Opening this one would leave it as a stray.
+        Until then a checkpoint may name another run to continue, and this one would be left empty.
         """
         if not self.run.is_primary:
             return
@@ -161,7 +165,7 @@ class RunLogger(Logger):
             self._join_other_loggers()
 
     def log_graph(self, model: Any, input_array: Any = None) -> None:
-        """Lightning calls this before every stage. It logs once, and only if that was asked for."""
+        """Log the model's graph. The trainer's own calls log it once, and only with `log_graph`."""
         self._stopping.join(getattr(model, "_trainer", None))
         if not self.run.is_primary:
             return
@@ -187,7 +191,7 @@ class RunLogger(Logger):
             self._saves.look_at(checkpoint_callback)
 
     def finalize(self, status: str) -> None:
-        """Lightning calls this after each of fit, validate and test, so success ends nothing."""
+        """Lightning calls this after each fit, validate and test. Only a failure ends the run."""
         if not self.run.is_primary:
             return
         self._saves.finish(has_plugin_ended=status == "success")
@@ -242,9 +246,9 @@ class RunLogger(Logger):
             last = self._last_epoch_step() if self._adapter.owns_run else None
             if last is not None and step < last:
                 warn(
-                    f"Training goes on from step {step}, but run {self.run.id} has reached step "
-                    f"{last}, so its curves will overlap. To resume, add the callback ResumeRun() "
-                    "and give ckpt_path=. To start afresh, give the run another id."
+                    f"Training starts at step {step}, but run {self.run.id} has already reached "
+                    f"step {last}, so its curves will overlap. To resume the run, add the callback "
+                    "ResumeRun() and pass ckpt_path= to fit. To start a new run, use another id."
                 )
         self._has_trained = True
         if step is not None:

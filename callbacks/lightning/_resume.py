@@ -23,12 +23,12 @@ if TYPE_CHECKING:
 class ResumeRun(Callback):
     """Stores the run's id in checkpoints, so that `fit(ckpt_path=...)` continues that run.
 
-    What was logged after the checkpoint is dropped from the curves. An explicit `id`, or another
-    project, takes precedence over the checkpoint's.
+    Whatever was logged after that checkpoint is dropped from the curves. If you give the logger
+    another `id` or project than the checkpoint's, yours is used.
 
     Args:
-        run: By default the run of each runcast logger of the trainer.
-        resume: False starts a new run from the checkpoint, as for fine-tuning.
+        run: The run to continue. By default, the run of each runcast logger of the trainer.
+        resume: Pass False to start a new run from the checkpoint, as for fine-tuning.
 
     Example::
 
@@ -68,7 +68,8 @@ class ResumeRun(Callback):
         if not state:
             if is_fit and trainer.is_global_zero:
                 warn(
-                    "The checkpoint was saved without ResumeRun(), so it names no run to continue."
+                    "The checkpoint was saved without ResumeRun(), so runcast cannot tell which "
+                    "run it belongs to. To continue that run, pass its id to the logger."
                 )
             return
         saved = list(zip(self._adapters, state["runs"], strict=False))

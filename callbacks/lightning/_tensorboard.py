@@ -28,12 +28,13 @@ from runcast.callbacks.lightning._versions import DEFAULT_NAME
 
 
 class TensorBoardLogger(RunLogger, StockTensorBoardLogger):
-    """Reports to TensorBoard, in place of Lightning's and Fabric's loggers of this name.
+    """Logs to TensorBoard. It replaces Lightning's and Fabric's loggers of the same name.
 
-    As there, the run's folder is `save_dir/name/version/sub_dir`, and `save_dir` may be a URL.
-    `options` takes the other arguments of `RunLogger`. With its `project`, `id` or `dir`, or with
-    no `save_dir`, the folder is `<dir>/<project>/<id>` as for any run. Beside `project`, `name` is
-    the run's name.
+    It takes their arguments, and writes to `save_dir/name/version/sub_dir` as they do. `save_dir`
+    can be a URL. `options` takes the other arguments of `RunLogger`.
+
+    If you pass `project`, `id` or `dir`, or no `save_dir`, it writes to runcast's usual folder,
+    `<dir>/<project>/<id>`, instead. With `project`, `name` is the run's name.
 
     Example::
 
@@ -77,7 +78,8 @@ class TensorBoardLogger(RunLogger, StockTensorBoardLogger):
 
     @functools.cached_property
     def run(self) -> Run:
-        """It gets its folder at first use, since a subclass may say what `log_dir` is."""
+        """The `Run` that this logger writes to. Use it to log media, or to finish the run."""
+        # It gets its folder only now, since a subclass may say what `log_dir` is.
         vars(self)["run"] = run = self._adapter.run  # The properties below come back here.
         if not self._layout.is_lightnings or self._is_in_earlier_place():
             self._take_names_of(run.dir)
@@ -109,7 +111,7 @@ class TensorBoardLogger(RunLogger, StockTensorBoardLogger):
 
     @property
     def root_dir(self) -> str:
-        """Fabric's logger, which takes `root_dir=`, means `save_dir` by it."""
+        """`save_dir/name`. If you passed `root_dir=`, it is that folder, as in Fabric."""
         return self.save_dir if self._is_fabrics else os.path.join(self.save_dir, self.name)
 
     @property
@@ -136,7 +138,7 @@ class TensorBoardLogger(RunLogger, StockTensorBoardLogger):
             self._write_hparams_file(is_final=True)
 
     def finalize(self, status: str) -> None:
-        """As with Lightning's logger, the event file is whole once this returns."""
+        """After a successful stage, the event file is complete when this returns."""
         super().finalize(status)
         if status == "success" and self._adapter.is_recording:
             self._write_hparams_file(is_final=True)

@@ -10,11 +10,11 @@ from runcast.callbacks.lightning._logger import RunLogger
 
 
 class ClearMLLogger(RunLogger):
-    """Reports to ClearML. `experiment` is the `clearml.Task`.
+    """Logs to ClearML. `experiment` is a proxy for the `clearml.Task`.
 
     Args:
-        offline: Write an offline session. By default `CLEARML_OFFLINE_MODE`.
-        task_type: Such as "training" or "testing".
+        offline: Whether to write an offline session. By default `CLEARML_OFFLINE_MODE` decides.
+        task_type: ClearML's task type, such as "training" or "testing".
         output_uri: Where checkpoints go. By default ClearML's file server.
         options: The other arguments of `RunLogger`.
 
@@ -40,7 +40,7 @@ class ClearMLLogger(RunLogger):
 
 
 class VisualDLLogger(RunLogger):
-    """Reports to VisualDL. It takes the arguments of `RunLogger`.
+    """Logs to VisualDL. It takes the arguments of `RunLogger`.
 
     Example::
 

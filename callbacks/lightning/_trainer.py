@@ -24,7 +24,8 @@ def runs_of(trainer: Trainer, given: Run | None, *, needed_by: object) -> list[R
     if not is_expected and trainer.is_global_zero and trainer not in _told:
         _told.add(trainer)
         warn(
-            f"{type(needed_by).__name__} and runcast's other callbacks do nothing, since the "
-            "Trainer has no logger from runcast.callbacks.lightning, and they have no run=."
+            f"{type(needed_by).__name__} and runcast's other callbacks do nothing, because the "
+            "Trainer has no runcast logger. To use them, give it a logger from "
+            "runcast.callbacks.lightning, or pass run= to each callback."
         )
     return runs

@@ -138,9 +138,10 @@ class SaveFinder:
 
     def _report_missed(self, save: Save) -> None:
         self._adapter.report(
-            f"A save to {os.path.dirname(save.path)} is not logged, since it was never seen "
-            "complete: it failed, or was replaced or deleted while a plug-in wrote in the "
-            "background. Lightning's AsyncCheckpointIO is followed exactly."
+            f"A checkpoint in {os.path.dirname(save.path)} was not logged, because runcast never "
+            "saw it complete. Its save failed, or it was replaced or deleted while a plug-in was "
+            "writing it in the background. With Lightning's own AsyncCheckpointIO, every save "
+            "that succeeds is logged."
         )
 
     def _describe(self, callback: Any, path: str, step: int | None) -> Save:

@@ -7,7 +7,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from runcast.adapter import Adapter, LogModel
-from runcast.callbacks._helpers import StrPath, default_project, import_safely, is_data_frame
+from runcast.callbacks._helpers import (
+    StrPath,
+    default_project,
+    import_safely,
+    is_data_frame,
+    is_figure,
+)
 from runcast.callbacks._wandb_arguments import run_from_wandb_arguments
 from runcast.callbacks.lightning import _wandb_globals
 from runcast.callbacks.lightning._bases import StockWandbLogger, pass_for
@@ -20,11 +26,13 @@ from runcast.callbacks.lightning._wandb_stand_in import is_wandbs
 
 
 class WandbLogger(RunLogger, StockWandbLogger):
-    """Reports to W&B, in place of Lightning's logger of this name. `experiment` is the `wandb.Run`.
+    """Logs to W&B. It replaces Lightning's logger of the same name, and takes its arguments.
 
-    `options` takes the usual arguments of `wandb.init`, and the other arguments of `Run`. As in
-    Lightning, checkpoints go to `save_dir/project/id`, by default below the working directory. The
-    run's own folder is below `save_dir` too if that is given and local, and else below `runs`.
+    `options` takes the usual arguments of `wandb.init`, and the other arguments of `Run`.
+
+    As in Lightning, checkpoints go to `save_dir/project/id`, and `save_dir` is by default the
+    working directory. runcast's own folder for the run is under `save_dir` if you gave a local
+    one, and otherwise under `runs`.
 
     Example::
 
@@ -92,7 +100,7 @@ class WandbLogger(RunLogger, StockWandbLogger):
 
     @property
     def version(self) -> str:
-        """The run's id, or that of the user's own W&B run that it reports into."""
+        """The run's id. If the logger writes to a W&B run that you opened, it is that run's id."""
         return self._adopted_id or self.run.id
 
     @property
@@ -101,15 +109,17 @@ class WandbLogger(RunLogger, StockWandbLogger):
 
     @property
     def experiment(self) -> Any:
-        """From its first reading, `wandb.log` and the like reach this run. It opens nothing."""
+        """A proxy for the `wandb.Run`. Reading this does not start the run.
+
+        From the first read on, `wandb.log`, `wandb.run` and the like also refer to this run.
+        """
         if not self.run.is_primary:
             return OtherRank()
         if self._experiment is None:
             self._adopted_id = getattr(_wandb_globals.users_run(), "id", None)
             given = self._wandb_init
-            labels = {key: given.get(key) for key in ("name", "project", "entity")}
             is_disabled = given.get("mode") == "disabled"
-            self._experiment = WandbExperiment(self.run, self._default_step, labels, is_disabled)
+            self._experiment = WandbExperiment(self.run, self._default_step, given, is_disabled)
         if isinstance(self._experiment, WandbExperiment):
             _wandb_globals.serve(self._experiment)
         return self._experiment
@@ -120,10 +130,10 @@ class WandbLogger(RunLogger, StockWandbLogger):
             vars(experiment)["_has_new_hparams"] = True
 
     def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
-        """W&B's own objects, such as a `wandb.Image`, go straight to its run."""
+        """Log metrics. Text and W&B's own objects, such as a `wandb.Image`, go to W&B's SDK."""
         if self._experiment is None:
             _ = self.experiment  # Fabric never reads it.
-        own = {key: value for key, value in metrics.items() if is_wandbs(value)}
+        own = {key: v for key, v in metrics.items() if isinstance(v, str) or is_wandbs(v)}
         super().log_metrics({key: metrics[key] for key in metrics if key not in own}, step)
         if own:
             self._log_natively(own, step)
@@ -131,7 +141,8 @@ class WandbLogger(RunLogger, StockWandbLogger):
     def log_image(
         self, key: str, images: list[Any], step: int | None = None, **kwargs: Any
     ) -> None:
-        if kwargs.keys() - {"caption"} or is_wandbs(images):
+        has_figure = isinstance(images, list) and any(map(is_figure, images))
+        if kwargs.keys() - {"caption"} or has_figure or is_wandbs(images):
             self._log_wandb_images(key, images, step, kwargs)  # Masks and boxes are its alone.
         else:
             self.run.log_image(self._prefixed(key), images, step, **kwargs)

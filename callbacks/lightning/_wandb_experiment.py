@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -12,7 +11,7 @@ from runcast.callbacks._helpers import NullExperiment
 from runcast.callbacks.lightning import _wandb_globals
 from runcast.callbacks.lightning._experiments import STEP_KEY, Native
 from runcast.callbacks.lightning._steps import DefaultStep, trainer_step
-from runcast.callbacks.lightning._wandb_stand_in import StandIn
+from runcast.callbacks.lightning._wandb_stand_in import StandIn, is_number
 
 
 class _SwitchedOffError(RuncastError):
@@ -75,7 +74,7 @@ class WandbExperiment(Native):
         at = trainer_step() if at is None else at
         # A row stays whole where the user may have made one of its keys the axis of another.
         is_whole = self._has_own_axes or _wandb_globals.users_run() is not None
-        others = {key: v for key, v in values.items() if is_whole or not _is_number(v)}
+        others = {key: v for key, v in values.items() if is_whole or not is_number(v)}
         if len(others) < len(values):
             run.log_metrics({key: values[key] for key in values if key not in others}, at)
         if others:
@@ -99,20 +98,22 @@ class WandbExperiment(Native):
         return native
 
     def _stand_in_for(self, name: str, error: RuncastError) -> Any:
+        self._stand_in.disabled = isinstance(error, _SwitchedOffError)
         if hasattr(self._stand_in, name):
             return getattr(self._stand_in, name)
         self._report(error)
         return NullExperiment()
 
+    def _set_without_sdk(self, name: str, value: Any, error: RuncastError) -> None:
+        if name in ("name", "tags"):
+            setattr(self._stand_in, name, value)
+        else:
+            self._report(error)
+
     def _report(self, error: RuncastError) -> None:
         if not isinstance(error, _SwitchedOffError):
             self._adapter.report(
-                "Calls on `experiment` do nothing, but for `log`, `config`, `summary` and "
+                "Calls on `experiment` do nothing, except `log`, `config`, `summary` and "
                 f"`finish`: {str(error).rstrip('.')}.",
                 error,
             )
-
-
-def _is_number(value: object) -> bool:
-    is_real = isinstance(value, numbers.Real) or getattr(value, "ndim", None) == 0
-    return is_real and not isinstance(value, (bool, str))

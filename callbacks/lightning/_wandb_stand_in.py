@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
+import numbers
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from runcast.adapter import Adapter
@@ -41,8 +42,24 @@ class Recorded(Mapping[str, Any]):
         self._values.update(changes)
         self._record(changes)
 
+    def setdefaults(self, values: Any) -> None:
+        given = values if isinstance(values, Mapping) else to_hparams(values, warn)
+        self.update({key: value for key, value in given.items() if key not in self})
+
     def as_dict(self) -> dict[str, Any]:
         return dict(self)
+
+
+class Summary(Recorded):
+    """As in W&B, a key that nobody has set gives its curve's last value."""
+
+    def __init__(self, adapter: Adapter) -> None:
+        super().__init__({}, adapter.run.log_summary)
+        vars(self).update(_adapter=adapter)
+
+    def __getitem__(self, key: str) -> Any:
+        point = None if key in self._values else self._adapter.last_point(key)
+        return self._values[key] if point is None else point[1]
 
 
 class StandIn:
@@ -50,9 +67,10 @@ class StandIn:
 
     def __init__(self, adapter: Adapter, labels: Mapping[str, Any]) -> None:
         self._adapter, self._run = adapter, adapter.run
-        self._labels = labels
-        self.project, self.entity = labels["project"], labels["entity"]
-        self.summary = Recorded({}, self._run.log_summary)
+        self._name, self._tags = labels.get("name"), tuple(labels.get("tags") or ())
+        self.project, self.entity = labels.get("project"), labels.get("entity")
+        self.disabled = False
+        self.summary = Summary(adapter)
         self._config: dict[str, Any] = {}
 
     @property
@@ -61,7 +79,26 @@ class StandIn:
 
     @property
     def name(self) -> str:
-        return str(self._labels["name"] or self.id)
+        return str(self._name or self.id)
+
+    @name.setter
+    def name(self, name: str) -> None:
+        self._run.rename(name)
+        self._name = name
+
+    @property
+    def tags(self) -> tuple[str, ...]:
+        return self._tags
+
+    @tags.setter
+    def tags(self, tags: Iterable[str]) -> None:
+        before, self._tags = self._tags, tuple(tags)
+        self._run.remove_tags(*(tag for tag in before if tag not in self._tags))
+        self._run.add_tags(*self._tags)
+
+    @property
+    def step(self) -> int:
+        return self._run.last_step or 0
 
     @property
     def url(self) -> str | None:
@@ -105,12 +142,19 @@ class StandIn:
             run.log_video(key, value._path, step)
         elif kind == "Table":
             run.log_table(key, value.data, step, columns=value.columns)
-        elif kind:
-            raise TypeError(f"a wandb.{kind} needs the SDK's run, which is not in this process")
         elif isinstance(value, str):
             run.log_text(key, value, step)
+        elif self.disabled and not is_number(value):
+            return  # Only W&B could show it, and the user has turned that off.
+        elif kind:
+            raise TypeError(f"a wandb.{kind} needs the SDK's run, which is not in this process")
         else:
             run.log_metrics({key: value}, step)
+
+
+def is_number(value: object) -> bool:
+    is_real = isinstance(value, numbers.Real) or getattr(value, "ndim", None) == 0
+    return is_real and not isinstance(value, (bool, str))
 
 
 def is_wandbs(value: object) -> bool:

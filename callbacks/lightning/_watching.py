@@ -37,16 +37,18 @@ class _Watcher(Callback):
 
 
 class LogSamples(_Watcher):
-    """Logs what `fn(module)` draws: on rank zero, in evaluation mode and without gradients.
+    """Calls `fn(module)` at intervals during training, and logs the result.
 
-    `fn` returns images, figures, text, a number or a DataFrame, or a mapping from keys to those.
-    The module's mode and torch's random state are put back afterwards.
+    `fn` runs on rank zero only, in evaluation mode and without gradients. The module's mode and
+    torch's random state are restored afterwards.
 
     Args:
-        every_n_epochs: By default 1, unless `every_n_steps` is given.
-        key: The key of a result that is no mapping.
-        value_range: The values of black and white in its images. By default 0 and 1 for floats.
-        run: By default the run of each runcast logger of the trainer.
+        fn: Returns images, figures, text, a number, a DataFrame, or a dict of those.
+        every_n_epochs: How often to call it. By default 1, unless `every_n_steps` is given.
+        every_n_steps: How often to call it, in training steps.
+        key: The name to log the result under, unless it is a dict.
+        value_range: The values of black and white in the images. By default 0 and 1 for floats.
+        run: The run to log to. By default, the run of each runcast logger of the trainer.
 
     Example::
 
@@ -83,8 +85,15 @@ class LogSamples(_Watcher):
 class LogHistograms(_Watcher):
     """Logs histograms and L2 norms of the weights and gradients, just before an optimizer's step.
 
-    The keys are `weights/<name>`, `weights_norm/<name>` and `weights_norm`, and likewise for
-    `gradients`. `run` is by default the run of each runcast logger of the trainer.
+    Each parameter gets `weights/<name>` and `weights_norm/<name>`, and the total norm is
+    `weights_norm`. The gradients are named likewise, with `gradients`.
+
+    Args:
+        every_n_steps: How often to log, in training steps.
+        weights: Whether to log the weights.
+        gradients: Whether to log the gradients.
+        bins: The number of bins in each histogram.
+        run: The run to log to. By default, the run of each runcast logger of the trainer.
 
     Example::
 

@@ -176,6 +176,6 @@ def test_experiment_stops_no_training_where_the_sdks_object_is_not_to_be_had():
     logger = ours.WandbLogger(delivery="later")
     logger.experiment.log({"x": 1, "trainer/global_step": 5})
     logger.experiment.config.update({"a": 1})
-    with pytest.warns(RuncastWarning, match="do nothing, but for `log`"):
+    with pytest.warns(RuncastWarning, match="do nothing, except `log`"):
         logger.experiment.alert("title", "text")
     assert (only_run().metrics, only_run().hparams) == ({"x": [(5, 1)]}, {"a": 1})

@@ -2,6 +2,7 @@ import json
 import signal
 from pathlib import Path
 
+import lightning
 import pytest
 from lightning.pytorch.callbacks import ModelCheckpoint
 
@@ -11,6 +12,11 @@ from support import lit, trackers
 from support.processes import TESTS, only_run, python
 
 JOB = TESTS / "support" / "lit.py"
+
+needs_2_5 = pytest.mark.skipif(
+    lightning.__version__.startswith("2.4."),
+    reason="Lightning 2.4 repeats a mid-epoch step, and loads callbacks' state only for a fit",
+)
 
 
 def fit(epochs, *callbacks, ckpt_path=None, resume=True, mark=1, **options):
@@ -71,6 +77,7 @@ def test_model_checkpoint_keeps_its_folder_best_score_and_top_k():
     assert [step for step, _ in only_run().metrics["score"]] == [3, 7, 11, 15]
 
 
+@needs_2_5
 def test_a_checkpoint_from_mid_epoch_leaves_no_gap_and_no_double():
     run = fit(2, ModelCheckpoint(every_n_train_steps=3, save_top_k=-1))
     fit(2, ckpt_path=next(run.dir.rglob("*step=6.ckpt")), mark=2)
@@ -87,6 +94,7 @@ def test_fine_tuning_can_start_a_run_of_its_own(options):
     assert [runcast.read(run.dir).last_step for run in (original, tuned)] == [3, 7]
 
 
+@needs_2_5
 def test_testing_from_an_earlier_checkpoint_rewinds_nothing():
     run = fit(2, ModelCheckpoint(save_top_k=-1))
     trainer = lit.trainer(RunLogger([]), callbacks=[ResumeRun()])
@@ -149,10 +157,11 @@ def test_hyperparameters_from_before_the_trainer_leave_no_stray_run():
 
 def test_starting_again_under_the_same_id_warns():
     fit(1, id="same")
-    with pytest.warns(runcast.RuncastWarning, match="from step 0.*reached step 3.*ResumeRun"):
+    with pytest.warns(runcast.RuncastWarning, match="at step 0.*reached step 3.*ResumeRun"):
         fit(1, id="same")
 
 
+@needs_2_5
 def test_evaluating_a_failed_run_leaves_it_failed():
     class Crash(lit.Model):
         def on_train_end(self):

@@ -113,7 +113,7 @@ def test_another_plugins_files_are_taken_once_they_are_whole():
 
 @pytest.mark.parametrize(("inner", "last"), [(Slow, (3, 3)), (Sharded, (3, 3, 3))])
 def test_what_another_plugin_replaces_unseen_is_left_out_with_a_warning(inner, last):
-    with pytest.warns(runcast.RuncastWarning, match="never seen complete"):
+    with pytest.warns(runcast.RuncastWarning, match="never saw it complete"):
         steps = uploads(OwnThread(inner()), filename="best")
     assert steps[-1] == last
     assert all(len(set(labels)) == 1 for labels in steps)

@@ -86,6 +86,23 @@ def test_the_folders_curves_and_artifacts_are_lightnings(log_model, top_k, uploa
         assert (path.name, torch.load(path)["global_step"]) == ("epoch=1-step=8.ckpt", 8)
 
 
+def test_figures_and_text_are_logged_as_by_lightning(project):
+    import wandb
+    from matplotlib.figure import Figure
+
+    outcomes = []
+    for side, kind in (("theirs", stock.WandbLogger), ("ours", WandbLogger)):
+        logger = kind(save_dir=Path.cwd(), project=f"{project}-{side}", settings=QUICK)
+        logger.log_image("plots", [Figure((1, 1)), Figure((1, 1))], 2, caption=["a", "b"])
+        logger.log_metrics({"phase": "warm-up"}, 2)
+        wandb.finish()
+        [run] = wandb.Api().runs(f"lab/{project}-{side}")
+        rows = run.history(pandas=False)
+        logged = {k: (row.get("trainer/global_step"), row[k]) for row in rows for k in row}
+        outcomes.append((logged["phase"], logged["plots"][0], logged["plots"][1]["captions"]))
+    assert outcomes == [((2, "warm-up"), 2, ["a", "b"])] * 2
+
+
 @pytest.mark.parametrize("variables", [{}, {"WANDB_PROJECT": "from-the-job"}], ids=str)
 def test_the_defaults_are_lightnings(variables, monkeypatch):
     import wandb
@@ -136,6 +153,27 @@ def test_the_sdks_functions_work_when_it_is_disabled_and_imported_late():
     assert only_run().metrics == {"x": [(4, 1)]}
 
 
+@pytest.mark.parametrize("how", ["argument", "variable", "later"])
+def test_the_usual_calls_work_without_the_sdks_run(how, monkeypatch):
+    import wandb
+
+    options = {"argument": {"mode": "disabled"}, "variable": {}, "later": {"delivery": "later"}}
+    if how == "variable":
+        monkeypatch.setenv("WANDB_MODE", "disabled")
+    logger = WandbLogger(tags=["kept", "old"], config={"lr": 1}, **options[how])
+    logger.log_metrics({"x": 5}, 3)
+    wandb.config.setdefaults({"lr": 2, "size": 3})
+    wandb.run.name, wandb.run.tags = "renamed", (*wandb.run.tags[:1], "new")
+    assert (wandb.run.name, wandb.run.tags, wandb.run.step) == ("renamed", ("kept", "new"), 3)
+    assert (wandb.summary["x"], wandb.run.disabled) == (5, how != "later")
+    if wandb.run.disabled:  # W&B's own disabled run takes these in silence too.
+        wandb.log({"page": wandb.Html("<p>"), "list": [1, 2], "nothing": None})
+    wandb.finish()
+    data = only_run()
+    assert (data.name, list(data.tags)) == ("renamed", ["kept", "new"])
+    assert (data.hparams, data.metrics) == ({"lr": 1, "size": 3}, {"x": [(3, 5)]})
+
+
 def test_the_users_own_run_keeps_the_sdks_functions_and_names_the_version(project):
     import wandb
 
@@ -170,3 +208,34 @@ def test_a_remote_save_dir_gets_the_checkpoints(project):
     path = runcast.download_checkpoint(logger.version, source="wandb", project=project)
     assert torch.load(path)["global_step"] == only_run(project).checkpoints[0].step == 4
     memory.rm(project, recursive=True)
+
+
+def test_the_sdks_functions_work_under_the_default_delivery(project, monkeypatch):
+    """The SDK is first imported in a hook, when the child process already has W&B's run open."""
+    monkeypatch.delenv("RUNCAST_DELIVERY")
+    source = """
+        import os, sys
+        import numpy as np
+        from runcast.callbacks.lightning import WandbLogger
+        from support import lit
+        from support.wandb_runs import QUICK
+
+        class Model(lit.Model):
+            def on_train_epoch_end(self):
+                self.logger.run.flush()
+                print("wandb" in sys.modules)
+                import wandb
+                wandb.log({"own": self.current_epoch, "picture": wandb.Image(np.zeros((4, 4)))})
+                wandb.config.update({"twice": 2 * wandb.config.lr})
+                assert wandb.run.id == self.logger.experiment.id == self.logger.version
+                assert os.path.isdir(self.logger.experiment.dir)
+
+        logger = WandbLogger(project=sys.argv[1], settings=QUICK, log_model=True)
+        lit.trainer(logger).fit(Model())
+    """
+    result = python(script(source), project)
+    assert (result.stdout, "RuncastWarning" in result.stderr) == ("False\nTrue\n", False)
+    seen = trackers.WANDB.read(project)
+    assert (seen.steps("mark"), seen.scalars["own"]) == (list(range(8)), [(3, 0), (7, 1)])
+    assert (len(seen.images["picture"]), len(seen.models)) == (2, 1)
+    assert (seen.hparams["twice"], seen.status) == (0.2, "finished")
