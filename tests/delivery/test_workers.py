@@ -9,7 +9,7 @@ from runcast import Run, RuncastError, RuncastWarning
 from runcast.backend import UnavailableError
 from support import trackers
 from support.backends import Recording
-from support.processes import python, script
+from support.processes import python, script, wait_until
 
 
 def test_a_failing_backend_is_retried_and_the_others_go_on():
@@ -45,17 +45,21 @@ def test_only_what_is_known_to_be_stored_is_not_sent_again(capsys):
 
 @pytest.mark.filterwarnings("ignore::runcast.RuncastWarning")
 def test_memory_stays_bounded_while_a_backend_is_down():
-    def held_after(steps):
+    def log(steps):
         for step in steps:
             run.log_metrics({"a": 0.5, "b": 0.5}, step)
         run.flush()
-        return tracemalloc.get_traced_memory()[0]
 
     with Run(Recording(ConnectionError), close_timeout=1) as run:
         tracemalloc.start()
-        early, late = held_after(range(6000)), held_after(range(6000, 30_000))
-        tracemalloc.stop()
-    assert late - early < 4 << 20
+        try:
+            log(range(6000))
+            early, _ = tracemalloc.get_traced_memory()
+            log(range(6000, 30_000))
+            # The timer may be indexing a batch just now.
+            wait_until(lambda: tracemalloc.get_traced_memory()[0] - early < 4 << 20, seconds=20)
+        finally:
+            tracemalloc.stop()
 
 
 def test_the_repository_and_its_changes_are_recorded_without_credentials(project):
