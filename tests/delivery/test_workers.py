@@ -1,3 +1,4 @@
+import gc
 import subprocess
 import tracemalloc
 from pathlib import Path
@@ -50,14 +51,18 @@ def test_memory_stays_bounded_while_a_backend_is_down():
             run.log_metrics({"a": 0.5, "b": 0.5}, step)
         run.flush()
 
+    def held():
+        gc.collect()  # The backend's error is in a cycle with the batch that it failed on.
+        return tracemalloc.get_traced_memory()[0]
+
     with Run(Recording(ConnectionError), close_timeout=1) as run:
         tracemalloc.start()
         try:
             log(range(6000))
-            early, _ = tracemalloc.get_traced_memory()
+            early = held()
             log(range(6000, 30_000))
             # The timer may be indexing a batch just now.
-            wait_until(lambda: tracemalloc.get_traced_memory()[0] - early < 4 << 20, seconds=20)
+            wait_until(lambda: held() - early < 4 << 20, seconds=20)
         finally:
             tracemalloc.stop()
 
