@@ -15,7 +15,7 @@ import psutil
 from benchmarks.report import line_of, record
 from benchmarks.works import FURTHER, USUAL
 
-PATIENCE_SECONDS = 60
+PATIENCE_SECONDS = 90
 
 
 def sample(work, name, scale, results):
