@@ -37,7 +37,7 @@ plugins:
             docstring_options: { warn_missing_types: false }
             docstring_section_style: list
             # Only a framework calls the hooks of a callback.
-            filters: ["!^_", "!^on_(?!ax)"]
+            filters: ["!^_", "!^on_(?!their_axes)"]
             heading_level: 1
             inherited_members: true
             line_length: 100
