@@ -10,8 +10,8 @@ from typing import Any
 
 from runcast._autolog.capture import Capture, outlets
 from runcast._autolog.keys import Writer
-from runcast._autolog.patches import Call
 from runcast._autolog.writers import writer_at
+from runcast._process.patches import Call
 from runcast._values.scalars import to_scalars
 from runcast.callbacks._helpers import warn
 from runcast.callbacks.paddle._callback import RunCallback

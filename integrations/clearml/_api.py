@@ -26,7 +26,7 @@ _PLOTS_A_PAGE = 20
 _BAD_CONTENT = (11, 12, 14, 16, 18, 20, 204, 800)
 _CARRY_AN_ITEM = (
     *("events.add_batch", "models.create", "tasks.edit", "tasks.edit_hyper_params"),
-    "tasks.add_or_update_artifacts",
+    *("tasks.add_or_update_artifacts", "tasks.edit_configuration"),
 )
 # The server passes on, with the status 500, why Elasticsearch could not take an event. It gives
 # no reason for a step that is too large.

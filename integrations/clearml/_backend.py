@@ -10,17 +10,18 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from runcast.backend import OFFLINE, Backend, Context, RunInfo, Trial
+from runcast.backend import OFFLINE, Backend, Context, RuncastError, RunInfo, Trial
 from runcast.events import Event, Status
 from runcast.integrations._common import check_flag
 from runcast.integrations.clearml._abort import AbortProbe
-from runcast.integrations.clearml._agent import AgentsTask, parameters_in
 from runcast.integrations.clearml._api import Api
+from runcast.integrations.clearml._edits import Entries
 from runcast.integrations.clearml._errors import AnswerError
 from runcast.integrations.clearml._models import Models
 from runcast.integrations.clearml._offline import AdoptedOfflineTask, OfflineTask
-from runcast.integrations.clearml._online import OnlineTask
+from runcast.integrations.clearml._online import AgentsTask, OnlineTask
 from runcast.integrations.clearml._places import is_own_store
+from runcast.integrations.clearml._remote import RemoteExecution
 from runcast.integrations.clearml._sdk import losses
 from runcast.integrations.clearml._sender import Sender
 from runcast.integrations.clearml._target import Target, TaskOptions
@@ -36,8 +37,8 @@ class ClearMLBackend(Backend):
     Args:
         offline: Write an offline session in the run's folder. By default `CLEARML_OFFLINE_MODE`.
         task_type: Such as "training" or "testing".
-        output_uri: Where checkpoints go. By default the SDK's `default_output_uri`, else its
-            file server.
+        output_uri: Where checkpoints go. By default the task's or the project's output
+            destination, else the SDK's `default_output_uri`, else its file server.
         adopt: Report into the task that the user opened with `Task.init`, if there is one.
         trial: Set by runcast under an agent.
 
@@ -51,6 +52,7 @@ class ClearMLBackend(Backend):
     uploads_checkpoints = True
     shows_console = True
     overrides_everything = True
+    reruns_jobs = True
     process_options = ("offline", "adopt")
     delivered_files = ("*",)
 
@@ -71,6 +73,8 @@ class ClearMLBackend(Backend):
         self._adopted: Any = None
         self._trial = trial or {}
         self._target: Target | None = None
+        self._wait_for_delivery: Callable[[], None] = lambda: None
+        self._is_to_release = False
 
     def claim_trial(self) -> Trial | None:
         """The first run of an agent's process is its task. Later ones, such as folds, are new."""
@@ -78,12 +82,13 @@ class ClearMLBackend(Backend):
             return None
         is_main = self._adopt and task not in _claimed
         _claimed.update([task] if is_main else [])
-        return Trial(options={"trial": {"task": task, "is_main": is_main}})
+        return Trial(options={"trial": {"task": task, "is_main": is_main}}, suffix=task[:8])
 
     def overrides(self) -> Mapping[str, Any]:
-        return parameters_in(Api(), self._trial["task"]) if self._trial else {}
+        return Entries(Api(), self._trial["task"]).overrides() if self._trial else {}
 
     def attach(self, flush: Callable[[], None]) -> bool:
+        self._wait_for_delivery = flush
         # `Task.current_task()` would call `Task.init` in any child of a process that has a task.
         task_class = getattr(sys.modules.get("clearml"), "Task", None)
         self._adopted = getattr(task_class, "_Task__main_task", None) if self._adopt else None
@@ -140,10 +145,16 @@ class ClearMLBackend(Backend):
     def flush(self) -> None:
         assert self._target is not None
         self._target.keep_alive()
+        if not self._is_offline():  # An offline session would keep every version of each.
+            self._sender.send_surfaces()
+        if self._is_to_release and isinstance(self._target, OnlineTask):
+            self._target.release()
+            self._is_to_release = False
 
     def close(self, status: Status | None) -> None:
         target, self._target = self._target, None
         if target is not None and status is not None:
+            self._sender.send_surfaces()
             target.end(status)
 
     def download(self, run: RunInfo, state: Mapping[str, Any], alias: str, folder: Path) -> None:
@@ -160,7 +171,18 @@ class ClearMLBackend(Backend):
 
     def native(self) -> Any:
         assert self._target is not None
-        return self._target.native()
+        task = self._target.native()
+        if task is not self._adopted:
+            task.execute_remotely = RemoteExecution(task, self._wait_for_delivery, self._release)
+        return task
+
+    def _release(self) -> None:
+        """On the user's thread. The backend's own does it, since that one changes the status."""
+        self._is_to_release = True
+        self._wait_for_delivery()
+        if self._is_to_release:
+            self._is_to_release = False
+            raise RuncastError("The task is not enqueued, since ClearML did not answer in time.")
 
     def _is_offline(self) -> bool:
         from clearml import Task

@@ -5,23 +5,49 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import json
 import re
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from runcast.backend import NotUploadedError
 from runcast.events import Checkpoint, InputModel, Upload
 from runcast.integrations._common import as_text, record_of
 from runcast.integrations.clearml._api import Api
+from runcast.integrations.clearml._errors import AnswerError
 from runcast.integrations.clearml._stores import delete, download, exists
-from runcast.integrations.clearml._target import PACKAGE_TAG, location_uri, long_enough
+from runcast.integrations.clearml._target import (
+    PACKAGE_TAG,
+    framework_of,
+    location_uri,
+    long_enough,
+    model_name,
+)
 
 _MARK = "runcast "
 _INPUT_MARK = "Loaded by a runcast run"
+_IN_USE = 205
+
+
+class _Saved(NamedTuple):
+    """What one of our models says of itself in its comment."""
+
+    name: str
+    entry: str
+    position: int
+
+    @classmethod
+    def of(cls, model: dict[str, Any]) -> _Saved:
+        head, _, record = model["comment"].partition("\n")
+        _, id, *position = head.split()
+        name = id
+        with contextlib.suppress(ValueError, LookupError):  # Someone may have edited it.
+            name = json.loads(record)["name"]
+        return cls(name, f"{name}-{id[:6]}", int(position[0]) if position else 0)
 
 
 class Models:
@@ -34,7 +60,11 @@ class Models:
         self._change = change or functools.partial(api.call, task=task)
 
     def add(
-        self, checkpoint: Checkpoint, project: str | None, store: Callable[[], tuple[str, bool]]
+        self,
+        checkpoint: Checkpoint,
+        project: str | None,
+        task_name: str,
+        store: Callable[[], tuple[str, bool]],
     ) -> None:
         """A replay finds the model that it made before, and calls `store` only if that is empty."""
         ours = self.ours()
@@ -45,9 +75,12 @@ class Models:
             if is_uploaded(uri, self._task, checkpoint.id):
                 tags = [PACKAGE_TAG] if is_package else []
                 self._api.call("models.edit", model=known["id"], uri=uri, system_tags=tags)
-        model = known["id"] if known else self._create(checkpoint, project, uri, is_package)
+        model = (
+            known["id"] if known else self._create(checkpoint, project, task_name, uri, is_package)
+        )
         entry = {"name": entry_name(checkpoint), "model": model, "type": "output"}
         self._change("tasks.add_or_update_model", **entry)
+        self._arrange()
         # An alias names one model, as it does in W&B.
         for other in ours.values():
             self._retag(other, [tag for tag in other["tags"] if tag not in checkpoint.aliases])
@@ -57,7 +90,7 @@ class Models:
     def add_input(self, loaded: InputModel, project: str | None) -> None:
         """Link the project's model that has these very files, or else register their location."""
         name = long_enough(loaded.name)
-        query = {"name": f"^{re.escape(name)}$", "project": [project]}
+        query = {"name": f"(^| - ){re.escape(loaded.name)}_*$", "project": [project]}
         namesakes = self._api.call("models.get_all", **query, only_fields=["id", "comment"])
         hashes = [file["sha256"] for file in loaded.files]
         for model in namesakes["models"]:
@@ -68,6 +101,7 @@ class Models:
                 "models.create",
                 name=name,
                 uri=location_uri(loaded),
+                framework=framework_of(loaded),
                 project=project,
                 comment=f"{_INPUT_MARK}\n{json.dumps(record_of(loaded))}",
                 labels={},
@@ -83,9 +117,12 @@ class Models:
             # Someone may have tagged or published it by hand.
             if model is None or model["tags"] or model.get("ready"):
                 continue
-            entry = {"name": entry_name(checkpoint), "type": "output"}
-            self._change("tasks.delete_models", models=[entry])
-            self._api.call("models.delete", model=model["id"], force=True)
+            try:
+                self._api.call("models.delete", model=model["id"])
+            except AnswerError as error:
+                if error.subcode == _IN_USE:  # Another task has it as its input.
+                    continue
+                raise
             if checkpoint.upload and is_uploaded(model["uri"], self._task, checkpoint.id):
                 delete(model["uri"])
 
@@ -112,6 +149,22 @@ class Models:
         marked = (model for model in models if model.get("comment", "").startswith(_MARK))
         return {model["comment"].split()[1]: {"tags": [], **model} for model in marked}
 
+    def _arrange(self) -> None:
+        """List ours in the order of their saves, and the newest of a name under that name."""
+        [task] = self._api.call("tasks.get_all", id=[self._task], only_fields=["models"])["tasks"]
+        ours = {model["id"]: _Saved.of(model) for model in self.ours().values()}
+        listed = task["models"]["output"]
+        others = [entry for entry in listed if entry["model"] not in ours]
+        entries = {entry["model"]: entry for entry in listed if entry["model"] in ours}
+        order = sorted(entries, key=lambda model: ours[model].position)
+        taken = {entry["name"] for entry in others}
+        newest = {ours[model].name: model for model in order if ours[model].name not in taken}
+        names = {model: name for name, model in newest.items()}
+        output = [*others, *({**entries[m], "name": names.get(m, ours[m].entry)} for m in order)]
+        if output != listed:
+            models = {**task["models"], "output": output}
+            self._api.call("tasks.edit", task=self._task, models=models, force=True)
+
     def _has_file(self, model: dict[str, Any], checkpoint: Checkpoint) -> bool:
         return is_uploaded(model["uri"], self._task, checkpoint.id) and exists(model["uri"])
 
@@ -120,18 +173,25 @@ class Models:
             self._api.call("models.edit", model=model["id"], tags=tags)
 
     def _create(
-        self, checkpoint: Checkpoint, project: str | None, uri: str, is_package: bool
+        self,
+        checkpoint: Checkpoint,
+        project: str | None,
+        task_name: str,
+        uri: str,
+        is_package: bool,
     ) -> str:
         metadata = {
             key or "_": v for key, v in {"step": checkpoint.step, **checkpoint.metadata}.items()
         }
+        record = json.dumps(record_of(checkpoint))
         created = self._api.call(
             "models.create",
             task=self._task,
-            name=long_enough(checkpoint.name),
+            name=model_name(task_name, checkpoint),
+            framework=framework_of(checkpoint),
             uri=uri,
             project=project,
-            comment=f"{_MARK}{checkpoint.id}\n{json.dumps(record_of(checkpoint))}",
+            comment=f"{_MARK}{checkpoint.id} {checkpoint.position}\n{record}",
             tags=checkpoint.aliases,
             system_tags=[PACKAGE_TAG] if is_package else [],
             labels={},

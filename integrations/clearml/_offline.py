@@ -17,9 +17,21 @@ from pathlib import Path
 from typing import Any
 
 from runcast.backend import Context, flatten
-from runcast.events import Artifact, Checkpoint, InputModel, Relabel, Source, Status, Upload
+from runcast.events import (
+    Arguments,
+    Artifact,
+    Checkpoint,
+    InputModel,
+    Relabel,
+    Source,
+    Status,
+    Upload,
+)
 from runcast.integrations._common import TO_UPLOAD, as_text, record_of, write_json
 from runcast.integrations.clearml._arguments import SECTION_OF_ARGUMENTS, without_arguments
+from runcast.integrations.clearml._edits import description_of
+from runcast.integrations.clearml._parameters import key_of
+from runcast.integrations.clearml._script import runtime_of, script_of
 from runcast.integrations.clearml._sdk import setting
 from runcast.integrations.clearml._target import (
     SECTION,
@@ -29,11 +41,12 @@ from runcast.integrations.clearml._target import (
     artifact_entry,
     as_one_file,
     default_output_uri,
+    framework_of,
+    items_of,
     location_uri,
     long_enough,
+    model_name,
     parameters_of,
-    runtime_of,
-    script_of,
 )
 
 REPORTS_FILE = "metrics.jsonl"
@@ -104,7 +117,7 @@ class OfflineTask(_Session):
             init["tags"] = [tag for tag in init["tags"] if tag not in checkpoint.aliases]
         self._models[checkpoint.id] = {
             "id": f"offline-{checkpoint.id}",
-            "init": _description(checkpoint),
+            "init": _description(self.task_name, checkpoint),
             "weights": weights,
             "output_uri": self._options.output_uri or _configured_store(),
         }
@@ -140,6 +153,12 @@ class OfflineTask(_Session):
 
     def set_source(self, source: Source) -> None:
         self._context.state["script"] = script_of(source, self._context.origin)
+        self._context.state["hardware"] = source.hardware
+        self._save()
+
+    def set_arguments(self, arguments: Arguments) -> None:
+        items = self._context.state.setdefault("arguments", {})
+        items.update({key_of(item): item for item in items_of(arguments)})
         self._save()
 
     def end(self, status: Status) -> None:
@@ -148,17 +167,22 @@ class OfflineTask(_Session):
         self._save()
 
     def _save(self) -> None:
-        parameters = {item["name"]: item for item in parameters_of(self._context.hparams)}
+        state = self._context.state
+        sections: dict[str, dict[str, Any]] = {}
+        for item in (*parameters_of(self._context.hparams), *state.get("arguments", {}).values()):
+            described = {**item, "description": description_of(item["value"])}
+            sections.setdefault(item.get("section", ""), {})[item["name"]] = described
         task = {
             "id": self.id,
             "name": self.task_name,
             "project_name": self.project_name,
             "type": self._options.task_type,
             "tags": [*self.tags, *self._status_tags],
-            "hyperparams": {SECTION: parameters} if parameters else {},
+            "hyperparams": {name: items for name, items in sections.items() if name},
+            "configuration": sections.get("", {}),
             "execution": {"artifacts": list(self._artifacts.values())},
-            "script": self._context.state.get("script", {}),
-            "runtime": runtime_of(self._context.origin),
+            "script": state.get("script", {}),
+            "runtime": {**runtime_of(self._context.origin), **state.get("hardware", {})},
             "offline_folder": str(self._folder),
             "offline_output_models": list(self._models.values()),
         }
@@ -170,7 +194,7 @@ class AdoptedOfflineTask(_Session):
 
     def __init__(self, context: Context, options: TaskOptions, task: Any) -> None:
         super().__init__(context, options)
-        self._task, self.is_theirs = task, True
+        self._task, self.is_theirs, self.has_monitor = task, True, True
         self.id = task.id
         context.state["adopted"] = True
         self._folder = Path(task.get_offline_mode_folder())
@@ -186,7 +210,7 @@ class AdoptedOfflineTask(_Session):
 
         # Offline, the SDK's own `published` asks a server that is not there, and crashes.
         model_class = type("OfflineModel", (OutputModel,), {"published": False})
-        model = model_class(task=self._task, **_description(checkpoint))
+        model = model_class(task=self._task, **_description(self._task.name, checkpoint))
         weights = self._weights(checkpoint)
         with tempfile.TemporaryDirectory(dir=self._context.run_dir) as scratch:
             if file := weights.get("weights_filename"):
@@ -220,9 +244,10 @@ def input_key(loaded: InputModel) -> str:
     return f"input-{loaded.name}-{loaded.id[:6]}"
 
 
-def _description(checkpoint: Checkpoint) -> dict[str, Any]:
+def _description(task: str, checkpoint: Checkpoint) -> dict[str, Any]:
     return {
-        "name": long_enough(checkpoint.name),
+        "name": model_name(task, checkpoint),
+        "framework": framework_of(checkpoint),
         "tags": checkpoint.aliases,
         "comment": as_text(record_of(checkpoint)),
     }

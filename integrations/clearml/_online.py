@@ -7,17 +7,28 @@ import functools
 import re
 import tempfile
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from runcast.backend import Context, UnavailableError
-from runcast.events import Artifact, Checkpoint, InputModel, Relabel, Source, Status, Upload
+from runcast.events import (
+    Arguments,
+    Artifact,
+    Checkpoint,
+    InputModel,
+    Relabel,
+    Source,
+    Status,
+    Upload,
+)
 from runcast.integrations.clearml._abort import AGENT_WAITS
-from runcast.integrations.clearml._agent import AgentsTask
 from runcast.integrations.clearml._api import Api
 from runcast.integrations.clearml._arguments import arguments_in, without_arguments
 from runcast.integrations.clearml._errors import AnswerError, StoreError, TaskLostError
 from runcast.integrations.clearml._models import Models
+from runcast.integrations.clearml._parameters import EditedParameters, Parameters
+from runcast.integrations.clearml._script import runtime_of, script_of, times_of
 from runcast.integrations.clearml._stores import Store, exists
 from runcast.integrations.clearml._target import (
     Report,
@@ -28,12 +39,19 @@ from runcast.integrations.clearml._target import (
     default_output_uri,
     location_uri,
     parameters_of,
-    script_of,
 )
 from runcast.integrations.clearml._task import RemoteTask, mark_of, read_task
 
 # From the server's apierrors/errors.conf: a name is not valid, or the project lies too deep.
 _BAD_NAME = (12, 407, 409, 800)
+_PROJECTS_STORE = "default_output_destination"
+
+
+@dataclass(frozen=True)
+class AgentsTask:
+    """Stands where an adopted `Task` would. `Task.init` would find it, but patches the process."""
+
+    id: str
 
 
 class OnlineTask(Target):
@@ -51,20 +69,40 @@ class OnlineTask(Target):
         self.place = Task.get_task_output_log_web_page(self.id, self._task.project)
         self._models = Models(self._api, self.id, self._task.change)
         self.is_theirs = self._task.is_adopted
+        if adopted:
+            context.state["is_agents"] = isinstance(adopted, AgentsTask)
+        self._is_agents = self.is_theirs and bool(context.state.get("is_agents"))
+        self.has_monitor = self.is_theirs and not self._is_agents
+        self._parameters = Parameters(self._task)
         if not self.is_theirs:
-            self._task.start(self.tags)
-        elif isinstance(adopted, AgentsTask) and context.allows_stop and not context.is_sync:
-            self._task.note(AGENT_WAITS)
+            self._task.start(self.tags, options.output_uri)
+        elif self._is_agents:
+            self._parameters = EditedParameters(self._task, self._api, context)
+            waits = AGENT_WAITS if context.allows_stop and not context.is_sync else {}
+            self._task.note({**runtime_of(context.origin), **waits})
 
     def check(self) -> None:
         self._task.check()
 
     def set_parameters(self, hparams: Mapping[str, Any]) -> None:
-        if hparams and self.is_theirs:
+        if not self.has_monitor:
+            self._parameters.record(parameters_of(hparams))
+        elif hparams:
             task = read_task(self._api, self.id, "hyperparams") or {}
-            hparams = without_arguments(hparams, arguments_in(task))
-        if parameters := parameters_of(hparams):
-            self._task.change("tasks.edit_hyper_params", hyperparams=parameters, force=True)
+            if parameters := parameters_of(without_arguments(hparams, arguments_in(task))):
+                self._task.change("tasks.edit_hyper_params", hyperparams=parameters, force=True)
+
+    def set_arguments(self, arguments: Arguments) -> None:
+        if not self.has_monitor:
+            self._parameters.record_arguments(arguments)
+
+    def note_training(self) -> None:
+        with contextlib.suppress(AnswerError):  # The next scalars, and the end, try again.
+            self._parameters.settle(is_last=False)
+
+    def release(self) -> None:
+        self._task.release()
+        self.is_theirs = self.has_monitor = True
 
     def send(self, reports: list[Report]) -> None:
         self._api.add_events(reports)
@@ -81,7 +119,7 @@ class OnlineTask(Target):
 
     def add_model(self, checkpoint: Checkpoint) -> None:
         store = functools.partial(self._store, checkpoint, "models")
-        self._models.add(checkpoint, self._task.project, store)
+        self._models.add(checkpoint, self._task.project, self._task.name, store)
         try:
             self._models.remove(self._context.surplus(checkpoint))
         except TaskLostError:
@@ -109,6 +147,8 @@ class OnlineTask(Target):
         if not self.is_theirs:
             script = script_of(source, self._context.origin)
             self._task.change("tasks.edit", script=script, force=True)
+        if source.hardware and not self.has_monitor:
+            self._task.note(source.hardware)
 
     def relabel(self, change: Relabel) -> None:
         self._task.relabel(change)
@@ -119,7 +159,9 @@ class OnlineTask(Target):
             self._task.ping()
 
     def end(self, status: Status) -> None:
-        self._task.end(status)
+        self._parameters.settle(is_last=True)
+        runtime = {"progress": "100"} if status == "finished" else {}
+        self._task.end(status, {} if self.has_monitor else {**runtime, **self._times()})
 
     def native(self) -> Any:
         from clearml import Task
@@ -160,8 +202,7 @@ class OnlineTask(Target):
         """Returns where the upload is, and whether it is a package of several files."""
         if not (files := self._context.upload_files(upload)):
             return location_uri(upload), False
-        default = getattr(self._adopted, "output_uri", None) or default_output_uri(self.setting)
-        store = self._store_at(self._options.output_uri or default or self._api.files_server)
+        store = self._store_at(self._output_uri())
         with contextlib.ExitStack() as stack:
             try:
                 scratch = stack.enter_context(
@@ -171,6 +212,28 @@ class OnlineTask(Target):
             except OSError as error:
                 raise StoreError(f"its files cannot be packed: {error}") from error
             return store.upload(file, self.key_for(kind, upload.id, file.name)), is_package
+
+    def _output_uri(self) -> str:
+        """In the SDK's order. Under an agent, the clone's own comes before the script's."""
+        task = read_task(self._api, self.id, "output.destination") or {}
+        query = {"id": [task.get("project") or self.id], "only_fields": [_PROJECTS_STORE]}
+        own, given = task.get("output", {}).get("destination"), self._options.output_uri
+        first = (own, given) if self._is_agents else (given, own)
+        stores = (
+            *first,
+            getattr(self._adopted, "output_uri", None),
+            *(
+                p.get(_PROJECTS_STORE)
+                for p in self._api.call("projects.get_all", **query)["projects"]
+            ),
+            default_output_uri(self.setting),
+        )
+        return next(filter(None, stores), self._api.files_server)
+
+    def _times(self) -> dict[str, str]:
+        began = next(self._context.events(0), None)
+        ended = self._context.state.get("last_time")
+        return times_of(began.time, ended) if began and ended else {}
 
     def _store_at(self, root: str) -> Store:
         return self._stores.setdefault(root, Store(root))

@@ -19,6 +19,7 @@ from runcast.backend import OWN_PREFIX, Context, SeriesNames
 from runcast.events import Event, Media, Point, Scalars
 from runcast.integrations.clearml._errors import RefusedError
 from runcast.integrations.clearml._machine import monitored
+from runcast.integrations.clearml._surfaces import surface_of
 from runcast.integrations.clearml._target import Report
 
 _FLOAT32_MAX = 3.4028234663852886e38
@@ -73,12 +74,16 @@ class Reports:
             case events.Failure() if not event.is_in_console:
                 # Later than the last `Console`, since the server orders lines by their time.
                 yield self._line(Event(event.time + 0.001), event.traceback, "error")
-            case Media():
-                forms: list[Media] = []
-                with self._context.converting(event):
-                    forms += self._forms.of(self._names.renamed(event))
-                for form in forms:
-                    yield from self._media(form)
+            case Media() if not isinstance(event, events.Histogram):
+                yield from self._nearest_forms(event)
+
+    def of_histograms(self, rows: list[events.Histogram]) -> Iterator[Report]:
+        """One plot for a series, at its first step, which each later one overwrites."""
+        if len(rows) == 1:
+            yield from self._nearest_forms(rows[0])
+        else:
+            name = self._names.renamed(rows[0]).key
+            yield self._report("plot", rows[0], name, plot_str=surface_of(rows))
 
     def of_summary(self, values: Mapping[str, float]) -> Iterator[Report]:
         """As the SDK's `report_single_value` has them. Each can be a column of the task table."""
@@ -89,6 +94,13 @@ class Reports:
             else:
                 message = f"the summary {name!r} is {value}, which ClearML cannot store."
                 self._context.notice(message, topic=name)
+
+    def _nearest_forms(self, event: Media) -> Iterator[Report]:
+        forms: list[Media] = []
+        with self._context.converting(event):
+            forms += self._forms.of(self._names.renamed(event))
+        for form in forms:
+            yield from self._media(form)
 
     def _line(self, event: Event, text: str, level: str) -> Report:
         where = {"task": self._target.id, "worker": self._context.origin.host}
@@ -138,7 +150,8 @@ class Reports:
             yield from self._sample(event, name, file)
 
     def _sample(self, event: Point, name: str, file: Path) -> Iterator[Report]:
-        key = self._target.key_for("metrics", file.name)
+        # The server takes a URL that comes again for a file that was overwritten, and hides it.
+        key = self._target.key_for("metrics", name, str(event.step), file.name)
         url = self._target.upload(file, key)
         yield self._report("training_debug_image", event, name, key=key, url=url)
 

@@ -11,13 +11,21 @@ from runcast.backend import Context, flatten
 from runcast.events import Event
 from runcast.integrations.clearml._errors import RefusedError, StoreError, TaskLostError
 from runcast.integrations.clearml._reports import Reports
+from runcast.integrations.clearml._surfaces import Surfaces
 from runcast.integrations.clearml._target import Report, Target
 
 Reported = list[tuple[Event, Report]]
 
 _WITH_FILES = (events.Media, events.Upload)
 _LINES = (events.Console, events.Failure)
-_NO_SCALARS = (*_WITH_FILES, *_LINES, events.Hparams, events.Source, events.Relabel)
+_NO_SCALARS = (
+    *_WITH_FILES,
+    *_LINES,
+    events.Hparams,
+    events.Arguments,
+    events.Source,
+    events.Relabel,
+)
 
 
 class Sender:
@@ -33,10 +41,31 @@ class Sender:
         self._latest: dict[str | None, Event] = {}
         """Up to `_scanned`: the last artifact of each name, and under None the last source."""
         self._tries: Counter[int] = Counter()
+        self._surfaces: Surfaces | None = None
+        """None until one is needed, since that reads the journal."""
 
     def write(self, batch: Sequence[Event]) -> None:
         self._written = batch[-1].position
         self._send(batch)
+        state = self._context.state
+        for event in batch:
+            if isinstance(event, events.Rewind):
+                self._surfaces = None
+            elif isinstance(event, events.Histogram):
+                state["owes_surfaces"] = True
+                if self._surfaces:
+                    self._surfaces.add(event)
+            if isinstance(event, (events.Point, events.End)):
+                state["last_time"] = event.time
+
+    def send_surfaces(self) -> None:
+        """Now and then, and not for each histogram, since each holds its whole series."""
+        if self._context.state.get("owes_surfaces"):
+            self._surfaces = self._surfaces or Surfaces(self._context.history(self._written))
+            for rows in self._surfaces.changed():
+                self._send_samples([(rows[-1], r) for r in self._reports.of_histograms(rows)])
+            self._surfaces.mark_sent()
+            self._context.state["owes_surfaces"] = False
 
     def write_summary(self, values: Mapping[str, float]) -> None:
         state = self._context.state
@@ -61,6 +90,9 @@ class Sender:
         batch = [event for event in batch if not self._is_replaced(event)]
         self._send(batch)
         self._may_repeat_console = True
+        if any(isinstance(event, events.Histogram) for event in batch):
+            self._surfaces, self._context.state["owes_surfaces"] = None, True
+            self.send_surfaces()
 
     def _send(self, batch: Sequence[Event]) -> None:
         if any(isinstance(event, _NO_SCALARS) for event in batch):
@@ -68,18 +100,22 @@ class Sender:
             # overwritten when a task that was reset gets the run again.
             self._target.check()
         self._send_hparams([event for event in batch if isinstance(event, events.Hparams)])
-        self._send_rows(self._reported(batch, events.Scalars))
+        for arguments in (event for event in batch if isinstance(event, events.Arguments)):
+            with self._item(arguments):
+                self._target.set_arguments(arguments)
+        self._send_rows(scalars := self._reported(batch, events.Scalars))
+        if scalars:
+            self._target.note_training()
         for source in (event for event in batch if isinstance(event, events.Source)):
             with self._item(source):
                 self._target.set_source(source)
         for change in (event for event in batch if isinstance(event, events.Relabel)):
             with self._item(change):
                 self._target.relabel(change)
-        # The SDK or the agent reports the console and the machine of a task of theirs.
-        is_ours = not self._target.is_theirs
-        if is_ours:
+        if not self._target.has_monitor:
             self._send_rows(self._reported(batch, events.SystemSample))
-        if is_ours and (lines := self._reported(batch, _LINES)):
+        # The SDK or the agent reports the console of a task of theirs.
+        if not self._target.is_theirs and (lines := self._reported(batch, _LINES)):
             with self._item(*(event for event, _ in lines)):
                 self._send_console(lines)
         files = [event for event in batch if isinstance(event, _WITH_FILES)]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import shlex
 import zipfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -12,8 +11,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from runcast.backend import Context, Origin, RuncastError, flatten
-from runcast.events import Artifact, Checkpoint, InputModel, Relabel, Source, Status, Upload
+from runcast.backend import Context, RuncastError, flatten
+from runcast.events import (
+    Arguments,
+    Artifact,
+    Checkpoint,
+    InputModel,
+    Relabel,
+    Source,
+    Status,
+    Upload,
+)
 from runcast.integrations._common import as_text, record_of
 from runcast.integrations.clearml._sdk import setting
 
@@ -25,8 +33,17 @@ _TASK_TYPES = (
     *("controller", "optimizer", "service", "qc", "custom"),
 )
 _SHORTEST_NAME = 3
+_FRAMEWORKS = {
+    **dict.fromkeys((".pt", ".pth", ".ckpt"), "PyTorch"),
+    **dict.fromkeys((".pdparams", ".pdiparams", ".pdmodel"), "PaddlePaddle"),
+    **dict.fromkeys((".h5", ".keras"), "Keras"),
+    ".onnx": "ONNX",
+    ".params": "MXNet",
+}
 
 Report = dict[str, Any]
+Item = dict[str, str]
+"""A hyperparameter as the API takes it, or with no `section` a configuration object."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +68,8 @@ class Target(ABC):
     """Where the user can look at the task."""
     is_theirs = False
     """Whether the user or an agent opened it, and so looks after its console and status."""
+    has_monitor = False
+    """Whether the SDK reports its machine, as it does after `Task.init`."""
 
     def __init__(self, context: Context, options: TaskOptions) -> None:
         self._context = context
@@ -80,6 +99,12 @@ class Target(ABC):
 
     def set_source(self, source: Source) -> None:  # noqa: B027
         """A task that the user or an agent opened has its own."""
+
+    def set_arguments(self, arguments: Arguments) -> None:  # noqa: B027
+        """`Task.init` records them itself."""
+
+    def note_training(self) -> None:  # noqa: B027
+        """The script has got as far as logging scalars."""
 
     def check(self) -> None:  # noqa: B027
         """Raises if the task as a whole can take nothing now."""
@@ -128,42 +153,29 @@ def long_enough(name: str) -> str:
     return name.ljust(_SHORTEST_NAME, "_")
 
 
-def parameters_of(hparams: Mapping[str, Any]) -> list[dict[str, str]]:
-    """Values as the SDK spells them, so that an agent casts them back to their types."""
+def parameters_of(hparams: Mapping[str, Any]) -> list[Item]:
+    return [_parameter(f"{SECTION}/{name}", value) for name, value in flatten(hparams).items()]
+
+
+def items_of(arguments: Arguments) -> list[Item]:
+    """Its hyperparameters and its configuration objects."""
     return [
-        {
-            "section": SECTION,
-            "name": name.strip() or "_",
-            "value": "" if value is None else as_text(value),
-            "type": "" if value is None else type(value).__name__,
-        }
-        for name, value in flatten(hparams).items()
+        *(_parameter(key, value) for key, value in arguments.values.items()),
+        *(
+            {"name": name, "value": text, "type": Path(name).suffix[1:] or "OmegaConf YAML"}
+            for name, text in arguments.configs.items()
+        ),
     ]
 
 
-def script_of(source: Source, origin: Origin) -> dict[str, Any]:
-    """What an agent needs to run the task again."""
-    start = ["-m", origin.module] if origin.module and source.commit else [source.entry_point or ""]
+def _parameter(key: str, value: object) -> Item:
+    """Spelled as the SDK does, so that an agent casts it back to its type."""
+    section, _, name = key.partition("/")
     return {
-        "binary": f"python{origin.python.rpartition('.')[0]}",
-        "repository": source.repository or "",
-        "branch": source.branch or "",
-        "version_num": source.commit or "",
-        "working_dir": source.working_dir,
-        "entry_point": shlex.join([*start, *origin.arguments]) if source.entry_point else "",
-        "diff": source.diff,
-        "requirements": {"pip": "\n".join([f"# Python {origin.python}", *source.packages, ""])},
-    }
-
-
-def runtime_of(origin: Origin) -> dict[str, str]:
-    """Under the names that the SDK gives these."""
-    return {
-        "hostname": origin.host,
-        "OS": origin.system,
-        "python_version": origin.python,
-        "python_exec": origin.executable,
-        "CLI": shlex.join([origin.program or "", *origin.arguments]),
+        "section": section,
+        "name": name.strip() or "_",
+        "value": "" if value is None else as_text(value),
+        "type": "" if value is None else type(value).__name__,
     }
 
 
@@ -171,6 +183,17 @@ def default_output_uri(setting: Callable[[str], Any]) -> str | None:
     default = os.environ.get("CLEARML_DEFAULT_OUTPUT_URI")
     default = default or setting("sdk.development.default_output_uri")
     return default if isinstance(default, str) and "/" in default else None
+
+
+def model_name(task: str, checkpoint: Upload) -> str:
+    """As the SDK names the models that it captures."""
+    return f"{task} - {checkpoint.name}"
+
+
+def framework_of(upload: Upload) -> str | None:
+    """Under the SDK's name for it, by the first file whose suffix tells."""
+    names = [file["name"] for file in upload.files] or [upload.location]
+    return next(filter(None, (_FRAMEWORKS.get(Path(name).suffix.lower()) for name in names)), None)
 
 
 def as_one_file(files: Mapping[str, Path], scratch: Path, name: str) -> tuple[Path, bool]:

@@ -16,7 +16,8 @@ from runcast.events import Relabel, Status
 from runcast.integrations.clearml import _abort
 from runcast.integrations.clearml._api import Api
 from runcast.integrations.clearml._errors import AnswerError, TaskLostError
-from runcast.integrations.clearml._target import long_enough, runtime_of
+from runcast.integrations.clearml._script import runtime_of
+from runcast.integrations.clearml._target import long_enough
 
 ENDED_AS = {"finished": "completed", "failed": "failed"}
 """Any other status is "stopped"."""
@@ -24,7 +25,7 @@ ENDED_AS = {"finished": "completed", "failed": "failed"}
 _ID_FIELD = "runcast_id"
 _FIELDS = [
     *("status", "status_changed", "status_reason", "status_message", "started"),
-    *("project", "tags", "runtime"),
+    *("name", "project", "tags", "runtime"),
 ]
 _ENDED = ("stopped", "completed", "failed", "closed")
 _INVALID_STATUS = 110
@@ -62,6 +63,8 @@ def why_unusable(context: Context, task: Mapping[str, Any] | None) -> str | None
     """Why the run needs another task than the one that its state names, if it does."""
     if task is None:
         return "is no longer on the server"
+    if context.state.get("released", context.job) != context.job:
+        return "was handed to an agent"
     if is_marked(task):
         return None if task["runtime"][_ID_FIELD] == _mark(context.run) else "is another run's"
     if context.state.get("marked") and task["status"] != "created":
@@ -81,7 +84,7 @@ def start_over(context: Context, reason: str, *, needs_new_task: bool) -> None:
         context.start_over(reason)
     # The server deletes the files of a task that was reset some time later, so ours get new paths.
     state["resets"] = int(state.get("resets", 0)) + 1
-    for key in ("marked", "reopened", *(("task", "adopted") if needs_new_task else ())):
+    for key in ("marked", "reopened", *(("task", "adopted", "released") if needs_new_task else ())):
         state.pop(key, None)
 
 
@@ -95,7 +98,7 @@ class RemoteTask:
         self.is_adopted = adopted is not None
         self.id = adopted or self._known() or task_of(api, context.run) or create()
         if self._state.get("task") != self.id:
-            for key in ("marked", "reopened", "adopted"):
+            for key in ("marked", "reopened", "adopted", "released"):
                 self._state.pop(key, None)
         is_known = self._state.get("task") == self.id
         self._state.update(task=self.id, **({"adopted": True} if adopted else {}))
@@ -104,10 +107,11 @@ class RemoteTask:
             if is_known:
                 start_over(context, f"task {self.id} was reset", needs_new_task=False)
             self._state["draft_since"] = task.get("status_changed", "")
-        elif self._state.get("adopted") and context.is_sync:
-            self.is_adopted = True  # `sync` adds what is missing, and leaves the status alone.
+        elif self._state.get("adopted") and (context.is_sync or self._state.get("released")):
+            self.is_adopted = True  # It adds what is missing, and leaves the status alone.
         context.save_state()
         self.project: str | None = task.get("project")
+        self.name: str = task["name"]
         self._opened = task
         unsent = context.events(context.position)
         self._stays_ended = (
@@ -121,7 +125,7 @@ class RemoteTask:
         if self.is_adopted:
             self._end_again()
 
-    def start(self, tags: list[str]) -> None:
+    def start(self, tags: list[str], output_uri: str | None) -> None:
         """Take up a task that runcast owns."""
         if self._stays_ended:
             return
@@ -131,13 +135,14 @@ class RemoteTask:
         mark = mark_of(self._context.run) if is_ours else {}
         runtime = {**task.get("runtime", {}), **runtime_of(self._context.origin), **mark}
         tags = list(dict.fromkeys([*task.get("tags", []), *tags]))
-        self._call("tasks.edit", runtime=runtime, tags=tags, force=True)
+        store = {"output_dest": output_uri} if output_uri else {}
+        self._call("tasks.edit", runtime=runtime, tags=tags, **store, force=True)
         if not self._stays_aborted(task):
             self._take_up(task)
         self._state.pop("reopened", None)
         self._state.update(marked=is_ours, job=self._context.job)
 
-    def note(self, runtime: Mapping[str, str]) -> None:
+    def note(self, runtime: Mapping[str, Any]) -> None:
         """Add to the details that the task's Info tab shows."""
         self._call(
             "tasks.edit", runtime={**self._checked().get("runtime", {}), **runtime}, force=True
@@ -176,22 +181,38 @@ class RemoteTask:
     def relabel(self, change: Relabel) -> None:
         """Tags that were added by hand stay."""
         name = {"name": long_enough(change.name)} if change.name else {}
+        self.name = name.get("name", self.name)
         self._call("tasks.update", tags=change.applied_to(self._read().get("tags", [])), **name)
+
+    def set_tag(self, tag: str, *, is_on: bool) -> None:
+        tags = self._read().get("tags", [])
+        if (tag in tags) != is_on:
+            self.relabel(Relabel(0, None, [tag] * is_on, [tag] * (not is_on)))
+
+    def release(self) -> None:
+        """Make it a draft for an agent, with all that it has. From now on it counts as adopted."""
+        task = self._checked()
+        runtime = {k: v for k, v in task.get("runtime", {}).items() if k != _ID_FIELD}
+        self._state.update(adopted=True, marked=False, released=self._context.job)
+        self._state["draft_since"] = task.get("status_changed", "")
+        self._context.save_state()
+        self.is_adopted = True
+        self._call("tasks.edit", status="created", runtime=runtime, force=True)
 
     def ping(self) -> None:
         """The server stops a task that it has not heard from in two hours."""
         self._call("tasks.ping")
 
-    def end(self, status: Status) -> None:
+    def end(self, status: Status, runtime: Mapping[str, str]) -> None:
         self._end_again()
         task = self._checked()
+        if runtime and not self._stays_ended:
+            self.note(runtime)
         if self.is_adopted and _abort.is_left_to_agent(task) and not self._context.is_sync:
             time.sleep(_abort.AGENT_NOTICES_SECONDS)
         is_aborted = status == "interrupted" and self._stays_aborted(task)
         if self.is_adopted or self._stays_ended or is_aborted:
             return
-        if status == "finished":
-            self.note({"progress": "100"})
         failure = self._context.failure if status == "failed" else None
         reason = failure.headline if failure else status
         ended_as = ENDED_AS.get(status, "stopped")

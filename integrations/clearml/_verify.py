@@ -23,18 +23,21 @@ from runcast.integrations.clearml._contents import (
     read_server,
     read_session,
 )
+from runcast.integrations.clearml._edits import entries_in, is_same
 from runcast.integrations.clearml._errors import RefusedError
 from runcast.integrations.clearml._models import entry_name
 from runcast.integrations.clearml._offline import input_key
+from runcast.integrations.clearml._parameters import key_of
 from runcast.integrations.clearml._reports import Reports
 from runcast.integrations.clearml._sdk import setting
-from runcast.integrations.clearml._target import SECTION, parameters_of
+from runcast.integrations.clearml._surfaces import Surfaces
+from runcast.integrations.clearml._target import SECTION, Report, items_of, parameters_of
 
 Differences = Iterator[tuple[Event | None, str]]
 
 _MISSING = "the task lacks it"
 _NO_FILE = "its file is not in the store, or the store did not answer"
-_FIELDS = ("hyperparams", "execution.artifacts", "models", "script.requirements")
+_FIELDS = ("hyperparams", "configuration", "execution.artifacts", "models", "script.requirements")
 
 
 def verify_task(context: Context) -> Differences:
@@ -95,11 +98,16 @@ class _Comparison:
         last: dict[type[Event], Event] = {}
         configs: list[events.Hparams] = []
         uploads: list[events.Upload] = []
-        doubled = 0
+        surfaces, doubled = Surfaces(), 0
+        arguments: list[events.Arguments] = []
         for event in self._context.history(self._context.position):
             last[type(event)] = event
-            if isinstance(event, events.Point):
-                self._compare_point(event)
+            if isinstance(event, events.Histogram):
+                surfaces.add(event)
+            elif isinstance(event, events.Point):
+                self._compare_point(event, self._reports.of(event))
+            elif isinstance(event, events.Arguments) and self._is_ours:
+                arguments.append(event)
             elif isinstance(event, events.Upload):
                 uploads.append(event)
             elif isinstance(event, events.Hparams):
@@ -112,7 +120,10 @@ class _Comparison:
                     doubled += count > 1
                     if not count:
                         yield event, _MISSING
+        for rows in surfaces.changed():
+            self._compare_point(rows[-1], self._reports.of_histograms(rows))
         yield from self._wrong_points()
+        yield from self._wrong_arguments(arguments)
         yield from self._wrong_checkpoints(uploads)
         yield from self._wrong_artifacts(uploads)
         yield from self._wrong_hparams(configs)
@@ -120,9 +131,9 @@ class _Comparison:
         if doubled:
             yield None, f"{doubled} pieces of the console are there more than once"
 
-    def _compare_point(self, event: events.Point) -> None:
+    def _compare_point(self, event: events.Point, expected: Iterator[Report]) -> None:
         try:
-            reports = {identity_of(report): report for report in self._reports.of(event)}
+            reports = {identity_of(report): report for report in expected}
         except RefusedError:
             # The cursor has it as given up, unless it is older than that record.
             reports = {-event.position: {"type": "plot"}}
@@ -189,11 +200,24 @@ class _Comparison:
     def _wrong_hparams(self, configs: list[events.Hparams]) -> Differences:
         shown = {p["name"]: p.get("value", "") for p in self._section().values()}
         hparams = without_arguments(self._context.hparams, arguments_in(self._task))
-        wrong = {p["name"] for p in parameters_of(hparams) if shown.get(p["name"]) != p["value"]}
+        wrong = {
+            p["name"]
+            for p in parameters_of(hparams)
+            if not is_same(shown.get(p["name"], "\0"), p["value"])
+        }
         for config in reversed(configs):
             if given := wrong & {parameter["name"] for parameter in parameters_of(config.values)}:
                 wrong -= given
                 yield config, "the task lacks a hyperparameter, or has another value"
+
+    def _wrong_arguments(self, recorded: list[events.Arguments]) -> Differences:
+        shown = {key: entry.text for key, entry in entries_in(self._task)}
+        latest = {key_of(item): (event, item) for event in recorded for item in items_of(event)}
+        wrong = [event for key, (event, item) in latest.items() if shown.get(key) != item["value"]]
+        # A later one may overwrite a part of it, and so must follow it.
+        for event in recorded:
+            if wrong and event.position >= min(one.position for one in wrong):
+                yield event, "the task lacks an argument, or has another value"
 
     def _wrong_fields(self, last: Mapping[type[Event], Event]) -> Differences:
         task = self._task

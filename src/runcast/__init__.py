@@ -11,6 +11,8 @@ Example::
 
 from importlib.metadata import version as _version
 
+from runcast._arguments.agent import prepare as _prepare_for_agent
+from runcast._arguments.command import note_import as _note_import
 from runcast._autolog import Autolog, autolog
 from runcast._download import download_checkpoint
 from runcast._errors import RuncastError, RuncastWarning, RunInUseError
@@ -24,6 +26,8 @@ from runcast.backend import Backend
 __version__ = _version("runcast")
 
 _follow_log_variable()
+_note_import()
+_prepare_for_agent()
 
 __all__ = [
     "Autolog",

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypedDict
 
 __all__ = [
+    "Arguments",
     "Artifact",
     "Audio",
     "Bookmark",
@@ -98,6 +99,16 @@ class Source(Event):
     diff: str
     """The uncommitted changes, or the whole script if it is in no repository."""
     packages: list[str]
+    """All that are installed, as the lines of a requirements file."""
+    script: str = ""
+    """The whole script, if its repository has no remote from which it could be fetched."""
+    launcher: list[str] = field(default_factory=list)
+    """To run it again: the words between `python` and the script."""
+    arguments: list[str] | None = None
+    """To run it again: the words after the script. None means those of the `Origin`."""
+    needed: list[str] = field(default_factory=list)
+    """Those of `packages` that bring the rest of what it uses. Empty if that is not known."""
+    hardware: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,6 +126,18 @@ class Hparams(Event):
     """Nested JSON data, to be merged into what came before."""
     pinned: bool = False
     """Whether these are a sweep's, which later ones do not overwrite."""
+
+
+@dataclass(frozen=True, slots=True)
+class Arguments(Event):
+    """What the script's parser gave, with credentials redacted. Later ones add to it."""
+
+    values: Mapping[str, Any]
+    """By `<section>/<name>`, in ClearML's sections `Args` and `Hydra`."""
+    configs: Mapping[str, str]
+    """The text of configuration files, by their paths."""
+    applied: list[str]
+    """Under an agent: the keys of the task's edits that have taken effect."""
 
 
 @dataclass(frozen=True, slots=True)

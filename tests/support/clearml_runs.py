@@ -1,9 +1,11 @@
 """What the tests of the ClearML backend share. All of it also works against a real server."""
 
 import json
+import subprocess
 from pathlib import Path
 
 from support import trackers
+from support.processes import python
 from support.trackers import clearml
 
 
@@ -43,3 +45,44 @@ def assert_has_each(project, steps, status="completed", tracker=trackers.CLEARML
     assert clearml.file_of(seen.native.artifacts["vocab"]) == f"words {steps[-1]}".encode()
     assert seen.status == status
     return seen
+
+
+def original(project, *arguments, **environ):
+    """The task that a script makes."""
+    done = python(*arguments, RUNCAST_PROJECT=project, **environ)
+    assert "RuncastWarning" not in done.stderr, done.stderr
+    return trackers.CLEARML.read(project).native
+
+
+def edited_clone(task, values=(), configs=()):
+    """As the page edits: an entry keeps its description."""
+    from clearml import Task
+
+    clone = Task.clone(task)
+    clone.update_parameters(dict(values))
+    objects = call("tasks.get_by_id", task=clone.id)["task"].get("configuration", {})
+    for name, text in dict(configs).items():
+        item = {**objects[name], "value": text}
+        call("tasks.edit_configuration", task=clone.id, configuration=[item])
+    return clone
+
+
+def results(task):
+    """The last value of each scalar, and the parameters and tags that the task shows."""
+    task.reload()
+    seen = clearml.read(task)
+    last = {key: round(points[-1][1], 6) for key, points in seen.scalars.items()}
+    return last, task.get_parameters(), seen.tags
+
+
+def commit_all():
+    """Make the working directory a repository that an agent on this machine can fetch."""
+    identity = ("-c", "user.name=tests", "-c", "user.email=tests@localhost")
+    Path(".gitignore").write_text("runs\noutputs\nmultirun\n__pycache__\n")
+    for words in (
+        ("init", "-q"),
+        ("add", "."),
+        ("commit", "-qm", "All"),
+        ("remote", "add", "origin", Path.cwd()),
+    ):
+        subprocess.run(["git", *identity, *words], check=True)

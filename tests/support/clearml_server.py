@@ -48,7 +48,7 @@ class Refusal(Exception):
 class ClearMLServer(Loopback):
     def __init__(self):
         self.projects, self.tasks, self.models = {}, {}, {}
-        self.events = {}
+        self.queues, self.events = {}, {}
         self.files = {}
         self.largest_upload = None
         """In bytes. fileserver/config/default/fileserver.conf has it as max_upload_size_mb."""
@@ -152,6 +152,8 @@ class ClearMLServer(Loopback):
             if (one, action) == ("task", "edit") and not force and row["status"] != "created":
                 raise Refusal("Invalid task status", 110)
             _check_size(data)
+            if "output_dest" in data:
+                row["output"]["destination"] = data.pop("output_dest")
             row.update(data)
         elif action in (*_ACTIONS, "completed", "failed", "stopped"):
             self._move(row, _ACTIONS.get(action, action), data, force)
@@ -188,10 +190,16 @@ class ClearMLServer(Loopback):
             if not force and row["status"] != "created":  # bll/task/task_operations.py
                 raise Refusal("Task cannot be deleted (due to status, use force=True)", 123)
             self._clean_up(row)
+        elif table is self.models and not force and self._is_input(row):
+            raise Refusal("model is used by tasks (as execution model)", 205)
         elif table is self.models and (task := self.tasks.get(row.get("task"))):
             outputs = task["models"]["output"]  # bll/model/__init__.py, delete_model
             outputs[:] = [entry for entry in outputs if entry["model"] != row["id"]]
         return {"deleted": True, "url": table.pop(row["id"]).get("uri")}
+
+    def _is_input(self, model):
+        inputs = (entry for task in self.tasks.values() for entry in task["models"]["input"])
+        return any(entry["model"] == model["id"] for entry in inputs)
 
     def _task(self, data):
         if data["task"] not in self.tasks:
@@ -216,9 +224,35 @@ class ClearMLServer(Loopback):
         return {"updated": 1, "fields": {}}
 
     def _tasks_clone(self, data):
-        copied = ("project", "type", "script", "hyperparams", "tags")
-        fields = copy.deepcopy({name: self._task(data).get(name) for name in copied})
-        return self._call("tasks", "create", {**fields, "name": data.get("new_task_name", "clone")})
+        """bll/task/task_bll.py, clone_task. The parent of a clone's clone is the first task."""
+        task = self._task(data)
+        copied = ("project", "type", "script", "hyperparams", "configuration", "tags", "output")
+        fields = copy.deepcopy({name: task.get(name) for name in copied})
+        fields.update(name=data.get("new_task_name") or task["name"])
+        parent = data.get("new_task_parent") or task.get("parent") or task["id"]
+        return self._call("tasks", "create", {**fields, "parent": parent})
+
+    def _tasks_enqueue(self, data):
+        if data.get("queue") not in self.queues:
+            raise Refusal("Invalid queue id", 701)
+        self._move(self._task(data), "queued", data, force=False)
+        self._task(data)["execution"]["queue"] = data["queue"]
+        return {"updated": 1, "queued": 1, "fields": {}}
+
+    def _tasks_edit_configuration(self, data):
+        objects = self._open_task(data, data.get("force"))["configuration"]
+        objects.update({item["name"]: item for item in data["configuration"]})
+        return {"updated": 1}
+
+    def _tasks_delete_configuration(self, data):
+        objects = self._open_task(data, data.get("force"))["configuration"]
+        return {"deleted": sum(bool(objects.pop(name, None)) for name in data["configuration"])}
+
+    def _tasks_delete_hyper_params(self, data):
+        sections = self._open_task(data, data.get("force"))["hyperparams"]
+        for item in data["hyperparams"]:
+            sections.get(item["section"], {}).pop(item["name"], None)
+        return {"deleted": 1}
 
     def _tasks_edit_hyper_params(self, data):
         sections = self._open_task(data, data.get("force"))["hyperparams"]
@@ -283,6 +317,20 @@ class ClearMLServer(Loopback):
         if data.get("order"):
             page.sort(key=lambda event: event["timestamp"], reverse=data["order"] == "desc")
         return {"events": page, "returned": len(page), "total": len(events)}
+
+    def _events_debug_images(self, data):
+        """bll/event/metric_debug_images_iterator.py: a URL that comes again was overwritten."""
+        [query] = data["metrics"]
+        series, steps = {}, {}
+        for event in self._of(query, "training_debug_image", "iter"):
+            series.setdefault((event["metric"], event["variant"]), []).append(event)
+        for events in series.values():
+            urls = [event["url"] for event in events]
+            repeated = [event["iter"] for event in events if urls.count(event["url"]) > 1]
+            for event in (e for e in events if not repeated or e["iter"] >= repeated[-1]):
+                steps.setdefault(event["iter"], []).append(event)
+        iterations = [{"iter": step, "events": steps[step]} for step in sorted(steps)[::-1]]
+        return {"metrics": [{"task": query["task"], "iterations": iterations[: data["iters"]]}]}
 
     def _events_get_task_plots(self, data):
         return {"plots": self._of(data, "plot", "timestamp")}

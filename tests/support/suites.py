@@ -59,7 +59,7 @@ def models(seen):
     """The name, step and aliases of each, in the order of their logging."""
     natives = seen.native.get_models()["output"]
     return [
-        (native.name.strip(), model.metadata["step"], *sorted(model.aliases))
+        (native.name.rpartition(" - ")[2], model.metadata["step"], *sorted(model.aliases))
         for native, model in zip(natives, seen.models, strict=True)
     ]
 

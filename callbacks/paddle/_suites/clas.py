@@ -10,7 +10,7 @@ from typing import Any
 
 from runcast.callbacks.paddle._config import lookup
 from runcast.callbacks.paddle._save_folder import save_at
-from runcast.callbacks.paddle._suites.base import Call, Suite
+from runcast.callbacks.paddle._suites.base import Call, Suite, edit_config
 from runcast.callbacks.paddle._training import TrainingLog
 
 
@@ -35,7 +35,7 @@ class _Hooks:
 
     @contextlib.contextmanager
     def building(self, call: Call) -> Iterator[None]:
-        config = call.named()["config"]
+        edit_config(config := call.named()["config"])
         name = lookup(config, "Global.pdx_model_name")
         self._suite.configure(config, name, lookup(config, "Arch.name"))
         yield

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import weakref
 from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
 from runcast.callbacks.paddle._detection import DetectionCallback, resolved, save_dir_of
-from runcast.callbacks.paddle._suites.base import Call, Suite
+from runcast.callbacks.paddle._suites.base import Call, Suite, edit_config
 
 
 def watch(suite: Suite, engine: ModuleType) -> None:
@@ -18,6 +19,7 @@ def watch(suite: Suite, engine: ModuleType) -> None:
     @contextlib.contextmanager
     def building(call: Call) -> Iterator[None]:
         config = call.named()["cfg"]
+        edit_config(config)  # Again, since the script's own flags have been merged in since.
         file = config.get("filename")
         model = config.get("architecture") if file in (None, "config") else file
         suite.configure(resolved(config), config.get("pdx_model_name"), model)
@@ -34,6 +36,8 @@ def watch(suite: Suite, engine: ModuleType) -> None:
         with suite.muting(log_dir), _reporting(suite, trainer, resumed.get(trainer)):
             yield
 
+    workspace = importlib.import_module("ppdet.core.workspace")
+    suite.patches.after(workspace, "merge_config", lambda _: edit_config(workspace.global_config))
     suite.patches.after(engine.Trainer, "resume_weights", resuming)
     suite.patches.around(engine.Trainer, "__init__", building, family="ppdet.Trainer")
     # The semi-supervised trainers have loops of their own.

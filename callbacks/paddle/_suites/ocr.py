@@ -12,7 +12,7 @@ from typing import Any
 from runcast.callbacks.paddle._config import lookup
 from runcast.callbacks.paddle._ocr import PaddleOCRLogger
 from runcast.callbacks.paddle._save_folder import save_at
-from runcast.callbacks.paddle._suites.base import Call, Suite, Tee
+from runcast.callbacks.paddle._suites.base import Call, Suite, Tee, edit_config
 
 # The second is that of the KIE models.
 _RESUME_KEYS = ("Global.checkpoints", "Architecture.Backbone.checkpoints")
@@ -25,6 +25,7 @@ def watch(suite: Suite, program: ModuleType) -> None:
         suite.configure(config, name, lookup(config, "Architecture.algorithm"))
 
     suite.patches.around(program, "train", functools.partial(_training, suite))
+    suite.patches.after(program, "merge_config", lambda call: edit_config(call.result))
     suite.patches.after(program, "preprocess", configured)
     if hasattr(data := sys.modules.get("ppocr.data"), "term_mp"):
         suite.end_before(data, "term_mp")

@@ -13,7 +13,7 @@ from typing import Any
 
 from runcast.callbacks.paddle._config import lookup
 from runcast.callbacks.paddle._save_folder import save_at
-from runcast.callbacks.paddle._suites.base import Call, Suite, Tee
+from runcast.callbacks.paddle._suites.base import Call, Suite, Tee, edit_config
 
 _ITERATION = re.compile(r"_(\d+)[/\\]*$")
 _SAVED_AT = re.compile(r"iter_(\d+)[/\\][^/\\]+$")
@@ -21,8 +21,8 @@ _SAVED_AT = re.compile(r"iter_(\d+)[/\\][^/\\]+$")
 
 def watch(suite: Suite, core: ModuleType) -> None:
     def configured(call: Call) -> None:
+        edit_config(config := call.args[0].dic)
         if suite.log is None:  # Each export reads the file again, without the overrides.
-            config = call.args[0].dic
             suite.configure(config, config.get("pdx_model_name"), lookup(config, "model.type"))
 
     @contextlib.contextmanager

@@ -6,13 +6,14 @@ import contextlib
 from collections.abc import Iterator
 from types import ModuleType
 
-from runcast.callbacks.paddle._suites.base import Call, Suite
+from runcast.callbacks.paddle._suites.base import Call, Suite, edit_config
 
 
 def watch(suite: Suite, module: ModuleType) -> None:
     @contextlib.contextmanager
     def parsing(call: Call) -> Iterator[None]:
-        config = call.named()["args"]
+        config, parser = call.named()["args"], call.args[0]
+        edit_config(config, {action.dest: action.default for action in parser._actions})
         suite.configure(config, config.get("run_name"))
         yield
 

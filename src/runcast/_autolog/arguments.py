@@ -5,17 +5,10 @@ from __future__ import annotations
 import argparse
 import sys
 
+from runcast._arguments.for_argparse import after_parsing
 from runcast._autolog.capture import Capture
-from runcast._autolog.patches import Call
 from runcast._errors import warn
 from runcast._values.hparams import to_hparams
-
-_METHODS = (
-    "parse_args",
-    "parse_known_args",
-    "parse_intermixed_args",
-    "parse_known_intermixed_args",
-)
 
 
 def watch(capture: Capture) -> None:
@@ -24,11 +17,7 @@ def watch(capture: Capture) -> None:
         if values := to_hparams(namespace, warn):
             capture.hold(lambda run: run.log_hparams(values))
 
-    def parsed(call: Call) -> None:
-        record(call.result[0] if isinstance(call.result, tuple) else call.result)
-
-    for name in _METHODS:
-        capture.patches.after(argparse.ArgumentParser, name, parsed, family="argparse")
+    after_parsing(capture.patches, lambda parser, namespace: record(namespace))
     with capture.patches.guarding("the arguments that were parsed before"):
         for value in list(vars(sys.modules["__main__"]).values()):
             if issubclass(type(value), argparse.Namespace):

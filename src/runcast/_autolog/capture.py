@@ -17,9 +17,9 @@ from typing import Any
 
 from runcast._autolog.keys import Keys, Writer
 from runcast._autolog.models import Loads, Saves
-from runcast._autolog.patches import Patches
 from runcast._errors import say_once
 from runcast._logs.formats import Entry, log_entry
+from runcast._process.patches import Patches
 from runcast._process.shutdown import ignore_dying_workers
 from runcast._process.status import Closing
 from runcast._process.threads import deadline_in

@@ -19,11 +19,11 @@ from pathlib import Path
 from typing import cast
 
 from runcast._autolog.capture import Capture
-from runcast._autolog.patches import Call
 from runcast._delivery.manager import sync_command
 from runcast._delivery.process import DeliveryPopen
 from runcast._errors import ErrorReporter, say
 from runcast._process.handshake import ChildHandshake, ParentAddress
+from runcast._process.patches import Call
 from runcast._process.shutdown import uncaught_error
 from runcast._process.status import status_after
 from runcast._process.threads import deadline_in
@@ -47,13 +47,18 @@ def watch(capture: Capture) -> None:
             given = call.named()["env"]
             pairs = (os.environ if given is None else given).items()
             env = {os.fsdecode(name): os.fsdecode(value) for name, value in pairs}
-            if (path := env.get("PYTHONPATH", "")).split(os.pathsep)[0] != _STARTUP:
-                env["PYTHONPATH"] = os.pathsep.join(filter(None, (_STARTUP, path)))
+            env["PYTHONPATH"] = with_startup(env.get("PYTHONPATH", ""))
             env[VARIABLE] = os.environ[VARIABLE] if capture.is_subprocess else server.invitation()
             call.replace("env", env)
         yield
 
     capture.patches.around(subprocess.Popen, "__init__", starting, family="subprocess")
+
+
+def with_startup(path: str) -> str:
+    """A `PYTHONPATH` with which Python runs our `sitecustomize`."""
+    is_there = path.split(os.pathsep)[0] == _STARTUP
+    return path if is_there else os.pathsep.join(filter(None, (_STARTUP, path)))
 
 
 def inherited_capture() -> Capture:

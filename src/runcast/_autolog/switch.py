@@ -11,9 +11,9 @@ from typing import Any
 
 from runcast._autolog import arguments, paddle_calls, subprocesses, suites, writers
 from runcast._autolog.capture import Capture
-from runcast._autolog.patches import Call
 from runcast._delivery.registry import Backends
 from runcast._errors import warn
+from runcast._process.patches import Call
 from runcast._run.run import Run
 from runcast.adapter import Adapter, LogModel
 

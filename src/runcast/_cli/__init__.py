@@ -5,11 +5,12 @@ from typing import Any
 import click
 
 from runcast._cli.clean import clean
-from runcast._cli.execute import Handover, execute
+from runcast._cli.execute import execute, rerun
 from runcast._cli.export import export
 from runcast._cli.import_logs import import_logs
 from runcast._cli.logs import logs
 from runcast._cli.ls import ls
+from runcast._cli.program import Handover
 from runcast._cli.relabel import rename, tag
 from runcast._cli.remove import remove
 from runcast._cli.show import show
@@ -39,7 +40,10 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[ls, show, logs, sync, export, view, tag, rename, clean, remove, execute, import_logs],
+    commands=[
+        *(ls, show, logs, sync, export, view, tag, rename, clean, remove),
+        *(execute, rerun, import_logs),
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="runcast")

@@ -73,7 +73,11 @@ def join_trials(specs: Iterable[BackendSpec]) -> tuple[tuple[BackendSpec, ...], 
             spec = BackendSpec(
                 spec.name, {**spec.options, **trial.options}, None, trial.needs_own_process
             )
-            labels = Trial(labels.id or trial.id, labels.group or trial.group)
+            labels = Trial(
+                labels.id or trial.id,
+                labels.group or trial.group,
+                suffix=labels.suffix or trial.suffix,
+            )
         joined.append(spec)
     return tuple(joined), labels
 

@@ -32,6 +32,24 @@ class Gpus:
                     values.update({f"gpu/{index}/{k}": v for k, v in self._of(index).items()})
         return values
 
+    def describe(self) -> dict[str, Any]:
+        nvml = self._nvml
+        if nvml:
+            with self._if_supported():
+                gpus = [
+                    nvml.nvmlDeviceGetHandleByIndex(i) for i in range(nvml.nvmlDeviceGetCount())
+                ]
+                sizes = (round(nvml.nvmlDeviceGetMemoryInfo(gpu).total / _GB) for gpu in gpus)
+                cuda = nvml.nvmlSystemGetCudaDriverVersion()
+                return {
+                    "gpu_count": len(gpus),
+                    "gpu_type": ", ".join(nvml.nvmlDeviceGetName(gpu) for gpu in gpus),
+                    "gpu_memory": ", ".join(f"{size}GB" for size in sizes),
+                    "gpu_driver_version": nvml.nvmlSystemGetDriverVersion(),
+                    "gpu_driver_cuda_version": f"{cuda // 1000}.{cuda % 1000 // 10}",
+                }
+        return {"gpu_count": 0} if nvml is None and is_installed("pynvml") else {}
+
     def close(self) -> None:
         if self._nvml:
             with self._if_supported():

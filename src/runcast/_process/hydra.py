@@ -21,11 +21,15 @@ class HydraJob(NamedTuple):
     group: str | None = None
 
 
-def current_job() -> HydraJob:
+def job_config() -> Any:
+    """Hydra's own config of the job that is running, if one is."""
     holder = getattr(sys.modules.get("hydra.core.hydra_config"), "HydraConfig", None)
-    if holder is None or not holder.initialized():
+    return holder.get() if holder and holder.initialized() else None
+
+
+def current_job() -> HydraJob:
+    if (config := job_config()) is None:
         return HydraJob()
-    config = holder.get()
     if getattr(config.mode, "name", None) != "MULTIRUN":
         return HydraJob(config.runtime.cwd)
     # The sweep's own folder is named by a time that each job would work out anew.

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import platform
+import sys
 import time
 from pathlib import Path
 from typing import Any
@@ -74,3 +77,16 @@ class Machine:
     def _if_readable(self) -> contextlib.AbstractContextManager[None]:
         """A container hides some counters, and a child can end at any time."""
         return contextlib.suppress(OSError, NotImplementedError, ValueError, self._psutil.Error)
+
+
+@functools.cache
+def describe_hardware() -> dict[str, Any]:
+    psutil = import_safely("psutil")
+    with contextlib.closing(Gpus()) as gpus:
+        return {
+            "platform": sys.platform,
+            "processor": platform.machine(),
+            "cpu_cores": psutil.cpu_count(),
+            "memory_gb": round(psutil.virtual_memory().total / (1 << 30), 1),
+            **gpus.describe(),
+        }

@@ -115,6 +115,8 @@ def describe_source(program: str | None, folder: str) -> dict[str, Any]:
             diff=uncommitted_changes(git),
             entry_point=script and Path(os.path.relpath(script, start)).as_posix(),
         )
+        if script and not remote:
+            fields["script"] = text_of_script(script)
     else:
         # Outside a repository the script itself is the code.
         text = text_of_script(script) if script else ""

@@ -3,28 +3,105 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
+import os
 import re
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Iterator
+from importlib import metadata
 from pathlib import Path
+from types import ModuleType
 
 from runcast._values.redaction import redact_url
 
 # Paddle 3 has one index for each CUDA version, and their builds share version numbers.
 _PADDLE_INDEX = "https://www.paddlepaddle.org.cn/packages/stable/cu{}/"
+_OTHERS_FOLDERS = (f"{Path(os.__file__).parent}{os.sep}", f"{Path(__file__).parents[1]}{os.sep}")
+_FRAMEWORKS = ("runcast", "torch", "paddle", "numpy")
+"""They are listed even if another package brings them, since their versions matter most."""
+_INSTALLERS = ("pip", "setuptools", "wheel")
+_IMPORT = re.compile(rb"^[ \t]*(?:from[ \t]+(\w+)|import[ \t]+([\w., \t]+))", re.MULTILINE)
 
 
 def requirements(search_path: Iterable[str]) -> list[str]:
+    return [line for lines in _installed(search_path).values() for line in lines]
+
+
+def needed(
+    search_path: Iterable[str], files: Iterable[str], loaded: Iterable[str], sdks: Iterable[str]
+) -> list[str]:
+    """What the user's files import, and each loaded package that none of the others brings."""
+    tops = {module.partition(".")[0] for module in loaded}
+    wanted = {*_imported_in(files), *tops.intersection(_FRAMEWORKS)}
+    wanted |= {module.partition(".")[0] for module in sdks}
+    in_use = _packages_of(tops | wanted)
+    brought = {name for package in in_use for name in _dependencies(package)}
+    names = (_packages_of(wanted) | (in_use - brought)).difference(_INSTALLERS)
+    return [
+        line for name, lines in _installed(search_path).items() if name in names for line in lines
+    ]
+
+
+def is_users_file(path: object) -> bool:
+    """Whether it is Python code that is neither installed nor a part of Python or runcast."""
+    return (
+        isinstance(path, str)
+        and path.endswith(".py")
+        and not path.startswith(_OTHERS_FOLDERS)
+        and "site-packages" not in path
+        and "dist-packages" not in path
+    )
+
+
+def users_modules() -> Iterator[ModuleType]:
+    for name, module in sys.modules.copy().items():
+        # Through its dict, which wakes no lazy module.
+        file = vars(module).get("__file__") if type(module) is ModuleType else None
+        if is_users_file(file) and name.partition(".")[0] != "runcast":
+            yield module
+
+
+def _installed(search_path: Iterable[str]) -> dict[str, list[str]]:
     """From folder names, since parsing each package's metadata would hold the GIL for long."""
     found: dict[str, list[str]] = {}
     for info in (info for entry in search_path for info in Path(entry).glob("*.dist-info")):
         name, _, version = info.stem.partition("-")
-        name = name.replace("_", "-").lower()
+        name = _normalized(name)
         index = _paddle_index(info.parent) if name == "paddlepaddle-gpu" else []
         found.setdefault(name, [*index, _direct(name, info) or f"{name}=={version}"])
     if "paddlepaddle-gpu" in found:
         found.pop("paddlepaddle", None)  # It would overwrite the GPU build's files.
-    return [line for name in sorted(found) for line in found[name]]
+    return dict(sorted(found.items()))
+
+
+def _imported_in(files: Iterable[str]) -> Iterator[str]:
+    """From their text, since an import in a function may not have run yet."""
+    for file in files:
+        with contextlib.suppress(OSError):
+            for one, several in _IMPORT.findall(Path(file).read_bytes()):
+                names = re.findall(rb"(?:^|,)\s*(\w+)", one or several)
+                yield from (name.decode() for name in names)
+
+
+def _packages_of(modules: Iterable[str]) -> set[str]:
+    return {_normalized(name) for module in modules for name in _providers().get(module, ())}
+
+
+_providers = functools.cache(metadata.packages_distributions)
+
+
+@functools.cache
+def _dependencies(package: str) -> list[str]:
+    """Less those of its extras."""
+    with contextlib.suppress(metadata.PackageNotFoundError):
+        lines = (line for line in metadata.requires(package) or () if "extra" not in line)
+        return [_normalized(re.split(r"[^\w.-]", line)[0]) for line in lines]
+    return []
+
+
+def _normalized(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
 
 
 def _direct(name: str, info: Path) -> str | None:

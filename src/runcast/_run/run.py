@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 from runcast import events
+from runcast._arguments import parsed
 from runcast._config.arguments import Config, build_run
 from runcast._delivery.cursor import urls_of
 from runcast._delivery.registry import Backends, backend_class
@@ -29,7 +30,7 @@ from runcast._run.state import RunState, now
 from runcast._run.uploads import fields_of_upload
 from runcast._store.folder import RunFolder
 from runcast._values.checks import check_choice, check_count, suggest
-from runcast._values.hparams import to_hparams
+from runcast._values.hparams import flatten, to_hparams
 from runcast._values.overrides import apply_overrides
 from runcast._values.scalars import to_float, to_scalars, to_step, weighted_mean
 from runcast.events import Status
@@ -229,6 +230,9 @@ class Run(MediaCalls, Annotations, Closing):
         for changed in filter(None, changes) if state.is_primary else ():
             values = to_hparams(changed, state.errors.notice)
             state.record(events.Hparams(now(), values, pinned=True))
+            parsed.note_connected(flatten(values))
+        if state.session:
+            state.session.record_arguments()
         return params
 
     def log_checkpoint(

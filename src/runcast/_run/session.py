@@ -6,16 +6,17 @@ import contextlib
 import time
 from collections.abc import Callable
 
+from runcast._arguments.parsers import ArgumentFeed
 from runcast._delivery.manager import DeliveryManager, sync_command
 from runcast._errors import RunInUseError, describe, log, say, say_once
 from runcast._process import switches
 from runcast._process.console import ConsoleCapture
-from runcast._process.origin import describe_source
 from runcast._process.status import status_after
 from runcast._process.threads import Notifier, deadline_in, start_thread
 from runcast._run.inputs import SessionInputs, read_or_make_info, specs_of_job
 from runcast._run.media_queue import MediaQueue
 from runcast._run.sampling import sample_until_closed
+from runcast._run.source import source_of
 from runcast._run.stopping import Stopping
 from runcast._store.appender import JournalAppender, report_disk_error
 from runcast._store.folder import RunFolder
@@ -29,7 +30,6 @@ from runcast.events import (
     Event,
     Failure,
     Relabel,
-    Source,
     Start,
     Status,
     SystemSample,
@@ -82,6 +82,7 @@ class RunSession:
         self._task_ended = Notifier()
         self._indexer = Indexer(folder.journal)
         self._console: ConsoleCapture | None = None
+        self._arguments = ArgumentFeed() if settings.is_rerun_by_agents else None
         self._writer = (
             WriterLock(folder, owner_token, settings.allows_stop) if owner_token else None
         )
@@ -162,6 +163,12 @@ class RunSession:
         self.restore_folder()
         self.appender.append(encode(change))
         self._info = write_labels(self.folder, change)
+
+    def record_arguments(self) -> None:
+        """Those that were parsed since the run opened."""
+        with self._lock:
+            for event in self._arguments.new() if self._arguments and self.is_open else ():
+                self.appender.append(encode(event))
 
     def sync(self) -> None:
         """Get what is in the journal, or pending, onto the disk."""
@@ -265,6 +272,10 @@ class RunSession:
 
     def _start_background_work(self) -> None:
         settings = self._inputs.settings
+        if self._arguments:
+            with self._errors.surviving("record the script's arguments"):
+                for event in self._arguments.first():
+                    self.appender.append(encode(event))
         start_thread("timer", self._run_timer, self._errors)
         if self._writer is None:
             return
@@ -281,12 +292,8 @@ class RunSession:
             sampling = (self.folder.path, self._closes_within, self._record_sample)
             start_thread("system", lambda: sample_until_closed(*sampling), self._errors)
         if switches.is_recorded(switches.SOURCE):
-            program, folder = self._writer.info.origin.program, self._writer.info.origin.folder
-            self.submit(
-                "the source code",
-                0,
-                lambda _: Source(time.time(), **describe_source(program, folder)),
-            )
+            source = source_of(self._writer.info.origin, [spec.build() for spec in self._specs])
+            self.submit("the source code", 0, lambda _: source())
 
     def _closes_within(self, seconds: float) -> bool:
         return self._closed.wait_for(lambda: not self.is_open, deadline_in(seconds))
@@ -318,6 +325,7 @@ class RunSession:
                 if not self.is_open:
                     return
                 self._record_console()
+                self.record_arguments()
                 index, size = self._inputs.index, self.folder.journal_size()
                 if self.has_children:
                     index.catch_up(self.folder.journal)

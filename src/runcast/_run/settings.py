@@ -7,7 +7,7 @@ import re
 import secrets
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, get_args
 
@@ -18,6 +18,7 @@ from runcast._process import hydra, switches
 from runcast._process.rank import requested_rank
 from runcast._store.folder import RunFolder
 from runcast._store.staging import staging_limit
+from runcast._store.summary import summarize
 from runcast._values.checks import check_choice
 from runcast.backend import Backend
 
@@ -51,6 +52,19 @@ class Settings:
     """The backends that the user named, and that their SDK's own switch leaves out."""
     allows_stop: bool = False
     """Whether the user allows it, and there is a tracker in which a person can stop the run."""
+    is_rerun_by_agents: bool = False
+    trial_suffix: str | None = None
+
+    def is_other_trials(self, folder: RunFolder) -> bool:
+        """Whether an agent runs this job, and the folder has a run that must not get its points."""
+        if self.trial_suffix is None or not folder.exists():
+            return False
+        recorded = summarize(folder).backends
+        return any(
+            recorded.get(spec.name, {}).get("trial") != spec.options.get("trial")
+            for spec in self.backends
+            if spec.options.get("trial")
+        )
 
     def folder_of(self, id: str) -> RunFolder:
         return RunFolder(self.project_dir / id)
@@ -94,7 +108,7 @@ def make_settings(
     off = tuple(spec.name for spec in named if spec.build().is_switched_off())
     specs, trial = join_trials(spec for spec in named if spec.name not in off)
     group = group or trial.group or job.group or os.environ.get("RUNCAST_GROUP") or None
-    return Settings(
+    settings = Settings(
         backends=specs,
         project=project,
         name=job.name if name is None else str(name),
@@ -110,7 +124,12 @@ def make_settings(
         is_disabled=is_disabled,
         switched_off=off,
         allows_stop=bool(allow_stop) and delivery != "later" and any(map(_has_stop_probe, specs)),
+        is_rerun_by_agents=any(spec.build().reruns_jobs for spec in specs),
+        trial_suffix=trial.suffix,
     )
+    if settings.id and settings.is_other_trials(settings.folder_of(settings.id)):
+        return replace(settings, id=f"{settings.id[:90]}-{trial.suffix}")
+    return settings
 
 
 def check_id(id: object) -> str:

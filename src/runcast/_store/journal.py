@@ -61,6 +61,7 @@ _KINDS: dict[str, type[Event]] = {
     "definition": events.MetricDefinition,
     "summary": events.Summary,
     "relabel": events.Relabel,
+    "arguments": events.Arguments,
 }
 _FIELDS = {
     kind: [field.name for field in dataclasses.fields(kind) if not field.kw_only]

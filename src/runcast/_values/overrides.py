@@ -5,7 +5,9 @@ from __future__ import annotations
 import ast
 import copy
 import enum
+import functools
 import json
+import operator
 import re
 import sys
 from collections.abc import Iterator, Mapping
@@ -54,18 +56,38 @@ def apply_overrides(
             unknown.append(name)
             continue
         path, default = found
-        is_as_recorded = isinstance(given, str) and given == _as_recorded(default)
+        is_as_recorded = isinstance(given, str) and given == as_recorded(default)
         if (is_as_recorded and not are_all_chosen) or (
             isinstance(given, str) and REDACTED in given
         ):
             continue
-        value = default if is_as_recorded else _cast(given, default, name)
+        value = default if is_as_recorded else cast_like(given, default, name)
         config = config if is_as_recorded else _replaced(config, path, value)
         level = changes
         for key in path[:-1]:
             level = level.setdefault(str(key), {})
         level[str(path[-1])] = value
     return Overridden(config, changes, unknown)
+
+
+def set_in_place(config: Any, name: str, text: str) -> bool:
+    """For a config of nested dicts. False if it has no plain value there, or the text fits none."""
+    try:
+        if (found := _find(config, name)) is None:
+            return False
+        path, default = found
+        json.dumps(default)  # Text cannot stand for a list of objects.
+        functools.reduce(operator.getitem, path[:-1], config)[path[-1]] = cast_like(
+            text, default, name
+        )
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def as_integer(text: str) -> str:
+    """An optimizer's range of numbers gives 32.0 where a parser wants 32."""
+    return re.sub(r"^(-?\d+)\.0*$", r"\1", text)
 
 
 def _leaves(config: Any, values: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
@@ -96,7 +118,7 @@ def _value(fields: Mapping[Any, Any], key: Any) -> Any:
         return None
 
 
-def _as_recorded(default: Any) -> str:
+def as_recorded(default: Any) -> str:
     plain = to_hparams({"value": default}, lambda message: None)["value"]
     is_nested = isinstance(plain, (list, dict))
     return (
@@ -104,14 +126,14 @@ def _as_recorded(default: Any) -> str:
     )
 
 
-def _cast(given: Any, default: Any, name: str) -> Any:
+def cast_like(given: Any, default: Any, name: str) -> Any:
     if given is None:
         return None
     if isinstance(default, enum.Enum) and str(given) in type(default).__members__:
         return type(default)[str(given)]
     if isinstance(default, (str, PurePath)) and not isinstance(default, enum.Enum):
         return type(default)(str(given))
-    value = _parse(given) if isinstance(given, str) else given
+    value = parse_literal(given) if isinstance(given, str) else given
     try:
         return _like(default, value)
     except (TypeError, ValueError) as error:
@@ -136,7 +158,7 @@ def _like(default: Any, value: Any) -> Any:
     return type(default)(value) if type(default) in (list, tuple, set) else value
 
 
-def _parse(text: str) -> Any:
+def parse_literal(text: str) -> Any:
     if text.strip().lower() in _WORDS:
         return _WORDS[text.strip().lower()]
     for parse in (json.loads, ast.literal_eval):

@@ -191,7 +191,10 @@ class Adapter(Closing):
         is_settled = self.has_fixed_id and (id != self.run.id or state.folder.exists())
         if is_settled or point["project"] != state.settings.project:
             return
-        if folder := self._find_folder(point, checkpoint):
+        folder = self._find_folder(point, checkpoint)
+        if state.settings.is_other_trials(folder or state.settings.folder_of(id)):
+            return
+        if folder:
             state.switch(folder)
         elif not only_if_found:
             self.switch_to(id)

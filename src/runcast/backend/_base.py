@@ -37,6 +37,9 @@ class Trial:
     options: Mapping[str, Any] = field(default_factory=dict)
     """Added to the backend's options, and so recorded for whichever process delivers the run."""
     needs_own_process: bool = False
+    suffix: str | None = None
+    """If given, the run continues only a folder that this same trial has written. Where its id
+    names another, this is added to the id."""
 
 
 class Backend(ABC):
@@ -217,6 +220,8 @@ class Backend(ABC):
 
     overrides_everything: ClassVar[bool] = False
     """Whether `overrides` holds all that an earlier run recorded, not only what is swept."""
+    reruns_jobs: ClassVar[bool] = False
+    """Whether its agents run a recorded job again. The run then records `Arguments` events too."""
 
     def claim_trial(self) -> Trial | None:
         """Say whether this tracker's agent started the process. It must not load the SDK."""

@@ -1,6 +1,7 @@
 """Python runs this as a subprocess of a captured program starts. It may be any Python 3.
 
-It loads runcast only once the subprocess has imported a library that runcast watches.
+It loads runcast only once the subprocess has imported a library that runcast watches, or at
+once under an agent whose edits must reach the subprocess's parser.
 """
 
 import importlib.util
@@ -36,3 +37,5 @@ if __name__ == "sitecustomize":
         for _name in _WATCHED:
             importlib.import_module("wrapt").register_post_import_hook(_join_parent, _name)
     _run_the_usual_sitecustomize()
+    if "RUNCAST_EDITS" in os.environ and importlib.util.find_spec("runcast"):
+        importlib.import_module("runcast")

@@ -1,0 +1,76 @@
+"""`execute_remotely` for the `Task` that `native()` hands out. The SDK's needs `Task.init`."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+from runcast.backend import RuncastError
+from runcast.integrations.clearml._api import Api
+from runcast.integrations.clearml._task import read_task
+
+_SOURCE_SECONDS = 60.0
+
+
+class RemoteExecution:
+    """Stands for the method, on the user's thread.
+
+    Args:
+        flush: Waits until the task has what the journal has.
+        release: Has the backend leave the task's status to the agent from now on.
+    """
+
+    def __init__(self, task: Any, flush: Callable[[], None], release: Callable[[], None]) -> None:
+        self._task, self._flush, self._release = task, flush, release
+
+    def __call__(
+        self, queue_name: str | None = None, clone: bool = False, exit_process: bool = True
+    ) -> Any:
+        from clearml import Task
+
+        if not Task.running_locally():
+            return None
+        if not (clone or exit_process):
+            raise ValueError("A task that enqueues itself must exit. Give clone=True to go on.")
+        api, task = Api(), self._task
+        queue = _queue_named(api, queue_name) if queue_name else None
+        self._wait_for_source(api)
+        if clone:
+            task = Task.clone(task)
+        else:
+            self._release()
+        if queue:
+            api.call("tasks.enqueue", task=task.id, queue=queue)
+        where = f"is in the queue {queue_name}" if queue else "is a draft, to be enqueued"
+        print(f"runcast: the task {where}: {task.get_output_log_web_page()}", file=sys.stderr)
+        if exit_process:
+            raise SystemExit(0)
+        task.reload()
+        return task
+
+    def _wait_for_source(self, api: Api) -> None:
+        """It is read in the background, and an agent can do nothing without it."""
+        deadline = time.monotonic() + _SOURCE_SECONDS
+        while time.monotonic() < deadline:
+            self._flush()
+            script = (read_task(api, self._task.id, "script") or {}).get("script", {})
+            if script.get("entry_point"):
+                return
+            if script.get("requirements"):
+                break
+            time.sleep(0.2)
+        raise RuncastError(
+            "The task has no script, so an agent cannot run it. Run the code from a file, with "
+            "RUNCAST_SOURCE unset."
+        )
+
+
+def _queue_named(api: Api, name: str) -> str:
+    queues = api.call("queues.get_all", only_fields=["id", "name"])["queues"]
+    for queue in queues:
+        if queue["name"].lower() == name.lower():
+            return str(queue["id"])
+    known = ", ".join(sorted(queue["name"] for queue in queues)) or "none"
+    raise ValueError(f"ClearML has no queue {name!r}. It has: {known}.")

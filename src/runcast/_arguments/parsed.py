@@ -1,0 +1,77 @@
+"""What this process has parsed so far. Each run that shows arguments takes it from here."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from runcast._arguments import edits
+from runcast._errors import warn
+from runcast._values.hparams import to_hparams
+from runcast._values.overrides import set_in_place
+from runcast._values.redaction import redact_text
+from runcast.events import Arguments
+
+MAX_CONFIG_BYTES = 500_000
+
+_CONFIG_SUFFIXES = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".gin")
+_MOST_CONFIGS = 10
+_MOST_PARSES = 100
+
+history: list[Arguments] = []
+"""It is only appended to, so any thread may read it."""
+
+
+def record(values: Mapping[str, Any], applied: Iterable[str] = ()) -> None:
+    """`values` are a parser's, and `applied` are the keys of the edits that it has taken."""
+    # A library may parse something at each step.
+    if (values or applied) and len(history) < _MOST_PARSES:
+        history.append(describe(edits.ARGUMENTS, values, applied))
+
+
+def describe(section: str, values: Mapping[str, Any], applied: Iterable[str] = ()) -> Arguments:
+    plain = to_hparams(values, warn)
+    original = edits.current().original_path
+    shown = {
+        f"{section}/{name}": list(map(original, value)) if type(value) is list else original(value)
+        for name, value in plain.items()
+    }
+    return Arguments(time.time(), shown, {}, list(applied))
+
+
+def config_files(values: Iterable[Any]) -> Arguments:
+    """The configuration files that these values name."""
+    words = (w for value in values for w in (value if isinstance(value, list) else [value]))
+    paths = (word for word in words if isinstance(word, str))
+    current, applied = edits.current(), []
+    texts: dict[str, str] = {}
+    for path in dict.fromkeys(map(current.original_path, paths)):
+        if path in current.files:
+            applied.append(f"{edits.CONFIGS}/{path}")
+        elif path.lower().endswith(_CONFIG_SUFFIXES) and len(texts) < _MOST_CONFIGS:
+            with contextlib.suppress(OSError, ValueError):
+                if os.path.isfile(path) and os.path.getsize(path) <= MAX_CONFIG_BYTES:
+                    texts[path] = redact_text(Path(path).read_text("utf-8-sig"))
+    return Arguments(time.time(), {}, texts, applied)
+
+
+def edit_config(config: Any, defaults: Mapping[str, Any] | None = None) -> None:
+    """Put the edited hyperparameters into a config that is about to be logged as they were.
+
+    `defaults` are the values that it may leave out.
+    """
+    edited = edits.current().of(edits.HPARAMS)
+    for name in edited.keys() & (defaults or {}).keys():
+        config.setdefault(name, (defaults or {})[name])
+    note_connected([name for name, text in edited.items() if set_in_place(config, name, text)])
+
+
+def note_connected(hparams: Iterable[str]) -> None:
+    """These hyperparameters have got the task's values."""
+    known = {key for arguments in history for key in arguments.applied}
+    keys = (f"{edits.HPARAMS}/{name}" for name in hparams) if edits.current().task else ()
+    record({}, [key for key in keys if key not in known])

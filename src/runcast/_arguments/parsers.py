@@ -1,0 +1,47 @@
+"""All the parsers at once: wraps them, and gives a run what they have parsed."""
+
+from __future__ import annotations
+
+import functools
+import sys
+
+from runcast._arguments import edits, for_argparse, for_click, for_hydra, for_jsonargparse, parsed
+from runcast._process.packages import is_users_file
+from runcast._process.patches import Patches
+from runcast.events import Arguments
+
+
+@functools.cache
+def watch() -> None:
+    """For the rest of the process."""
+    patches = Patches()
+    for parser in (for_argparse, for_click, for_hydra, for_jsonargparse):
+        parser.watch(patches)
+
+
+class ArgumentFeed:
+    """Owns one session's place in what the process has parsed. Use it under the run's lock."""
+
+    def __init__(self) -> None:
+        self._taken = 0
+
+    def first(self) -> list[Arguments]:
+        """As the run opens. Most scripts have parsed by then, with nothing watching."""
+        found = self.new()
+        if of_hydra := for_hydra.find():
+            return [*found, of_hydra]
+        # A notebook's kernel, pytest and the like have arguments of their own.
+        script = getattr(sys.modules.get("__main__"), "__file__", None)
+        if is_users_file(script) and not any(arguments.values for arguments in found):
+            values = for_jsonargparse.find() or {**for_argparse.find(), **for_click.find()}
+            found += _with_configs(parsed.describe(edits.ARGUMENTS, values))
+        return found
+
+    def new(self) -> list[Arguments]:
+        taken, self._taken = self._taken, len(parsed.history)
+        return [one for new in parsed.history[taken : self._taken] for one in _with_configs(new)]
+
+
+def _with_configs(arguments: Arguments) -> list[Arguments]:
+    both = (arguments, parsed.config_files(arguments.values.values()))
+    return [one for one in both if one.values or one.configs or one.applied]
