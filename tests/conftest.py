@@ -8,7 +8,7 @@ import uuid
 import pytest
 from hypothesis import settings
 
-from support import trackers
+from support import clearml_agent, trackers
 from support.clearml_server import ClearMLServer
 from support.wandb_server import WandbServer
 
@@ -95,3 +95,16 @@ def tracker(request):
     if request.config.getoption("live") and not request.param.is_set_up():
         pytest.skip(f"the environment names no server for {request.param}")
     return request.param
+
+
+@pytest.fixture(scope="module")
+def agent(request):
+    """A ClearML agent that serves a queue of its own."""
+    if not request.config.getoption("live"):
+        serving = clearml_agent.stand_in_agent(request.config.servers["clearml"])
+    elif clearml_agent.VARIABLE in os.environ and trackers.CLEARML.is_set_up():
+        serving = clearml_agent.real_agent()
+    else:
+        pytest.skip(f"{clearml_agent.VARIABLE} names no Python that has clearml-agent")
+    with serving as agent:
+        yield agent

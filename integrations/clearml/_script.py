@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import datetime
+import os
+import re
 import shlex
 from typing import Any
 
 from runcast.backend import Origin
 from runcast.events import Source
 from runcast.integrations.clearml._sdk import setting
+
+_PATH_SYNTAX = re.compile(r"\$|/(?=/|\.{1,2}/|\.{0,2}$)")
+_LONGEST_FILE_NAME = 255
 
 
 def script_of(source: Source, origin: Origin) -> dict[str, Any]:
@@ -19,13 +24,9 @@ def script_of(source: Source, origin: Origin) -> dict[str, Any]:
         entry_point, working_dir = entry_point.rpartition("/")[2], "."
     is_module = origin.module and (source.launcher[-1:] in ([], ["--"])) and not is_alone
     start = [*source.launcher, *(["-m", str(origin.module)] if is_module else [entry_point])]
-    command = shlex.join(
-        [*start, *(origin.arguments if source.arguments is None else source.arguments)]
-    )
-    if start[0] == "-m":
-        command = command.replace("$", "$''")  # The agent would expand variables in it.
-        if is_alone:
-            working_dir = f".:{entry_point}"  # The name under which the agent saves the script.
+    command = _command(start, origin.arguments if source.arguments is None else source.arguments)
+    if is_alone and command.startswith("-m "):
+        working_dir = f".:{entry_point}"  # The name under which the agent saves the script.
     is_frozen = setting("sdk.development.detect_with_pip_freeze") or not source.needed
     packages = source.packages if is_frozen else source.needed
     return {
@@ -38,6 +39,17 @@ def script_of(source: Source, origin: Origin) -> dict[str, Any]:
         "diff": source.script or source.diff,
         "requirements": {"pip": "\n".join([f"# Python {origin.python}", *packages, ""])},
     }
+
+
+def _command(start: list[str], arguments: list[str]) -> str:
+    """An agent treats the whole of it as a path before it splits it into words.
+
+    It would expand `$HOME` and make `s3:/bucket` of a URL, which an empty pair of quotes prevents.
+    And unless it starts a module, it fails on a command that is too long for a file's name.
+    """
+    command = _PATH_SYNTAX.sub(r"\g<0>''", shlex.join([*start, *arguments]))
+    is_too_long = start[0] != "-m" and len(os.fsencode(command)) > _LONGEST_FILE_NAME
+    return f"-m runcast rerun -- {command}" if is_too_long else command
 
 
 def runtime_of(origin: Origin) -> dict[str, str]:

@@ -27,7 +27,7 @@ TRAIN = """
 """
 EARLY = f"\n    import runcast{PARSER}{TRAIN.format(late='')}"
 LATE = PARSER + TRAIN.format(late="import runcast")
-NOTE = "$HOME 'x'"
+NOTE = "$HOME 'x' s3://a/./b/../c/"
 
 
 @pytest.mark.parametrize(
@@ -51,6 +51,12 @@ def test_argparse(source, is_in_git, project, agent):
     again = edited_clone(clone, {"Args/size": 4})
     agent.run(again.id)
     assert results(again)[0] == {**used, "size": 4}
+
+
+def test_a_command_line_that_is_too_long_for_a_files_name(project, agent):
+    clone = edited_clone(original(project, script(EARLY), "--size=1", "--note", "x" * 300))
+    agent.run(clone.id)
+    assert results(clone)[0]["note"] == 300
 
 
 def test_an_edit_that_cannot_be_applied_is_named_and_not_shown_as_used(project, agent):

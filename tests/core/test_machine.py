@@ -48,7 +48,7 @@ def test_gpus_are_read_through_nvidias_binding_from_a_stand_in_for_the_driver():
     )
     job = """
         import time, runcast
-        with runcast.Run([]) as run:
+        with runcast.Run("clearml", delivery="later") as run:
             run.log_metrics({"x": 1}, 3)
             while not runcast.read(run.dir).system:
                 time.sleep(0.02)
@@ -58,3 +58,11 @@ def test_gpus_are_read_through_nvidias_binding_from_a_stand_in_for_the_driver():
     shared = {"memory_gb": 20, "memory_percent": 25, "power_w": 250.5}
     each = [{"percent": 90, **shared, "temperature_c": 61}, {**shared, "temperature_c": 62}]
     assert gpus == {f"gpu/{i}/{k}": (3, v) for i, gpu in enumerate(each) for k, v in gpu.items()}
+    [source] = [event for event in only_run().events() if isinstance(event, events.Source)]
+    assert {key: value for key, value in source.hardware.items() if "gpu" in key} == {
+        "gpu_count": 2,
+        "gpu_type": "NVIDIA H100, NVIDIA H100",
+        "gpu_memory": "80GB, 80GB",
+        "gpu_driver_version": "550.54",
+        "gpu_driver_cuda_version": "12.4",
+    }

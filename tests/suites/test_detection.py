@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -83,3 +84,11 @@ def test_the_example_of_the_callbacks_docstring(project):
     printed += suites.run(project, "script.py", *CONFIG, *more, **environ)
     seen = suites.read(project)
     assert_has_three_epochs(seen, printed)
+
+
+def test_an_agent_trains_with_the_edited_config(project, agent):
+    shutil.copytree(PROGRAMS, ".", dirs_exist_ok=True)
+    words = ("detect.py", "-c", "detect.yml", "-o", "epoch=1")
+    edits = {"General/LearningRate/base_lr": 0.0005, "General/TrainReader/batch_size": 4}
+    seen = suites.run_edited_clone(agent, project, words, edits)
+    assert values(seen, "train/lr") == pytest.approx([0.0005])

@@ -213,3 +213,12 @@ def test_paddlex_and_its_subprocess_are_one_run(root, project):
     assert seen.steps("TRAIN/loss") == list(range(1, 9))
     assert values(seen, "TRAIN/loss") == numbers(LOSS, printed)
     assert values(seen, "EVAL/acc") == numbers(ACCURACY, printed)
+
+
+def test_an_agent_trains_with_the_edited_config(root, project, agent):
+    for folder in ("tools", "ppocr"):
+        shutil.copytree(root / folder, folder)
+    words = ("tools/train.py", "-c", ocr.write_config(), "-o", "Global.epoch_num=3")
+    edits = {"General/Optimizer/lr/learning_rate": 0.5, "General/Global/epoch_num": 1}
+    seen = suites.run_edited_clone(agent, project, words, edits)
+    assert (seen.steps("TRAIN/lr"), values(seen, "TRAIN/lr")[0]) == ([1, 2, 3, 4], 0.5)

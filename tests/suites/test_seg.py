@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from pathlib import Path
 
 import PIL.Image
@@ -75,3 +76,11 @@ def test_a_resume_leaves_a_run_that_is_still_going_alone(train, project):
         train("--iters=3", "--log_iters=1", "--resume_model=output/iter_2", warns="still running")
     steps = sorted(seen.steps("Train/loss") for seen in trackers.VISUALDL.runs(project))
     assert steps == [[1, 2, 3, 4], [3]]
+
+
+def test_an_agent_trains_with_the_edited_config(train, project, agent):
+    shutil.copytree(PROGRAMS, ".", dirs_exist_ok=True)
+    flags = ("--config=segment.yml", "--seed=1", "--save_interval=9", "--log_iters=1", "--iters=1")
+    edits = {"General/lr_scheduler/learning_rate": 0.5, "Args/iters": 2}
+    seen = suites.run_edited_clone(agent, project, ("segment.py", *flags), edits)
+    assert (seen.steps("Train/lr"), values(seen, "Train/lr")[0]) == ([1, 2], 0.5)

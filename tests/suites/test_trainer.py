@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import shutil
 import signal
 from pathlib import Path
 
@@ -192,3 +193,12 @@ def test_a_hook_that_no_longer_fits_gives_one_warning_and_leaves_the_saves_whole
     seen = suites.read(project)
     assert seen.status == "completed"
     assert [model.files for model in seen.models] == [folder(f"out/checkpoint-{n}") for n in (2, 4)]
+
+
+def test_an_agent_trains_with_the_edited_arguments(project, agent, monkeypatch):
+    monkeypatch.setenv("SUITE", SUITE)
+    shutil.copy(TRAIN, ".")
+    words = (TRAIN.name, *FLAGS, "--max_steps=1", "--lr_scheduler_type=constant")
+    edits = {"General/learning_rate": 0.5, "Args/max_steps": 2}
+    seen = suites.run_edited_clone(agent, project, words, edits)
+    assert values(seen, "train/lr") == [0.5, 0.5]

@@ -37,7 +37,7 @@ class Agent:
 
     def wait(self, id):
         """Returns what the task printed."""
-        wait_until(lambda: task_of(id)["status"] in _ENDED, 280)
+        wait_until(lambda: time.sleep(0.3) or task_of(id)["status"] in _ENDED, 280)
         time.sleep(0.2)
         log = call("events.get_task_log", task=id, navigate_earlier=False)["events"]
         return "\n".join(event["msg"] for event in log)
@@ -115,9 +115,10 @@ def _execute(task, folder, is_over):
 
 def _check_out(script, folder):
     """Returns the working directory, and the arguments for Python."""
-    entry, diff = script["entry_point"], script["diff"]
+    entry, diff = os.path.normpath(os.path.expandvars(script["entry_point"])), script["diff"]
     is_module = entry.startswith("-m ")
-    words = shlex.split(os.path.expandvars(entry) if is_module else entry)
+    is_too_long = not is_module and max(map(len, entry.split("/"))) > 255
+    words = [entry] if is_too_long else shlex.split(entry)
     if diff and not diff.startswith("diff "):
         name = script["working_dir"].partition(":")[2] or "untitled.py"
         (folder / (name if is_module else Path(words[0]).name)).write_text(diff)

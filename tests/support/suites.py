@@ -8,6 +8,7 @@ import PIL.Image
 import pytest
 
 from support import trackers
+from support.clearml_runs import commit_all, edited_clone
 from support.processes import TESTS, free_port, only_run, python
 
 PROGRAMS = TESTS / "suites" / "programs"
@@ -27,6 +28,17 @@ def run(project, *words, flags=(), code=0, warns=None, **environ):
     assert all(warns in warning for warning in warnings), printed
     assert "was captured" not in printed, printed
     return printed
+
+
+def run_edited_clone(agent, project, words, edits):
+    """Run a program of the working directory, then its edited clone. Returns what that reported."""
+    commit_all()
+    run(project, *words)
+    clone = edited_clone(trackers.CLEARML.read(project).native, edits)
+    printed = agent.run(clone.id)
+    assert "RuncastWarning" not in printed, printed
+    clone.reload()
+    return trackers.clearml.read(clone)
 
 
 def launcher():
