@@ -74,6 +74,8 @@ nav:
       - sweeps.md
   - Trackers:
       - trackers.md
+      - clearml-agents.md
+      - stopping.md
       - delivery.md
   - troubleshooting.md
   - Extending:

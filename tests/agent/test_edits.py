@@ -53,6 +53,21 @@ def test_argparse(source, is_in_git, project, agent):
     assert results(again)[0] == {**used, "size": 4}
 
 
+def test_arguments_are_shown_though_the_script_kept_no_namespace(project):
+    source = """
+        import argparse, runcast
+
+        def parse():
+            parser = argparse.ArgumentParser()
+            parser.add_argument("--lr", type=float, default=0.1)
+            return vars(parser.parse_args())
+
+        config = parse()
+        runcast.Run("clearml").log_metrics(config)
+    """
+    assert original(project, script(source)).get_parameters() == {"Args/lr": "0.1"}
+
+
 def test_a_command_line_that_is_too_long_for_a_files_name(project, agent):
     clone = edited_clone(original(project, script(EARLY), "--size=1", "--note", "x" * 300))
     agent.run(clone.id)
@@ -209,7 +224,7 @@ def test_a_clone_of_exec_is_captured_as_its_original_was(project, agent):
         parser.add_argument("--lr", type=float, default=0.1)
         lr = parser.parse_args().lr
         paddle.distributed.init_parallel_env()
-        paddle.distributed.all_reduce(total := paddle.to_tensor([lr]))
+        paddle.distributed.all_reduce(total := paddle.to_tensor(lr))
         visualdl.LogWriter("log").add_scalar("total", float(total), 1)
     """
     launch = ("-m", "paddle.distributed.launch", "--nproc_per_node=2", "--host=127.0.0.1")

@@ -53,6 +53,7 @@ def test_an_optimizers_trials_differ(source, title, series, project, agent, requ
         execution_queue=agent.queue,
         pool_period_min=0.02,
     )
+    optimizer.set_report_period(0.05)  # `stop` waits for the next report.
     optimizer.start()
     optimizer.wait()
     best = optimizer.get_top_experiments(3)

@@ -1,5 +1,6 @@
 """Samples of the machine's load."""
 
+import json
 import shutil
 import subprocess
 import time
@@ -47,19 +48,22 @@ def test_gpus_are_read_through_nvidias_binding_from_a_stand_in_for_the_driver():
         [compiler, "-shared", "-fPIC", "-w", "-o", "libnvidia-ml.so.1", source], check=True
     )
     job = """
-        import time, runcast
-        with runcast.Run("clearml", delivery="later") as run:
+        import json, time, runcast
+        from runcast._process.machine import describe_hardware
+        print(json.dumps(describe_hardware()))
+        with runcast.Run([]) as run:
             run.log_metrics({"x": 1}, 3)
             while not runcast.read(run.dir).system:
                 time.sleep(0.02)
     """
-    python(script(job), LD_LIBRARY_PATH=Path.cwd(), TEST_WAITS="_run.sampling.FIRST_PAUSE=0.05")
+    done = python(
+        script(job), LD_LIBRARY_PATH=Path.cwd(), TEST_WAITS="_run.sampling.FIRST_PAUSE=0.05"
+    )
     gpus = {key: points[0] for key, points in only_run().system.items() if key.startswith("gpu/")}
     shared = {"memory_gb": 20, "memory_percent": 25, "power_w": 250.5}
     each = [{"percent": 90, **shared, "temperature_c": 61}, {**shared, "temperature_c": 62}]
     assert gpus == {f"gpu/{i}/{k}": (3, v) for i, gpu in enumerate(each) for k, v in gpu.items()}
-    [source] = [event for event in only_run().events() if isinstance(event, events.Source)]
-    assert {key: value for key, value in source.hardware.items() if "gpu" in key} == {
+    assert {key: value for key, value in json.loads(done.stdout).items() if "gpu" in key} == {
         "gpu_count": 2,
         "gpu_type": "NVIDIA H100, NVIDIA H100",
         "gpu_memory": "80GB, 80GB",

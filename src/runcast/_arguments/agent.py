@@ -1,4 +1,4 @@
-"""Prepares a process that a ClearML agent has started, as soon as runcast is imported."""
+"""As runcast is imported: prepares a job that a ClearML agent runs now, or may run again."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from typing import Any
 
 import wrapt
 
-from runcast._arguments import edits, parsers
+from runcast._arguments import edits, for_argparse, parsers
 from runcast._errors import say
 from runcast._process.imports import is_installed
 from runcast._process.origin import import_path
@@ -32,6 +32,8 @@ _SDK_BINDINGS = ("args", "click_bind", "hydra_bind", "jsonargs_bind")
 def prepare() -> None:
     task = next(filter(None, map(os.environ.get, _TASK_VARIABLES)), None)
     if task is None:
+        if is_installed("clearml"):
+            for_argparse.keep_namespaces()
         return
     # With this variable, a `Task.init` has taken the task.
     is_free = "CLEARML_PROC_MASTER_ID" not in os.environ and is_installed("clearml")
@@ -52,10 +54,12 @@ def _read(task: str) -> dict[str, Any]:
             command, env=environ, capture_output=True, text=True, timeout=_READ_SECONDS, check=True
         )
         return dict(json.loads(done.stdout.splitlines()[-1]))
+    except subprocess.TimeoutExpired:
+        reason = f"no answer in {_READ_SECONDS} s"
     except (OSError, subprocess.SubprocessError) as error:
         reason = str(getattr(error, "stderr", None) or error).strip().rpartition("\n")[2]
-        say(f"cannot read the ClearML task {task} ({reason}), so its edits are not applied.")
-        return {}
+    say(f"cannot read the ClearML task {task} ({reason}), so its edits are not applied.")
+    return {}
 
 
 def _take(task: str, found: dict[str, Any]) -> edits.Edits:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import shlex
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -19,6 +20,7 @@ _METHODS = (
     "parse_known_intermixed_args",
 )
 _LISTS = ("*", "+", argparse.REMAINDER)
+_MOST_KEPT = 4
 
 
 def after_parsing(patches: Patches, note: Callable[[Any, Any], None]) -> None:
@@ -33,6 +35,12 @@ def after_parsing(patches: Patches, note: Callable[[Any, Any], None]) -> None:
 
 def watch(patches: Patches) -> None:
     after_parsing(patches, _edit_and_record)
+
+
+def keep_namespaces() -> None:
+    """For `find`. After `vars(parser.parse_args())` nothing else refers to the namespace."""
+    kept: deque[object] = deque(maxlen=_MOST_KEPT)
+    after_parsing(Patches(), lambda _, namespace: kept.append(namespace))
 
 
 def find() -> dict[str, Any]:

@@ -41,7 +41,8 @@ def _edit(call: Call) -> None:
             flags.append(f"--{flag}={given or 'null'}")
             applied.append(key)
     if flags:
-        arguments = call.named()["args"]
+        # Its signature may be a wrapper's, with `*args`.
+        arguments = call.args[1] if len(call.args) > 1 else call.kwargs.get("args")
         call.replace("args", [*(sys.argv[1:] if arguments is None else arguments), *flags])
         try:
             call.result = call.function(*call.args, **call.kwargs)

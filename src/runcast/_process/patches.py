@@ -36,9 +36,13 @@ class Call:
         return dict(bound.arguments)
 
     def replace(self, name: str, value: object) -> None:
-        bound = _signature(self.function).bind(*self.args, **self.kwargs)
-        bound.arguments[name] = value
-        self.args, self.kwargs = bound.args, bound.kwargs
+        """The others are passed as they were, which matters to a function that wraps another."""
+        positional = list(_signature(self.function).bind_partial(*self.args).arguments)
+        if name in positional:
+            at = positional.index(name)
+            self.args = (*self.args[:at], value, *self.args[at + 1 :])
+        else:
+            self.kwargs = {**self.kwargs, name: value}
 
 
 Around = Callable[[Call], contextlib.AbstractContextManager[object]]
