@@ -6,6 +6,7 @@ import datetime
 import os
 import re
 import shlex
+from collections.abc import Sequence
 from typing import Any
 
 from runcast.backend import Origin
@@ -41,7 +42,7 @@ def script_of(source: Source, origin: Origin) -> dict[str, Any]:
     }
 
 
-def _command(start: list[str], arguments: list[str]) -> str:
+def _command(start: list[str], arguments: Sequence[str]) -> str:
     """An agent treats the whole of it as a path before it splits it into words.
 
     It would expand `$HOME` and make `s3:/bucket` of a URL, which an empty pair of quotes prevents.

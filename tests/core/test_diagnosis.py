@@ -85,7 +85,7 @@ def test_the_variable_prints_tracebacks_without_credentials(delivery):
     quiet = python("-W", "ignore", script(source), RUNCAST_DELIVERY=delivery, RUNCAST_DIR="quiet")
     assert "Traceback" not in quiet.stderr
     loud = python("-W", "ignore", script(source), RUNCAST_DELIVERY=delivery, RUNCAST_LOG="Debug")
-    for expected in ("opened ", "context.folder.mkdir(", "\nFileExistsError: ", "as finished"):
+    for expected in ("opened ", "folder.mkdir(", "\nFileExistsError: ", "as finished"):
         assert expected in loud.stderr
     assert "s3cr3t" not in loud.stderr
 
