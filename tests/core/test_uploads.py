@@ -21,7 +21,7 @@ def test_under_the_staging_cap_the_best_and_the_latest_stay(monkeypatch):
             Path("model").write_text(str(step) * 10)
             run.log_checkpoint("model", step, ["best"] if step == 1 else [])
         Path("model").write_bytes(bytes(30))
-        with pytest.warns(RuncastWarning, match="not copied aside"):
+        with pytest.warns(RuncastWarning, match="not copied for upload"):
             run.log_checkpoint("model")
     assert sorted(path.read_text()[0] for path in run.dir.glob("staged/*/*")) == ["1", "4"]
     assert [c.upload for c in runcast.read(run.dir).checkpoints] == [True] * 6

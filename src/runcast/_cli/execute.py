@@ -48,10 +48,10 @@ _LAUNCHER_VARIABLE = "RUNCAST_LAUNCHER"
 @click.option("--keep", type=click.IntRange(1), help="Have the trackers keep only this many saves.")
 @click.argument("command", metavar="-- SCRIPT [ARGS]...", nargs=-1, required=True)
 def execute(command: tuple[str, ...], names: list[str], **options: Any) -> None:
-    """Run a Python script unchanged, and report what it logs, saves and loads.
+    """Run a Python script unchanged, and report it to trackers.
 
-    In place of SCRIPT there may be an installed Python command, or -m MODULE, also
-    -m paddle.distributed.launch.
+    The run records what the script logs, saves and loads. In place of SCRIPT you can give an
+    installed Python command, or -m MODULE, such as -m paddle.distributed.launch.
     """
     words, is_module = program_of(command)
     if is_module and words[0] in _LAUNCHERS:

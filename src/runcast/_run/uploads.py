@@ -80,8 +80,8 @@ def _secure(
         return staging.stage(state.folder, id, files, settings.staging_limit, may_link=immutable)
     except OSError as error:
         state.errors.report(
-            f"An upload is not copied aside, because {error}. It is sent from your own files, and "
-            "given up if they have changed by then.",
+            f"A checkpoint or artifact is not copied for upload, because {error}. It is uploaded "
+            "from your own files instead, which works only if they have not changed by then.",
             topic="staging",
             cause=error,
         )
@@ -98,8 +98,9 @@ def _hash_in_background(state: RunState, id: str, files: list[UploadFile]) -> No
         with contextlib.suppress(OSError):
             if not all(hashing.save().values()):
                 errors.notice(
-                    "A checkpoint or artifact was written into just after it was logged, so its "
-                    "hash is not known, and only its location is kept. Save each under a new name."
+                    "A checkpoint or artifact was overwritten just after it was logged, so its "
+                    "hash is not known, and only its location is recorded. Save each one under a "
+                    "new name."
                 )
 
     with contextlib.suppress(OSError):
@@ -120,6 +121,7 @@ def _make_room(state: RunState, size: int, taken_over: set[str]) -> None:
         if checkpoint.id in spare and staging.waiting_bytes(folder) + size > limit:
             staging.discard(folder, checkpoint.id)
             state.errors.notice(
-                f"Copies waiting for upload have reached {limit} bytes, so the oldest without an "
-                f"alias give way. To keep them all, raise {staging.LIMIT_VARIABLE}."
+                f"Copies waiting for upload have reached {limit} bytes, so the oldest copies "
+                "without an alias are deleted. Your own files are not touched. To keep all copies, "
+                f"raise {staging.LIMIT_VARIABLE}."
             )
