@@ -54,7 +54,12 @@ LIGHTNING = """
 
 
 @pytest.fixture(autouse=True)
-def quick(monkeypatch):
+def quick(monkeypatch, request):
+    if request.config.getoption("live"):
+        if "servers" in request.fixturenames and "watchdog" not in request.node.name:
+            pytest.skip("it needs a stand-in")
+        if not trackers.CLEARML.is_set_up():
+            pytest.skip("the environment names no ClearML server")
     monkeypatch.setattr(ClearMLBackend, "stop_probe_seconds", 0.1)
 
 

@@ -61,7 +61,7 @@ def real_agent():
         "CLEARML_AGENT_SKIP_PIP_VENV_INSTALL": sys.executable,
         "CLEARML_AGENT_EXTRA_PYTHON_PATH": str(TESTS),
     }
-    serve = ("daemon", "--cpu-only", "--queue", agent.queue)
+    serve = ("daemon", "--queue", agent.queue)
     command = [os.environ[VARIABLE], "-m", "clearml_agent", *serve]
     with subprocess.Popen(command, env=environ, cwd=home, stdout=subprocess.DEVNULL) as daemon:
         try:
