@@ -31,11 +31,13 @@ def is_aborted(task: Mapping[str, Any]) -> bool:
 class AbortProbe:
     """Owns a session of its own, for the thread that watches for a stop."""
 
-    def __init__(self, state: Mapping[str, Any]) -> None:
-        self._state = state
+    def __init__(self, state: Mapping[str, Any], agents_task: str | None) -> None:
+        """An Abort of the agent's task also stops the further runs of its job."""
+        self._state, self._agents_task = state, agents_task
         self._api: Api | None = None
 
     def __call__(self) -> bool:
         self._api = self._api or Api()
-        query = {"id": [self._state["task"]], "only_fields": _FIELDS}
+        ids = {self._state["task"], self._agents_task} - {None}
+        query = {"id": list(ids), "only_fields": _FIELDS}
         return any(map(is_aborted, self._api.call("tasks.get_all", **query)["tasks"]))

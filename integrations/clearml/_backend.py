@@ -167,7 +167,9 @@ class ClearMLBackend(Backend):
 
     def stop_probe(self) -> Callable[[], bool] | None:
         """A task of the user's `Task.init` has the SDK's own watch."""
-        return None if self._adopted or self._is_offline() else AbortProbe(self._context.state)
+        if self._adopted or self._is_offline():
+            return None
+        return AbortProbe(self._context.state, self._trial.get("task"))
 
     def native(self) -> Any:
         assert self._target is not None

@@ -24,7 +24,7 @@ CONFIGS = "Configuration"
 NOT_APPLIED = "Not applied"
 """The section that keeps an edit which the script did not use, under the edit's key."""
 
-_SECTIONS = (SECTION, "Args", "Hydra", CONFIGS)
+_SECTIONS = {name.lower() for name in (SECTION, "Args", "Hydra", CONFIGS)}
 _RECORDED = "Recorded by runcast as: "
 _LONGEST_QUOTE = 100
 _TRIES = 3
@@ -63,12 +63,12 @@ class Entries:
     """A snapshot of one task's entries, by `<section>/<name>`."""
 
     def __init__(self, api: Api, id: str) -> None:
-        fields = ("hyperparams", "configuration", "parent", "script.entry_point")
-        if (task := read_task(api, id, *fields)) is None:
+        fields = ("hyperparams", "parent", "script.entry_point")
+        if (task := read_task(api, id, *fields, "configuration")) is None:
             raise LookupError(f"CLEARML_TASK_ID names {id}, which the server lacks. Unset it.")
         every = dict(entries_in(task))
-        self.entry_point: str = task.get("script", {}).get("entry_point") or ""
-        self.shown = {k: e for k, e in every.items() if k.partition("/")[0] in _SECTIONS}
+        self.entry_point = _entry_point_of(task)
+        self.shown = {k: e for k, e in every.items() if _is_editable(k)}
         self.not_applied = {
             key.removeprefix(prefix): entry
             for key, entry in every.items()
@@ -76,7 +76,8 @@ class Entries:
             if key.startswith(prefix)
         }
         self.is_ours = any(entry.recorded is not None for entry in self.shown.values())
-        original = read_task(api, task["parent"], "hyperparams") if task.get("parent") else None
+        original = read_task(api, task["parent"], *fields) if task.get("parent") else None
+        self._has_new_command = _entry_point_of(original or task) != self.entry_point
         earlier = dict(entries_in(original or task))
         if original and is_marked(original) and not self.is_ours:
             self.is_ours = True  # Earlier releases gave no descriptions.
@@ -85,7 +86,8 @@ class Entries:
         self.foreign = {
             key
             for key, entry in self.shown.items()
-            if key.startswith(f"{SECTION}/") and entry.recorded is None and key in earlier
+            if entry.recorded is None and key in earlier
+            if key.partition("/")[0] not in ("Args", "Hydra", CONFIGS)
         }
         """Those that the script may take by itself, with the SDK's `connect`."""
         self.is_ours |= self.entry_point.startswith("-m runcast ")
@@ -105,7 +107,7 @@ class Entries:
     def overrides(self) -> dict[str, str]:
         """For `connect`. A value that is not edited may stem from an argument that is."""
         edits = self.edits
-        is_plain = all(key.startswith(f"{SECTION}/") for key in edits)
+        is_plain = not self._has_new_command and all(k.startswith(f"{SECTION}/") for k in edits)
         entries = {**self.shown, **edits} if is_plain else edits
         return {
             key.removeprefix(f"{SECTION}/"): entry.text
@@ -147,6 +149,15 @@ def print_for_job(task: str) -> None:
         },
     }
     print(f"\n{json.dumps(answer)}")
+
+
+def _is_editable(key: str) -> bool:
+    """In any letter case, so that `args/lr` is named as an edit that nothing takes."""
+    return key.partition("/")[0].lower() in _SECTIONS
+
+
+def _entry_point_of(task: Mapping[str, Any]) -> str:
+    return task.get("script", {}).get("entry_point") or ""
 
 
 def _script_and_arguments(entry_point: str) -> list[str]:

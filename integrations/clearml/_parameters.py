@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from runcast.backend import Context
+from runcast.backend import REDACTED, Context
 from runcast.events import Arguments
 from runcast.integrations.clearml._api import Api
 from runcast.integrations.clearml._edits import (
@@ -33,15 +33,22 @@ class Parameters:
 
     def __init__(self, task: RemoteTask) -> None:
         self._task = task
+        self._inherited: set[str] = set()
+        """Edits of the agent's task, in a further run of its job. The command line lacks them, so
+        they get no description, and a clone applies them again."""
 
     def record(self, items: list[Item]) -> None:
-        self._write([{**item, "description": description_of(item["value"])} for item in items])
+        self._write([{**item, "description": self._description_of(item)} for item in items])
 
     def record_arguments(self, arguments: Arguments) -> None:
+        self._inherited.update(arguments.applied)
         self.record(items_of(arguments))
 
     def settle(self, *, is_last: bool) -> None:
         """Training has begun, or has ended."""
+
+    def _description_of(self, item: Item) -> str:
+        return "" if key_of(item) in self._inherited else description_of(item["value"])
 
     def _write(self, items: list[Item]) -> None:
         if hyperparams := [item for item in items if "section" in item]:
@@ -76,7 +83,7 @@ class EditedParameters(Parameters):
         self._applied += [key for key in arguments.applied if key not in self._applied]
         for item in items_of(arguments):
             self._used[key_of(item)] = item if key_of(item) in self._edited else None
-        super().record_arguments(arguments)
+        self.record(items_of(arguments))
 
     def settle(self, *, is_last: bool) -> None:
         if self._is_settled and not is_last:
@@ -107,7 +114,9 @@ class EditedParameters(Parameters):
         if used and is_same(edit.text, used["value"]):
             return True
         # It may have gone to an argument that only looked like this hyperparameter.
-        is_as_before = used and key.startswith(f"{SECTION}/") and used["value"] == edit.recorded
+        is_as_before = (
+            used and key.startswith(f"{SECTION}/") and used["value"] == edit.recorded != REDACTED
+        )
         return key in self._applied and not is_as_before
 
     def _delete(self, keys: list[str]) -> None:

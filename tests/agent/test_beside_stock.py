@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from support import trackers
 from support.clearml_agent import task_of
 from support.clearml_runs import call
 from support.processes import python, script
@@ -44,24 +43,29 @@ OURS = JOB.format(
 
 
 def page_of(source, project):
+    from clearml import Task
+
     Path("w.pt").write_text("weights")
     Path("net.yaml").write_text("width: 3\n")
     python(script(source.format(project=project), "train.py"), "--lr=0.5", "--config=net.yaml")
-    seen = trackers.CLEARML.read(project)
-    task, query = task_of(seen.native.id), [{"task": seen.native.id, "metric": "samples"}]
+    [native] = Task.get_tasks(project_name=project)
+    task, query = task_of(native.id), [{"task": native.id, "metric": "samples"}]
+    scalars = call("events.get_task_events", task=native.id, event_type="training_stats_scalar")
+    losses = (event for event in scalars["events"] if event["metric"] == "train")
+    log = call("events.get_task_log", task=native.id, navigate_earlier=False)["events"]
     [samples] = call("events.debug_images", metrics=query, iters=10)["metrics"]
-    [model] = seen.native.get_models()["output"]
+    [model] = native.get_models()["output"]
     details = ("hostname", "OS", "python_version", "cpu_cores", "memory_gb", "progress")
     return {
         "header": (task["name"], task["type"], task["status"]),
         "script": task["script"]["entry_point"].split()[0],
-        "parameters": seen.native.get_parameters(),
-        "configuration": seen.native.get_configuration_objects(),
+        "parameters": native.get_parameters(),
+        "configuration": native.get_configuration_objects(),
         "details": [name for name in details if name in task["runtime"]],
-        "loss": seen.scalars["train/loss"],
+        "loss": sorted((e["metric"], e["variant"], e["iter"], e["value"]) for e in losses),
         "samples": [iteration["iter"] for iteration in samples["iterations"]],
         "model": (model.name, model.framework, Path(model.get_local_copy()).read_text()),
-        "console": "training" in seen.console,
+        "console": any("training" in line["msg"] for line in log),
     }
 
 

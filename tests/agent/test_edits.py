@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from support import trackers
 from support.clearml_runs import call, commit_all, edited_clone, original, results
-from support.processes import free_port, script
+from support.processes import free_port, python, script
 
 PARSER = """
     import argparse, pathlib
@@ -241,3 +242,45 @@ def test_a_clone_of_exec_is_captured_as_its_original_was(project, agent):
     clone = edited_clone(base, {"Args/lr": 2})
     assert "RuncastWarning" not in agent.run(clone.id)
     assert results(clone)[:2] == ({"total": 4}, {"Args/lr": "2", "General/lr": "2.0"})
+
+
+CONNECTING = """
+    import argparse, runcast
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--lr", type=float, default=0.9)
+    early = parser.parse_known_args([])
+    unrelated = argparse.Namespace(lr=9.0, other=1)
+    args = parser.parse_args()
+    for name in ("first", "fold"):
+        with runcast.Run("clearml", name=name) as run:
+            config = run.connect({"lr": args.lr, "db_password": "of-the-script"})
+            run.log_metrics({"lr": config["lr"], "letters": len(config["db_password"])})
+"""
+
+
+def tasks_of(project, name):
+    return [seen.native for seen in trackers.CLEARML.runs(project) if seen.name == name]
+
+
+def test_an_edited_entry_point_a_credential_and_a_misspelt_section(project, agent):
+    python(script(CONNECTING), "--lr=0.1", RUNCAST_PROJECT=project)
+    [base] = tasks_of(project, "first")
+    assert base.get_parameters()["Args/lr"] == "0.1"
+    assert "Args/other" not in base.get_parameters()
+
+    clone = edited_clone(base, {"General/db_password": "new", "args/lr": 7})
+    clone.set_script(entry_point="script.py --lr=0.5")
+    printed = agent.run(clone.id)
+    used, shown, _ = results(clone)
+    assert used == {"lr": 0.5, "letters": 3}
+    assert "args/lr=7 is not applied" in printed
+    assert [name for name in shown if name.startswith("Not applied")] == ["Not applied/args/lr"]
+
+
+def test_a_further_run_of_an_edited_job_is_cloned_with_the_edit(project, agent):
+    source = CONNECTING.replace("name=name", f"name=name, project={project!r}")
+    python(script(source), "--lr=0.1")
+    agent.run(edited_clone(*tasks_of(project, "first"), {"Args/lr": 0.5}).id)
+    [fold] = [task for task in tasks_of(project, "fold") if results(task)[0]["lr"] == 0.5]
+    agent.run((clone := edited_clone(fold)).id)
+    assert results(clone)[0]["lr"] == 0.5

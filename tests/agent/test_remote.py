@@ -126,3 +126,22 @@ def test_a_clone_leaves_the_folder_of_a_fixed_id_to_its_original(project, agent)
     assert trackers.clearml.read(base).scalars == {"x": [(0, 1), (1, 2)]}
     assert trackers.clearml.read(clone).scalars == {"x": [(0, 9)]}
     assert {run.id for run in runcast.read_runs("runs")} == {"fixed", f"fixed-{clone.id[:8]}"}
+
+
+def test_abort_of_an_agents_task_stops_a_further_run(project, agent):
+    source = f"""
+        import os, pathlib, time, runcast
+        with runcast.Run("clearml") as run:
+            run.log_metrics({{"x": 0}})
+        if "CLEARML_TASK_ID" in os.environ:
+            with runcast.Run("clearml", dir={str(Path("folds").absolute())!r}) as fold:
+                fold.log_metrics({{"x": 1}})
+                while not fold.should_stop:
+                    time.sleep(0.1)
+    """
+    clone = edited_clone(original(project, script(source)))
+    agent.enqueue(clone.id)
+    wait_until(lambda: list(Path("folds").glob("*/*/delivery/clearml/*.json")))
+    call("tasks.stop", task=clone.id)
+    agent.wait(clone.id)
+    assert [run.status for run in runcast.read_runs("folds")] == ["interrupted"]

@@ -41,7 +41,8 @@ def test_the_plain_example_reaches_clearml_unchanged(project):
     }
     assert seen.steps("train/loss") == list(range(1, 47))
     assert (seen.name, seen.status) == ("plain_paddle", "completed")
-    assert seen.hparams == {"epochs": 2, "batch_size": 64, "lr": 0.01, "output": "output"}
+    parsed = {"epochs": 2, "batch_size": 64, "lr": 0.01, "output": "output"}
+    assert seen.hparams == {**parsed, **{f"Args/{name}": value for name, value in parsed.items()}}
     assert seen.native.data.script.entry_point.endswith("plain_paddle.py --epochs 2")
     for alias, prefix in (("best", "best"), ("latest", "inference")):
         files = {file.name: file.read_bytes() for file in Path("output").glob(f"{prefix}.*")}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import json
 import os
 import subprocess
@@ -71,8 +72,14 @@ def _take(task: str, found: dict[str, Any]) -> edits.Edits:
     values, files = found["values"], {}
     for path, text in found["files"].items():
         is_edited = values.pop(f"{edits.CONFIGS}/{path}", None) is not None
-        if (is_edited or not os.path.exists(path)) and REDACTED not in text:
+        if REDACTED in text:
+            continue
+        if is_edited:
             files[path] = _write_config(Path(path), text, task)
+        elif not os.path.exists(path) and _is_in_working_folder(Path(path)):
+            with contextlib.suppress(OSError):
+                files[path] = _write(Path(path), text)
+                say(f"{path} is not among the task's code, so it is written from the task's copy.")
     sys.argv[1:] = (_with_edited_path(word, files) for word in sys.argv[1:])
     names = {edits.program_name(word) for word in (script, sys.argv[0])} - {"runcast"}
     return edits.Edits(task, True, sorted(names), values, found["before"], files)
@@ -80,22 +87,31 @@ def _take(task: str, found: dict[str, Any]) -> edits.Edits:
 
 def _write_config(path: Path, text: str, task: str) -> str:
     """It never replaces a file. A copy lies beside the original, so that its includes work."""
-    if path.exists():
+    is_there = path.exists()
+    if is_there:
         path = path.with_stem(f"{path.stem}-{task[:8]}")
-    elif not path.resolve().is_relative_to(Path.cwd().resolve()):
-        path = Path(tempfile.mkdtemp(), path.name)
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text, "utf-8")
-    except PermissionError:
-        (path := Path(tempfile.mkdtemp(), path.name)).write_text(text, "utf-8")
-    atexit.register(_delete, path.absolute(), os.getpid())
+    if is_there or _is_in_working_folder(path):
+        with contextlib.suppress(OSError):
+            return _write(path, text)
+    return _write(Path(tempfile.mkdtemp(), path.name), text)
+
+
+def _is_in_working_folder(path: Path) -> bool:
+    return path.resolve().is_relative_to(Path.cwd().resolve())
+
+
+def _write(path: Path, text: str) -> str:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content := text.encode())
+    atexit.register(_delete, path.absolute(), content, os.getpid())
     return str(path)
 
 
-def _delete(path: Path, pid: int) -> None:
-    if os.getpid() == pid:  # A forked worker leaves it to its parent.
-        path.unlink(missing_ok=True)
+def _delete(path: Path, content: bytes, pid: int) -> None:
+    """A forked worker leaves it to its parent, and what the script has written over it stays."""
+    with contextlib.suppress(OSError):
+        if os.getpid() == pid and path.read_bytes() == content:
+            path.unlink()
 
 
 def _with_edited_path(word: str, files: dict[str, str]) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
+import operator
 import os
 import re
 import sys
@@ -64,6 +65,9 @@ class Edits:
                 yield names[0], text, key
 
     def edited_path(self, value: Any) -> Any:
+        if type(value) is list:
+            paths = list(map(self.edited_path, value))
+            return value if all(map(operator.is_, paths, value)) else paths
         is_path = isinstance(value, (str, Path)) and str(value) in self.files
         return type(value)(self.files[str(value)]) if is_path else value
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import argparse
 import shlex
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from runcast._arguments import edits, parsed
+from runcast._arguments import command, edits, parsed
 from runcast._arguments.instances import instances_of
 from runcast._process.patches import Call, Patches
 from runcast._values.overrides import as_integer, cast_like, parse_literal
@@ -20,7 +20,8 @@ _METHODS = (
     "parse_known_intermixed_args",
 )
 _LISTS = ("*", "+", argparse.REMAINDER)
-_MOST_KEPT = 4
+
+_kept: deque[object] = deque(maxlen=4)
 
 
 def after_parsing(patches: Patches, note: Callable[[Any, Any], None]) -> None:
@@ -39,13 +40,22 @@ def watch(patches: Patches) -> None:
 
 def keep_namespaces() -> None:
     """For `find`. After `vars(parser.parse_args())` nothing else refers to the namespace."""
-    kept: deque[object] = deque(maxlen=_MOST_KEPT)
-    after_parsing(Patches(), lambda _, namespace: kept.append(namespace))
+    after_parsing(Patches(), lambda _, namespace: _kept.append(namespace))
 
 
 def find() -> dict[str, Any]:
-    namespaces = filter(_is_plain, instances_of(argparse.Namespace))
-    return {name: value for namespace in namespaces for name, value in _values(namespace).items()}
+    """The last parse wins. Namespaces of an unknown order count only where they agree."""
+    in_order = list(filter(_is_plain, _kept))
+    has_seen_all = in_order and not command.launcher()
+    others = [] if has_seen_all else filter(_is_plain, instances_of(argparse.Namespace))
+    found: defaultdict[str, list[Any]] = defaultdict(list)
+    for namespace in others:
+        for name, value in _values(namespace).items():
+            found[name].append(value)
+    values = {name: each[0] for name, each in found.items() if len(set(map(repr, each))) == 1}
+    for namespace in in_order:
+        values.update(_values(namespace))
+    return values
 
 
 def _edit_and_record(parser: argparse.ArgumentParser, namespace: Any) -> None:

@@ -12,9 +12,9 @@ from typing import Any
 from runcast._arguments import edits, parsed
 from runcast._process.hydra import job_config
 from runcast._process.patches import Call, Patches
+from runcast._values.config_text import redact_config
 from runcast._values.hparams import flatten
 from runcast._values.overrides import as_integer, parse_literal
-from runcast._values.redaction import redact_text
 from runcast._values.secrets import REDACTED
 from runcast.events import Arguments
 
@@ -38,7 +38,7 @@ def find() -> Arguments | None:
     found = parsed.describe(edits.HYDRA, {**overrides, _ALLOWS_WHOLE: False})
     with contextlib.suppress(OSError, TypeError):  # With no `output_subdir` it is not saved.
         text = Path(job.runtime.output_dir, job.output_subdir, "config.yaml").read_text("utf-8")
-        found = dataclasses.replace(found, configs={_WHOLE: redact_text(text)})
+        found = dataclasses.replace(found, configs={_WHOLE: redact_config(text)})
     return found
 
 

@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from runcast._arguments import edits
 from runcast._errors import warn
+from runcast._values.config_text import redact_config
 from runcast._values.hparams import to_hparams
 from runcast._values.overrides import set_in_place
-from runcast._values.redaction import redact_text
 from runcast.events import Arguments
 
 MAX_CONFIG_BYTES = 500_000
 
 _CONFIG_SUFFIXES = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".gin")
+_OUTPUT_NAME = re.compile(r"(?<![a-z])(out|output|outfile|results?|save)(?![a-z])[^./]*$", re.I)
 _MOST_CONFIGS = 10
 _MOST_PARSES = 100
 
@@ -35,28 +37,34 @@ def record(values: Mapping[str, Any], applied: Iterable[str] = ()) -> None:
 
 def describe(section: str, values: Mapping[str, Any], applied: Iterable[str] = ()) -> Arguments:
     plain = to_hparams(values, warn)
-    original = edits.current().original_path
+    current = edits.current()
+    original = current.original_path
     shown = {
         f"{section}/{name}": list(map(original, value)) if type(value) is list else original(value)
         for name, value in plain.items()
     }
-    return Arguments(time.time(), shown, {}, list(applied))
+    words = set(_words_in(plain.values()))
+    files = (f"{edits.CONFIGS}/{path}" for path, file in current.files.items() if file in words)
+    return Arguments(time.time(), shown, {}, [*applied, *files])
 
 
-def config_files(values: Iterable[Any]) -> Arguments:
-    """The configuration files that these values name."""
-    words = (w for value in values for w in (value if isinstance(value, list) else [value]))
-    paths = (word for word in words if isinstance(word, str))
-    current, applied = edits.current(), []
+def config_files(arguments: Arguments) -> Arguments:
+    """The configuration files that these name, less those that the task has supplied."""
+    inputs = (value for name, value in arguments.values.items() if not _OUTPUT_NAME.search(name))
     texts: dict[str, str] = {}
-    for path in dict.fromkeys(map(current.original_path, paths)):
-        if path in current.files:
-            applied.append(f"{edits.CONFIGS}/{path}")
-        elif path.lower().endswith(_CONFIG_SUFFIXES) and len(texts) < _MOST_CONFIGS:
+    for path in dict.fromkeys(_words_in(inputs)):
+        is_supplied = f"{edits.CONFIGS}/{path}" in arguments.applied
+        if path.lower().endswith(_CONFIG_SUFFIXES) and not is_supplied:
             with contextlib.suppress(OSError, ValueError):
-                if os.path.isfile(path) and os.path.getsize(path) <= MAX_CONFIG_BYTES:
-                    texts[path] = redact_text(Path(path).read_text("utf-8-sig"))
-    return Arguments(time.time(), {}, texts, applied)
+                is_small = os.path.isfile(path) and os.path.getsize(path) <= MAX_CONFIG_BYTES
+                if is_small and len(texts) < _MOST_CONFIGS:
+                    texts[path] = redact_config(Path(path).read_text("utf-8-sig"))
+    return Arguments(time.time(), {}, texts, [])
+
+
+def _words_in(values: Iterable[Any]) -> Iterator[str]:
+    words = (word for value in values for word in (value if isinstance(value, list) else [value]))
+    return (word for word in words if isinstance(word, str))
 
 
 def edit_config(config: Any, defaults: Mapping[str, Any] | None = None) -> None:

@@ -43,5 +43,5 @@ class ArgumentFeed:
 
 
 def _with_configs(arguments: Arguments) -> list[Arguments]:
-    both = (arguments, parsed.config_files(arguments.values.values()))
+    both = (arguments, parsed.config_files(arguments))
     return [one for one in both if one.values or one.configs or one.applied]

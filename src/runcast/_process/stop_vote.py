@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from typing import Literal
 
 from runcast._process import distributed
@@ -33,16 +33,20 @@ class StopVote:
         self._steps = 0
         self._last_step = 0
         self._outcome: Outcome | None = None
-        self._next_look = self._previous_time = 0.0
-        self._shortest_step = math.inf
+        self._next_look = 0.0
+        self._window_start, self._window_steps = time.monotonic(), 0
+        self._paces: deque[float] = deque(maxlen=3)
+        """Steps a second, in the last windows. One step says little if a loader comes in bursts."""
 
     def step(self, is_requested: bool) -> Outcome:
         if self._outcome:
             return self._outcome
         now = time.monotonic()
         self._steps += 1
-        self._shortest_step = min(self._shortest_step * 1.05, now - self._previous_time)
-        self._previous_time = now
+        self._window_steps += 1
+        if now > self._window_start + _NOTICE_SECONDS:
+            self._paces.append(self._pace())
+            self._window_start, self._window_steps = now, 0
         if not self._last_step and (is_requested or now >= self._next_look):
             self._next_look = now + _LOOK_SECONDS
             if distributed.group_size() > 1:
@@ -54,11 +58,15 @@ class StopVote:
             self._outcome = "together" if is_heard or distributed.group_rank() else "alone"
         return self._outcome or "go on"
 
+    def _pace(self) -> float:
+        """In the window that is under way."""
+        return self._window_steps / max(time.monotonic() - self._window_start, _LOOK_SECONDS)
+
     def _agree_on_step(self, is_requested: bool) -> None:
         if distributed.group_rank():
             step = distributed.count(self._key)
         elif is_requested:
-            ahead = math.ceil(_NOTICE_SECONDS / max(self._shortest_step, 1e-6))
+            ahead = math.ceil(_NOTICE_SECONDS * max(self._paces, default=self._pace()))
             step = distributed.count(self._key, add=self._steps + max(_FEWEST_STEPS, ahead))
         else:
             return
