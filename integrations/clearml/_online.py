@@ -218,6 +218,8 @@ class OnlineTask(Target):
         task = read_task(self._api, self.id, "output.destination") or {}
         query = {"id": [task.get("project") or self.id], "only_fields": [_PROJECTS_STORE]}
         own, given = task.get("output", {}).get("destination"), self._options.output_uri
+        if own == self._context.state.get("output_dest"):  # An earlier job's option, maybe wrong.
+            own = None
         first = (own, given) if self._is_agents else (given, own)
         stores = (
             *first,

@@ -140,7 +140,7 @@ class RemoteTask:
         if not self._stays_aborted(task):
             self._take_up(task)
         self._state.pop("reopened", None)
-        self._state.update(marked=is_ours, job=self._context.job)
+        self._state.update(store, marked=is_ours, job=self._context.job)
 
     def note(self, runtime: Mapping[str, Any]) -> None:
         """Add to the details that the task's Info tab shows."""

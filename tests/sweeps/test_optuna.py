@@ -130,7 +130,7 @@ def test_200_trials_that_are_never_finished_leak_nothing():
     result = python(script(source), WANDB_MODE="offline", CLEARML_OFFLINE_MODE=1)
     threads, files, objects, *later = map(int, result.stdout.split())
     # Before 3.11.8, Python's `ast` module can fail when two threads use it, as W&B's SDK does.
-    assert not re.search("Warning(?!.*AST constructor recursion depth)", result.stderr)
+    assert re.findall("Warning(?!.*AST constructor recursion depth).*", result.stderr) == []
     assert (later[0] <= threads + 4, later[1] <= files + 4) == (True, True), result.stdout
     assert max(objects, later[2]) < 45, result.stdout  # One trial that is kept makes about 60.
     listed = json.loads(cli("ls", "--json").stdout)

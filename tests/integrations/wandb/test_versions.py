@@ -32,6 +32,8 @@ def test_without_a_private_name_all_arrives_with_a_warning(key, server, project,
     name, follow = NAMES[key], _private._follow
     if _private.version() < name.since:
         pytest.skip("this release never had it")
+    if key == "END_WATCH" and hasattr(wandb.Settings(), "stop_fn"):
+        pytest.skip("this release has a public setting for that")
     hidden = name.path.rpartition(":")[2].split("|")
     monkeypatch.setattr(_private, "_lost", {})
     monkeypatch.setattr(
