@@ -84,7 +84,7 @@ def test_a_killed_server_loses_and_doubles_nothing(server):
     run.flush()
     server.kill()
     run.log_metrics({"x": 1}, 1)
-    with pytest.warns(RuncastWarning, match="Nothing is lost"):
+    with pytest.warns(RuncastWarning, match="The run is kept in"):
         run.flush()
     server.start()
     run.finish()
