@@ -111,6 +111,7 @@ def say(message: str) -> None:
     """Print one line for the user. A closed or broken stream is no reason to stop."""
     with contextlib.suppress(OSError, ValueError, AttributeError, RuntimeError):
         sys.stderr.write(f"runcast: {printable_lines(message)}\n")
+        sys.stderr.flush()
 
 
 @functools.lru_cache(maxsize=64)

@@ -5,6 +5,7 @@ import math
 import os
 import pty
 import shutil
+import sys
 import time
 import urllib.request
 from pathlib import Path
@@ -106,7 +107,9 @@ def test_view_serves_a_run_that_was_not_logged_for_it(viewer, route):
         assert url.startswith("http://127.0.0.1:"), process.stderr.read()
         request = urllib.request.Request(url + route, headers={"Accept-Language": "en"})
         wait_until(lambda: b"my_key" in urllib.request.urlopen(request).read())
-        page = urllib.request.Request(url, headers={"Accept-Language": "de-DE,de"})
+        # Before Python 3.11, urllib does not follow VisualDL's redirect.
+        start = "app/index" if viewer == "visualdl" and sys.version_info < (3, 11) else ""
+        page = urllib.request.Request(url + start, headers={"Accept-Language": "de-DE,de"})
         assert b"<html" in urllib.request.urlopen(page).read()
         if viewer == "visualdl":
             [trial] = json.load(urllib.request.urlopen(url + "app/api/hparams/list"))["data"]

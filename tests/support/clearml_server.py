@@ -353,10 +353,9 @@ def _has_token(request):
 
 def _parse(text):
     """utilities/json.py uses rapidjson, which takes no lone surrogate."""
-    data = json.loads(text)
     try:
-        json.dumps(data, ensure_ascii=False).encode()
-    except UnicodeEncodeError as error:
+        json.dumps(data := json.loads(text), ensure_ascii=False).encode()
+    except (json.JSONDecodeError, UnicodeEncodeError) as error:
         raise Refusal("The browser (or proxy) sent a request that is not understood") from error
     return data
 

@@ -116,6 +116,7 @@ def test_only_counts_and_moments_leave_a_device_in_one_transfer_and_bounded_memo
     assert max(sizes) == 32 << 20
 
 
+@pytest.mark.skipif(torch.__version__ < "2.6", reason="`fully_shard` is public since torch 2.6")
 def test_a_shard_is_said_to_be_one_and_is_not_gathered(capsys):
     from torch.distributed import device_mesh, fsdp
     from torch.testing._internal.distributed.fake_pg import FakeStore

@@ -159,7 +159,8 @@ def _reduce(library: _NumPy, values: Any, bins: int) -> Any:
         is_finite = math.isfinite((high - low) * bins)
     if not is_finite:
         low, high = _finite_range(library, values)
-    span = (high - low).clip(min=_SMALLEST_SPAN)
+    # Paddle 3.0's `clip` would also cap it, at the largest float32.
+    span = module.maximum(high - low, module.full_like(high, _SMALLEST_SPAN))
     counts: Any = 0
     moments: Any = 0
     for chunk in _chunks(library, values):
