@@ -22,7 +22,7 @@ from runcast.integrations.clearml._offline import AdoptedOfflineTask, OfflineTas
 from runcast.integrations.clearml._online import AgentsTask, OnlineTask
 from runcast.integrations.clearml._places import is_own_store
 from runcast.integrations.clearml._remote import RemoteExecution
-from runcast.integrations.clearml._sdk import losses
+from runcast.integrations.clearml._sdk import losses, setting
 from runcast.integrations.clearml._sender import Sender
 from runcast.integrations.clearml._target import Target, TaskOptions
 from runcast.integrations.clearml._task import task_of
@@ -111,6 +111,7 @@ class ClearMLBackend(Backend):
 
     def open(self, context: Context) -> str:
         self._context = context
+        setting("api")  # Has the SDK parse its configuration, in one thread at a time.
         for loss in losses():
             context.notice(loss)
         target: Target

@@ -7,11 +7,15 @@ from __future__ import annotations
 
 import functools
 import importlib
+import os
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 _ABSENT = object()
+_parsing: dict[int, threading.Lock] = {}
+"""The SDK parses its configuration at the first use, and two threads that do so garble it."""
 
 
 @dataclass(frozen=True)
@@ -56,4 +60,6 @@ def losses() -> Iterator[str]:
 def setting(name: str, default: object = None) -> Any:
     """A value of clearml.conf, where there is no session to ask."""
     settings = SETTINGS.find()
-    return default if settings is None else settings.get(name, default)
+    # One for each process, since a fork may copy a lock that is held.
+    with _parsing.setdefault(os.getpid(), threading.Lock()):
+        return default if settings is None else settings.get(name, default)

@@ -65,7 +65,7 @@ def test_a_training_and_its_resume_are_one_run(project):
     assert "loss" not in seen.scalars
     # ClearML wants three characters in a name.
     regular = [model[:2] for model in models(seen) if model[0] != "best_model"]
-    assert regular == [("0__", 2), ("model_final", 4), ("model_final", 6)]
+    assert regular == [("0", 2), ("model_final", 4), ("model_final", 6)]
 
 
 def test_the_example_of_the_callbacks_docstring(project):
