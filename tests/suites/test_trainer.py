@@ -201,4 +201,4 @@ def test_an_agent_trains_with_the_edited_arguments(project, agent, monkeypatch):
     words = (TRAIN.name, *FLAGS, "--max_steps=1", "--lr_scheduler_type=constant")
     edits = {"General/learning_rate": 0.5, "Args/max_steps": 2}
     seen = suites.run_edited_clone(agent, project, words, edits)
-    assert values(seen, "train/lr") == [0.5, 0.5]
+    assert values(seen, "train/learning_rate") == [0.5, 0.5]
