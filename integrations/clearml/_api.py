@@ -16,6 +16,7 @@ from typing import Any
 
 from runcast.backend import UnavailableError
 from runcast.integrations.clearml._errors import TRUST_IT, AnswerError, RefusedError, is_untrusted
+from runcast.integrations.clearml._sdk import parse_settings
 
 _API_VERSION = "2.23"
 _SET_UP = "Run `clearml-init`, or work offline with CLEARML_OFFLINE_MODE=1"
@@ -55,6 +56,7 @@ class Api:
         from clearml import Task
         from clearml.backend_api import Session
 
+        parse_settings()
         if Task.is_offline():
             raise UnavailableError("offline=False cannot apply while CLEARML_OFFLINE_MODE is set")
         logger = _RetryStopper("clearml.session", logging.WARNING)

@@ -15,6 +15,7 @@ from runcast.events import Event, Status
 from runcast.integrations._common import check_flag
 from runcast.integrations.clearml._abort import AbortProbe
 from runcast.integrations.clearml._api import Api
+from runcast.integrations.clearml._current import as_current_task
 from runcast.integrations.clearml._edits import Entries
 from runcast.integrations.clearml._errors import AnswerError
 from runcast.integrations.clearml._models import Models
@@ -22,7 +23,7 @@ from runcast.integrations.clearml._offline import AdoptedOfflineTask, OfflineTas
 from runcast.integrations.clearml._online import AgentsTask, OnlineTask
 from runcast.integrations.clearml._places import is_own_store
 from runcast.integrations.clearml._remote import RemoteExecution
-from runcast.integrations.clearml._sdk import losses, setting
+from runcast.integrations.clearml._sdk import losses, parse_settings
 from runcast.integrations.clearml._sender import Sender
 from runcast.integrations.clearml._target import Target, TaskOptions
 from runcast.integrations.clearml._task import task_of
@@ -94,6 +95,9 @@ class ClearMLBackend(Backend):
         self._adopted = getattr(task_class, "_Task__main_task", None) if self._adopt else None
         return self._adopted is not None
 
+    def as_current(self, native: Callable[[], Any]) -> contextlib.AbstractContextManager[object]:
+        return as_current_task(native)
+
     def works_in_another_process(self) -> bool:
         """A program that has imported the SDK may have given it credentials, in memory only."""
         return not (self._trial or "clearml" in sys.modules)
@@ -111,7 +115,6 @@ class ClearMLBackend(Backend):
 
     def open(self, context: Context) -> str:
         self._context = context
-        setting("api")  # Has the SDK parse its configuration, in one thread at a time.
         for loss in losses():
             context.notice(loss)
         target: Target
@@ -190,6 +193,7 @@ class ClearMLBackend(Backend):
     def _is_offline(self) -> bool:
         from clearml import Task
 
+        parse_settings()
         follows_sdk = self._offline is None or self._adopted is not None
         return bool(Task.is_offline() if follows_sdk else self._offline)
 

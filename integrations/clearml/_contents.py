@@ -13,6 +13,7 @@ from typing import Any
 from runcast.integrations.clearml._api import Api
 from runcast.integrations.clearml._models import Models, is_uploaded
 from runcast.integrations.clearml._offline import REPORTS_FILE, TASK_FILE
+from runcast.integrations.clearml._plots import text_of
 from runcast.integrations.clearml._stores import exists
 from runcast.integrations.clearml._target import Report
 
@@ -71,8 +72,8 @@ def identity_of(report: Report) -> int:
 
 
 def content_of(report: Report) -> Any:
-    if report["type"] == "plot":  # The server gives a large one compressed, with its length.
-        return report.get("plot_len") or len(report.get("plot_str", ""))
+    if report["type"] == "plot":
+        return hash(text_of(report))
     return report.get("url" if report["type"] == SAMPLE else "value")
 
 

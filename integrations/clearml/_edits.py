@@ -63,41 +63,38 @@ class Entries:
     """A snapshot of one task's entries, by `<section>/<name>`."""
 
     def __init__(self, api: Api, id: str) -> None:
-        fields = ("hyperparams", "parent", "script.entry_point")
-        if (task := read_task(api, id, *fields, "configuration")) is None:
+        fields = ("hyperparams", "parent", "script.entry_point", "configuration")
+        if (task := read_task(api, id, *fields)) is None:
             raise LookupError(f"CLEARML_TASK_ID names {id}, which the server lacks. Unset it.")
         every = dict(entries_in(task))
         self.entry_point = _entry_point_of(task)
-        self.shown = {k: e for k, e in every.items() if _is_editable(k)}
+        aside = f"{CONFIGS}/{NOT_APPLIED}/"
+        self.shown = {k: e for k, e in every.items() if _is_editable(k) and not k.startswith(aside)}
         self.not_applied = {
             key.removeprefix(prefix): entry
             for key, entry in every.items()
-            for prefix in (f"{NOT_APPLIED}/", f"{CONFIGS}/{NOT_APPLIED}/")
+            for prefix in (f"{NOT_APPLIED}/", aside)
             if key.startswith(prefix)
         }
-        self.is_ours = any(entry.recorded is not None for entry in self.shown.values())
         original = read_task(api, task["parent"], *fields) if task.get("parent") else None
         self._has_new_command = _entry_point_of(original or task) != self.entry_point
         earlier = dict(entries_in(original or task))
+        described = (*self.shown.values(), *earlier.values())
+        self.is_ours = any(entry.recorded is not None for entry in described)
         if original and is_marked(original) and not self.is_ours:
             self.is_ours = True  # Earlier releases gave no descriptions.
-            for key in earlier.keys() & self.shown.keys():
+            for key in (k for k in earlier.keys() & self.shown.keys() if k.startswith(SECTION)):
                 self.shown[key] = Entry(self.shown[key].text, description_of(earlier[key].text))
+        # `set_configuration_object` clears our description, but the original still has it.
         self.foreign = {
             key
             for key, entry in self.shown.items()
             if entry.recorded is None and key in earlier
-            if key.partition("/")[0] not in ("Args", "Hydra", CONFIGS)
+            if key.partition("/")[0] not in ("Args", "Hydra")
+            if not key.startswith(f"{CONFIGS}/") or earlier[key].recorded is None
         }
-        """Those that the script may take by itself, with the SDK's `connect`."""
+        """Those that the script may take by itself, with the SDK's `connect` and the like."""
         self.is_ours |= self.entry_point.startswith("-m runcast ")
-        # The script's own `connect_configuration` makes objects without our description.
-        self.shown = {
-            key: entry
-            for key, entry in self.shown.items()
-            if not key.startswith(f"{CONFIGS}/") or entry.recorded is not None
-            if not key.startswith(f"{CONFIGS}/{NOT_APPLIED}/")
-        }
 
     @property
     def edits(self) -> dict[str, Entry]:
@@ -145,7 +142,7 @@ def print_for_job(task: str) -> None:
         "files": {
             key.removeprefix(f"{CONFIGS}/"): text
             for key, text in texts.items()
-            if key.startswith(f"{CONFIGS}/") and "." in key
+            if key.startswith(f"{CONFIGS}/")
         },
     }
     print(f"\n{json.dumps(answer)}")

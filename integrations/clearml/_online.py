@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import hashlib
 import re
 import tempfile
 from collections.abc import Mapping
@@ -25,9 +26,11 @@ from runcast.events import (
 from runcast.integrations.clearml._abort import AGENT_WAITS
 from runcast.integrations.clearml._api import Api
 from runcast.integrations.clearml._arguments import arguments_in, without_arguments
+from runcast.integrations.clearml._attempts import ATTEMPTS, keep_earlier
 from runcast.integrations.clearml._errors import AnswerError, StoreError, TaskLostError
 from runcast.integrations.clearml._models import Models
 from runcast.integrations.clearml._parameters import EditedParameters, Parameters
+from runcast.integrations.clearml._reports import SUMMARY
 from runcast.integrations.clearml._script import runtime_of, script_of, times_of
 from runcast.integrations.clearml._stores import Store, exists
 from runcast.integrations.clearml._target import (
@@ -64,7 +67,9 @@ class OnlineTask(Target):
         self._api = Api()
         self._adopted = adopted
         self._stores: dict[str, Store] = {}
+        self._has_column: dict[str, bool] = {}
         self._task = RemoteTask(self._api, context, adopted and adopted.id, self._create)
+        self._task.sdk_task = adopted if isinstance(adopted, Task) else None
         self.id = self._task.id
         self.place = Task.get_task_output_log_web_page(self.id, self._task.project)
         self._models = Models(self._api, self.id, self._task.change)
@@ -79,7 +84,7 @@ class OnlineTask(Target):
         elif self._is_agents:
             self._parameters = EditedParameters(self._task, self._api, context)
             waits = AGENT_WAITS if context.allows_stop and not context.is_sync else {}
-            self._task.note({**runtime_of(context.origin), **waits})
+            self._task.note({**runtime_of(context.origin), **waits, **self._count_attempt()})
 
     def check(self) -> None:
         self._task.check()
@@ -106,6 +111,25 @@ class OnlineTask(Target):
 
     def send(self, reports: list[Report]) -> None:
         self._api.add_events(reports)
+
+    def send_summary(self, reports: list[Report]) -> None:
+        """The table of tasks has columns for a task's first 2,000 series, and for properties."""
+        self.send(reports)
+        if names := {report["variant"] for report in reports} - self._has_column.keys():
+            title = hashlib.md5(SUMMARY.encode(), usedforsecurity=False).hexdigest()
+            task = read_task(self._api, self.id, f"last_metrics.{title}") or {}
+            shown = {s["variant"] for s in task.get("last_metrics", {}).get(title, {}).values()}
+            self._has_column.update({name: name in shown for name in names})
+        if properties := [
+            {"section": "properties", "name": report["variant"], "value": str(report["value"])}
+            for report in reports
+            if not self._has_column[report["variant"]]
+        ]:
+            self._task.change("tasks.edit_hyper_params", hyperparams=properties, force=True)
+            self._context.notice(
+                "the task has more series than the server keeps last values for. To have the "
+                "summary in the table of tasks, add its columns from the user properties."
+            )
 
     def console(self, first: int, last: int) -> set[tuple[int, str]]:
         return {(e["timestamp"], e["msg"]) for e in self._api.console(self.id, first, last)}
@@ -160,16 +184,30 @@ class OnlineTask(Target):
 
     def end(self, status: Status) -> None:
         self._parameters.settle(is_last=True)
+        if self._task.sdk_task and not self.has_monitor:
+            self._task.sdk_task.flush(wait_for_uploads=True)  # What was reported through it.
         runtime = {"progress": "100"} if status == "finished" else {}
         self._task.end(status, {} if self.has_monitor else {**runtime, **self._times()})
 
     def native(self) -> Any:
         from clearml import Task
 
-        return self._adopted if isinstance(self._adopted, Task) else Task.get_task(task_id=self.id)
+        if self._task.sdk_task is None:
+            self._task.sdk_task = Task.get_task(task_id=self.id)
+        return self._task.sdk_task
 
     def setting(self, name: str, default: object = None) -> Any:
         return self._api.setting(name, default)
+
+    def _count_attempt(self) -> dict[str, str]:
+        state = self._context.state
+        if "attempt" not in state:  # A run that is resumed goes on with its own curves.
+            runtime = (read_task(self._api, self.id) or {}).get("runtime", {})
+            if earlier := int(runtime.get(ATTEMPTS, 0)):
+                keep_earlier(self._api, self._context, self.id, earlier)
+            state["attempt"] = earlier + 1
+            self._context.save_state()
+        return {ATTEMPTS: str(state["attempt"])}
 
     def _create(self) -> str:
         """`Task.create` retries for ever, and a kill could part the task from its mark."""

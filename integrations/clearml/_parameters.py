@@ -90,7 +90,9 @@ class EditedParameters(Parameters):
             return
         entries = Entries(self._api, self._task.id)
         used = {**self._used, **{key_of(i): i for i in parameters_of(self._context.hparams)}}
-        edits = {k: e for k, e in entries.edits.items() if k in used or k not in entries.foreign}
+        # What the script has added through the SDK since it began is no edit.
+        meant = used.keys() | (self._edited - entries.foreign)
+        edits = {key: entry for key, entry in entries.edits.items() if key in meant}
         unused = {k: e for k, e in edits.items() if not self._took_effect(k, e, used.get(k))}
         revived = [key for key in entries.not_applied if key not in unused]
         replaced = {key: item for key in unused if (item := used.get(key))}

@@ -19,12 +19,15 @@ from runcast.backend import OWN_PREFIX, Context, SeriesNames
 from runcast.events import Event, Media, Point, Scalars
 from runcast.integrations.clearml._errors import RefusedError
 from runcast.integrations.clearml._machine import monitored
+from runcast.integrations.clearml._plots import for_page
 from runcast.integrations.clearml._surfaces import surface_of
 from runcast.integrations.clearml._target import Report
 
+SCALAR = "training_stats_scalar"
+SUMMARY = "Summary"
+
 _FLOAT32_MAX = 3.4028234663852886e38
 _LARGEST_REQUEST = 15 << 20
-_SCALAR = "training_stats_scalar"
 _SINGLE_VALUE_STEP = -(2**31)
 
 
@@ -66,7 +69,7 @@ class Reports:
                     yield from self._scalars(part)
             case events.SystemSample():
                 # On the run's own step, since the server takes the highest of any for the task's.
-                shared = self._report(_SCALAR, Point(event.time, event.step), "")
+                shared = self._report(SCALAR, Point(event.time, event.step), "")
                 for title, series, value in monitored(event):
                     yield {**shared, "metric": title, "variant": series, "value": value}
             case events.Console():
@@ -83,14 +86,14 @@ class Reports:
             yield from self._nearest_forms(rows[0])
         else:
             name = self._names.renamed(rows[0]).key
-            yield self._report("plot", rows[0], name, plot_str=surface_of(rows))
+            yield self._report("plot", rows[0], name, plot_str=for_page(surface_of(rows), name))
 
     def of_summary(self, values: Mapping[str, float]) -> Iterator[Report]:
         """As the SDK's `report_single_value` has them. Each can be a column of the task table."""
-        shared = self._report(_SCALAR, Point(time.time(), _SINGLE_VALUE_STEP), "")
+        shared = self._report(SCALAR, Point(time.time(), _SINGLE_VALUE_STEP), "")
         for name, value in values.items():
             if abs(value) <= _FLOAT32_MAX:
-                yield {**shared, "metric": "Summary", "variant": name or "_", "value": value}
+                yield {**shared, "metric": SUMMARY, "variant": name or "_", "value": value}
             else:
                 message = f"the summary {name!r} is {value}, which ClearML cannot store."
                 self._context.notice(message, topic=name)
@@ -117,7 +120,8 @@ class Reports:
                 yield from self._sample(event, event.key, file)
 
     def _plot(self, event: events.Plot, file: Path) -> Report:
-        report = self._report("plot", event, event.key, plot_str=file.read_text("utf-8"))
+        figure = for_page(json.loads(file.read_bytes()), event.key)
+        report = self._report("plot", event, event.key, plot_str=figure)
         # The import of an offline session would drop it too, with only a line in the SDK's log.
         limit = self._target.setting("api.http.max_req_size", _LARGEST_REQUEST)
         if (size := len(json.dumps(report))) >= limit:
@@ -129,7 +133,7 @@ class Reports:
         return report
 
     def _scalars(self, event: Scalars) -> Iterator[Report]:
-        shared = self._report(_SCALAR, event, "")
+        shared = self._report(SCALAR, event, "")
         for name, value in self._names.values_of(event).items():
             if not abs(value) <= _FLOAT32_MAX:
                 self._context.notice(

@@ -47,7 +47,10 @@ STORAGE = PrivateName(
 SETTINGS = PrivateName(
     "clearml.config", "config_obj", "an offline session ignores the settings of clearml.conf"
 )
-PRIVATE_NAMES = (MAIN_TASK, PROGRESS, STORAGE, SETTINGS)
+EDIT_LOCK = PrivateName(
+    "clearml", "Task._edit_lock", "your own edits of the task may undo a hyperparameter"
+)
+PRIVATE_NAMES = (MAIN_TASK, PROGRESS, STORAGE, SETTINGS, EDIT_LOCK)
 
 
 def losses() -> Iterator[str]:
@@ -63,3 +66,8 @@ def setting(name: str, default: object = None) -> Any:
     # One for each process, since a fork may copy a lock that is held.
     with _parsing.setdefault(os.getpid(), threading.Lock()):
         return default if settings is None else settings.get(name, default)
+
+
+def parse_settings() -> None:
+    """Call it before any other use of the SDK."""
+    setting("api")

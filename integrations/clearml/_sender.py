@@ -78,7 +78,7 @@ class Sender:
         changed = {name: v for name, v in values.items() if v != self._summary.get(name)}
         try:
             if reports := list(self._reports.of_summary(changed)):
-                self._target.send(reports)
+                self._target.send_summary(reports)
         except RefusedError as error:
             self._context.refused("the summary", str(error))
         self._summary = values

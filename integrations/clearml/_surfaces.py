@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import html
-import json
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -56,7 +55,7 @@ class _Series:
         return [by_step[step] for step in sorted(by_step)]
 
 
-def surface_of(rows: list[Histogram]) -> str:
+def surface_of(rows: list[Histogram]) -> dict[str, Any]:
     """A plotly figure. Each row's counts are spread over bins that all rows share."""
     low, high = min(row.edges[0] for row in rows), max(row.edges[-1] for row in rows)
     shares = np.linspace(0, 1, _BINS + 1)
@@ -71,8 +70,5 @@ def surface_of(rows: list[Histogram]) -> str:
         "showscale": False,
     }
     axes = zip("xyz", ("value", "iteration", "count"), strict=True)
-    layout = {
-        "title": {"text": html.escape(rows[0].key, quote=False)},
-        "scene": {f"{axis}axis": {"title": {"text": title}} for axis, title in axes},
-    }
-    return json.dumps({"data": [surface], "layout": layout})
+    scene = {f"{axis}axis": {"title": {"text": title}} for axis, title in axes}
+    return {"data": [surface], "layout": {"scene": scene}}

@@ -97,6 +97,9 @@ class Target(ABC):
     @abstractmethod
     def relabel(self, change: Relabel) -> None: ...
 
+    def send_summary(self, reports: list[Report]) -> None:
+        self.send(reports)
+
     def set_source(self, source: Source) -> None:  # noqa: B027
         """A task that the user or an agent opened has its own."""
 

@@ -6,6 +6,7 @@ while it is a draft, queued or running. A reset makes it a draft, and empties ev
 
 from __future__ import annotations
 
+import contextlib
 import re
 import time
 from collections.abc import Callable, Mapping
@@ -96,6 +97,8 @@ class RemoteTask:
     ) -> None:
         self._api, self._context, self._state = api, context, context.state
         self.is_adopted = adopted is not None
+        self.sdk_task: Any = None
+        """The SDK's object for this task, if the user's code has one."""
         self.id = adopted or self._known() or task_of(api, context.run) or create()
         if self._state.get("task") != self.id:
             for key in ("marked", "reopened", "adopted", "released"):
@@ -144,9 +147,9 @@ class RemoteTask:
 
     def note(self, runtime: Mapping[str, Any]) -> None:
         """Add to the details that the task's Info tab shows."""
-        self._call(
-            "tasks.edit", runtime={**self._checked().get("runtime", {}), **runtime}, force=True
-        )
+        with self._between_sdk_edits():
+            whole = {**self._checked().get("runtime", {}), **runtime}
+            self._call("tasks.edit", runtime=whole, force=True)
 
     def check(self) -> None:
         """Raises unless the server answers and the task can still take the run."""
@@ -273,5 +276,10 @@ class RemoteTask:
             )
         return task
 
+    def _between_sdk_edits(self) -> contextlib.AbstractContextManager[object]:
+        """The SDK edits by reading the task and writing it back, which undoes a change between."""
+        return getattr(self.sdk_task, "_edit_lock", contextlib.nullcontext())
+
     def _call(self, endpoint: str, **data: object) -> None:
-        self._api.call(endpoint, task=self.id, **data)
+        with self._between_sdk_edits():
+            self._api.call(endpoint, task=self.id, **data)

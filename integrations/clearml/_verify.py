@@ -28,6 +28,7 @@ from runcast.integrations.clearml._errors import RefusedError
 from runcast.integrations.clearml._models import entry_name
 from runcast.integrations.clearml._offline import input_key
 from runcast.integrations.clearml._parameters import key_of
+from runcast.integrations.clearml._plots import repaired
 from runcast.integrations.clearml._reports import Reports
 from runcast.integrations.clearml._sdk import setting
 from runcast.integrations.clearml._surfaces import Surfaces
@@ -50,6 +51,8 @@ def verify_task(context: Context) -> Differences:
     if _task.was_reset(context, task):
         _task.start_over(context, f"task {id} was reset", needs_new_task=False)
         return
+    if not _task.is_published(task):
+        _repair_plots(context, api, task["id"])
     # The console, source and status of an adopted task are its owner's.
     comparison = _Comparison(context, read_server(api, task), is_ours=_task.is_marked(task))
     if not _task.is_published(task):
@@ -66,6 +69,14 @@ def verify_session(context: Context) -> Differences:
     yield from _Comparison(context, contents, is_ours=True).differences()
     if contents.damaged_lines:
         yield None, "the session has damaged lines. Upload the run with `runcast sync` instead"
+
+
+def _repair_plots(context: Context, api: Api, task: str) -> None:
+    """Those of earlier releases. It goes by the task, which also has the ones a resume dropped."""
+    for count, plot in enumerate(filter(None, map(repaired, api.events(task, "plot"))), 1):
+        api.add_events([plot])
+        if count == 1:
+            context.notice(f"task {task} had plots that its page cannot draw. They are repaired.")
 
 
 class _NoTarget:

@@ -7,6 +7,8 @@ under apiserver/ unless they begin with fileserver/.
 import base64
 import copy
 import email
+import functools
+import hashlib
 import json
 import re
 import time
@@ -52,6 +54,7 @@ class ClearMLServer(Loopback):
         self.files = {}
         self.largest_upload = None
         """In bytes. fileserver/config/default/fileserver.conf has it as max_upload_size_mb."""
+        self.refuses_what_breaks_pages = True
         super().__init__()
 
     @property
@@ -177,7 +180,7 @@ class ClearMLServer(Loopback):
         self._clean_up(task)
         inputs = [entry for entry in task["execution"]["artifacts"] if entry["mode"] == "input"]
         task["execution"]["artifacts"], task["models"]["output"] = inputs, []
-        task.update(runtime={}, status_reason="reset")
+        task.update(runtime={}, last_metrics={}, status_reason="reset")
 
     def _clean_up(self, task):
         """bll/task/task_cleanup.py. A job of the server's deletes the files some time later."""
@@ -285,6 +288,9 @@ class ClearMLServer(Loopback):
         valid = [e for e, s in zip(events, statuses, strict=True) if s not in (None, "published")]
         good = [event for event in valid if abs(event.get("value", 0)) <= _FLOAT32_MAX]
         for event in good:
+            if event["type"] == "plot":
+                self._check_plot(event)
+            self._note_last_value(event)
             parts = (event.get(field, "") for field in ("iter", "metric", "variant", "key"))
             id = uuid.uuid4() if event["type"] == "log" else "-".join(map(str, parts))
             self.events.setdefault(event["task"], {})[event["type"], id] = event
@@ -295,6 +301,21 @@ class ClearMLServer(Loopback):
             raise Refusal("Events not added: Invalid task id", 131)
         errors = {"Invalid task id": len(events) - len(good)} if len(good) < len(events) else {}
         return {"added": len(good), "errors": sum(errors.values()), "errors_info": errors}
+
+    def _check_plot(self, event):
+        """The server takes it, but clearml-web 2.5.0 then blanks the task's Plots tab."""
+        title = json.loads(event["plot_str"]).get("layout", {}).get("title")
+        if self.refuses_what_breaks_pages and not isinstance(title, str):
+            raise Refusal("The page cannot draw a plot whose title is not a string", 12)
+
+    def _note_last_value(self, event):
+        """bll/task/utils.py, get_last_metric_updates: max_last_metrics."""
+        if event["type"] == "training_stats_scalar":
+            titles = self.tasks[event["task"]].setdefault("last_metrics", {})
+            title, series = (_md5(event[field]) for field in ("metric", "variant"))
+            if series in titles.get(title, ()) or sum(map(len, titles.values())) < 2000:
+                last = {field: event[field] for field in ("metric", "variant", "value")}
+                titles.setdefault(title, {})[series] = last
 
     def _of(self, data, kind, order):
         found = self.events.get(self._task(data)["id"], {}).values()
@@ -341,6 +362,11 @@ def _page(events, field, sign, start, size):
     rest = [event for event in events if not start or sign * event[field] > sign * start]
     values = {event[field] for event in rest[:size]}
     return [event for event in rest if event[field] in values]
+
+
+@functools.cache
+def _md5(name):
+    return hashlib.md5(name.encode()).hexdigest()
 
 
 def _has_token(request):

@@ -1,10 +1,14 @@
 """Reads a viewer's page as a person does: from its pixels, its tooltips and its tables."""
 
+import contextlib
 import io
+import os
+import shutil
 
 import numpy as np
 import PIL.Image
 import PIL.ImageColor
+from playwright.sync_api import sync_playwright
 
 # Finer than any chart's steps, so that the pointer meets each of them.
 _STOPS = 24
@@ -25,6 +29,19 @@ _PIXELS = """async image => {
     canvas.drawImage(image, 0, 0);
     return [height, width, [...canvas.getImageData(0, 0, width, height).data]];
 }"""
+
+
+@contextlib.contextmanager
+def chromium(*hosts):
+    """A browser that can reach only these hosts."""
+    names = filter(None, [os.environ.get("CHROMIUM"), "chromium", "chromium-browser"])
+    path = next(filter(None, map(shutil.which, names)), None)
+    assert path, "Put chromium on PATH, or its path in CHROMIUM."
+    # This holds for the browser's own requests too, and for addresses as well as names.
+    rules = ", ".join(["MAP * ~NOTFOUND", *(f"EXCLUDE {host}" for host in hosts)])
+    flags = [f"--host-resolver-rules={rules}", "--no-proxy-server", "--disable-quic"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=[*flags, "--disable-gpu"])
 
 
 def table(rows):

@@ -1,14 +1,11 @@
 """What the real viewers show in a browser, once `runcast view` has started them."""
 
 import contextlib
-import os
-import shutil
 import time
 from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from playwright.sync_api import sync_playwright
 from viewers import reading
 
 from runcast import Run
@@ -92,14 +89,8 @@ def urls(runs):
 
 @pytest.fixture(scope="module")
 def browser():
-    names = filter(None, [os.environ.get("CHROMIUM"), "chromium", "chromium-browser"])
-    chromium = next(filter(None, map(shutil.which, names)), None)
-    assert chromium, "Put chromium on PATH, or its path in CHROMIUM."
-    # This holds for the browser's own requests too, and for addresses as well as names.
-    loopback_only = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-    flags = [loopback_only, "--no-proxy-server", "--disable-quic", "--disable-gpu"]
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=flags)
+    with reading.chromium("127.0.0.1") as browser:
+        yield browser
 
 
 @pytest.fixture

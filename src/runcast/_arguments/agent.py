@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import importlib
 import json
 import os
 import subprocess
@@ -15,7 +16,7 @@ from typing import Any
 
 import wrapt
 
-from runcast._arguments import edits, for_argparse, parsers
+from runcast._arguments import edits, for_argparse, parsed, parsers
 from runcast._errors import say
 from runcast._process.imports import is_installed
 from runcast._process.origin import import_path
@@ -44,6 +45,10 @@ def prepare() -> None:
         parsers.watch()
         _keep_sdk_from_editing()
         os.environ.setdefault("RUNCAST_BACKENDS", "clearml")
+    elif edits.current().task and edits.current().are_for_this_program:
+        # As from `clearml-task --args`. The SDK's import has it edit the parsers, with no init.
+        importlib.import_module("clearml")
+        for_argparse.keep_namespaces()
 
 
 def _read(task: str) -> dict[str, Any]:
@@ -64,13 +69,19 @@ def _read(task: str) -> dict[str, Any]:
 
 
 def _take(task: str, found: dict[str, Any]) -> edits.Edits:
-    if not found.get("is_ours"):
+    if not found:
         return edits.Edits(task)
     script, *arguments = found["command"]
+    names = sorted({edits.program_name(word) for word in (script, sys.argv[0])} - {"runcast"})
+    if not found["is_ours"]:
+        has_arguments = any(key.startswith(("Args/", "Hydra/")) for key in found["values"])
+        return edits.Edits(task, programs=names if has_arguments else [])
     if len(sys.argv) == 1:  # The optimizer's `start_locally` leaves the arguments out.
         sys.argv += arguments
     values, files = found["values"], {}
     for path, text in found["files"].items():
+        if not path.lower().endswith(parsed.CONFIG_SUFFIXES):
+            continue
         is_edited = values.pop(f"{edits.CONFIGS}/{path}", None) is not None
         if REDACTED in text:
             continue
@@ -81,8 +92,7 @@ def _take(task: str, found: dict[str, Any]) -> edits.Edits:
                 files[path] = _write(Path(path), text)
                 say(f"{path} is not among the task's code, so it is written from the task's copy.")
     sys.argv[1:] = (_with_edited_path(word, files) for word in sys.argv[1:])
-    names = {edits.program_name(word) for word in (script, sys.argv[0])} - {"runcast"}
-    return edits.Edits(task, True, sorted(names), values, found["before"], files)
+    return edits.Edits(task, True, names, values, found["before"], files)
 
 
 def _write_config(path: Path, text: str, task: str) -> str:

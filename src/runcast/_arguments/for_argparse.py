@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import shlex
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
@@ -36,6 +37,7 @@ def after_parsing(patches: Patches, note: Callable[[Any, Any], None]) -> None:
 
 def watch(patches: Patches) -> None:
     after_parsing(patches, _edit_and_record)
+    patches.around(argparse.ArgumentParser, "parse_known_args", _requiring_no_edited_argument)
 
 
 def keep_namespaces() -> None:
@@ -56,6 +58,20 @@ def find() -> dict[str, Any]:
     for namespace in in_order:
         values.update(_values(namespace))
     return values
+
+
+@contextlib.contextmanager
+def _requiring_no_edited_argument(call: Call) -> Iterator[None]:
+    """A task from `clearml-task` has its arguments in `Args`, and none on the command line."""
+    given = edits.current().of(edits.ARGUMENTS)
+    supplied = [a for a in _actions(call.args[0], None) if a.required and a.dest in given]
+    for action in supplied:
+        action.required = False
+    try:
+        yield
+    finally:
+        for action in supplied:
+            action.required = True
 
 
 def _edit_and_record(parser: argparse.ArgumentParser, namespace: Any) -> None:

@@ -19,7 +19,7 @@ from runcast.events import Arguments
 
 MAX_CONFIG_BYTES = 500_000
 
-_CONFIG_SUFFIXES = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".gin")
+CONFIG_SUFFIXES = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".gin")
 _OUTPUT_NAME = re.compile(r"(?<![a-z])(out|output|outfile|results?|save)(?![a-z])[^./]*$", re.I)
 _MOST_CONFIGS = 10
 _MOST_PARSES = 100
@@ -54,7 +54,7 @@ def config_files(arguments: Arguments) -> Arguments:
     texts: dict[str, str] = {}
     for path in dict.fromkeys(_words_in(inputs)):
         is_supplied = f"{edits.CONFIGS}/{path}" in arguments.applied
-        if path.lower().endswith(_CONFIG_SUFFIXES) and not is_supplied:
+        if path.lower().endswith(CONFIG_SUFFIXES) and not is_supplied:
             with contextlib.suppress(OSError, ValueError):
                 is_small = os.path.isfile(path) and os.path.getsize(path) <= MAX_CONFIG_BYTES
                 if is_small and len(texts) < _MOST_CONFIGS:

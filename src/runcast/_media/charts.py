@@ -64,17 +64,19 @@ def of_embedding(event: Embedding, vectors: NDArray[np.float32]) -> Figure:
     groups = defaultdict(list)
     for index, labels in enumerate(event.labels[: len(vectors)]):
         groups[labels[0]].append(index)
-    is_legible = len(groups) <= _MOST_LEGEND_ENTRIES
+    shown = groups if len(groups) <= _MOST_LEGEND_ENTRIES else {"all": list(range(len(vectors)))}
     traces = [
         {
             "type": "scatter",
             "mode": "markers",
             "name": _plain(name),
+            # ClearML would make colours of the names, and like names get like colours.
+            "marker": {"color": f"hsl({round(360 * number / len(shown))}, 65%, 50%)"},
             "x": points[members, 0].tolist(),
             "y": points[members, 1].tolist(),
             "text": [_plain(", ".join(event.labels[index])) for index in members],
         }
-        for name, members in (groups if is_legible else {"all": list(range(len(vectors)))}).items()
+        for number, (name, members) in enumerate(sorted(shown.items()))
     ]
     return _figure(traces, event.key, "first principal component", "second principal component")
 

@@ -15,7 +15,7 @@ from runcast._config.arguments import Config, build_run
 from runcast._delivery.cursor import urls_of
 from runcast._delivery.registry import Backends, backend_class
 from runcast._delivery.trust import remember_location
-from runcast._errors import OnError, RuncastError
+from runcast._errors import OnError
 from runcast._files import StrPath
 from runcast._process import distributed
 from runcast._process.handshake import ParentAddress
@@ -317,15 +317,7 @@ class Run(MediaCalls, Annotations, Closing):
             return NullExperiment()
         if backend not in (names := [spec.name for spec in settings.backends]):
             raise ValueError(f"The run has no backend {backend!r}. {suggest(backend, names)}")
-        if not self._state.is_primary:
-            return NullExperiment()
-        session = self._state.open()
-        if session is None or session.delivery is None:
-            raise RuncastError(
-                f"{backend} is not open in this process. native() needs delivery='thread' or "
-                "'auto', and the process that made the Run rather than a spawned or forked child."
-            )
-        return session.delivery.native(backend, deadline_in(settings.close_timeout))
+        return self._state.native(backend)
 
     def flush(self, timeout: float | None = None) -> None:
         """Write everything logged so far to disk, and wait until it is sent to the trackers.

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from pathlib import Path
+from typing import Any
 
 from runcast._errors import ErrorReporter, RuncastError, RunInUseError, say
 from runcast._process import rank
@@ -75,8 +76,10 @@ class RunState:
         self.folder = folder
         self.media_step: Callable[[int | None], int | None] | None = None
         """From the last step, the one for media that is given none."""
+        self._as_current = contextlib.ExitStack()
         self.reset(parent)
         self._output.start_console()
+        self._become_current()
 
     def reset(self, parent: ParentAddress | None) -> None:
         """In a forked child, this forgets the parent's session without touching it."""
@@ -241,6 +244,17 @@ class RunState:
                 return True
         return False
 
+    def native(self, backend: str) -> Any:
+        if not self.is_primary:
+            return rank.NullExperiment()
+        session = self.open()
+        if session is None or session.delivery is None:
+            raise RuncastError(
+                f"{backend} is not open in this process. native() needs delivery='thread' or "
+                "'auto', and the process that made the Run rather than a spawned or forked child."
+            )
+        return session.delivery.native(backend, deadline_in(self.settings.close_timeout))
+
     def restore_folder(self) -> None:
         if session := self._open_session():
             session.restore_folder()
@@ -260,6 +274,7 @@ class RunState:
         status = "interrupted" if self.stopping.request else status or self.default_status
         with self._lock:  # Another thread may be opening a session, which must end too.
             session = self.open_if_owed(has_failed=status == "failed")
+            self._as_current.close()
         if session:
             session.close(status, deadline, self._output.take_failure(status))
             # Records that are still pending open the run once more, which must end alike.
@@ -300,6 +315,12 @@ class RunState:
     def _open_session(self) -> RunSession | None:
         return session if (session := self.session) and session.is_open else None
 
+    def _become_current(self) -> None:
+        self._as_current.close()
+        for spec in self.settings.backends if self._parent is None else ():
+            native = functools.partial(self.native, spec.name)
+            self._as_current.enter_context(spec.build().as_current(native))
+
     def _place(self, step: int | None, keys: Sequence[object]) -> int:
         """Put a point on the step axis. Hold the lock from here until it is recorded."""
         if (session := self.open()) and session.has_children and step is None:
@@ -334,6 +355,8 @@ class RunState:
         if not is_child:
             self._replace_older_run(process)
         self._earlier_status = self.session.status if self.session else None
+        if self.session:
+            self._become_current()
         self.session = session = RunSession(
             SessionInputs(
                 self.settings, self.folder, self.errors, self._lock, self._pending, self._index

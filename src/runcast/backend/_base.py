@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
@@ -190,6 +191,13 @@ class Backend(ABC):
         until the journal has been written to it, as is due before the user closes their run.
         """
         return False
+
+    def as_current(self, native: Callable[[], Any]) -> AbstractContextManager[object]:
+        """Entered from the making of a run to its end, so that the SDK may call it its current one.
+
+        `native` does what `Run.native` does. It must not load the SDK.
+        """
+        return nullcontext()
 
     def works_in_another_process(self) -> bool:
         """Whether a fresh process with these options and variables would deliver the run alike.

@@ -1,0 +1,72 @@
+"""Has `Task.current_task()` give a run's task, without the side effects of `Task.init`."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import wrapt
+
+from runcast.backend import RuncastError
+
+# These ask in order to learn whether `Task.init` has been called.
+_SET_UP_OF_SDK = ("clearml.task", "clearml.backend_interface", "clearml.binding")
+
+
+class _Offer(NamedTuple):
+    native: Callable[[], Any]
+    pid: int
+    thread: int
+
+
+_offers: list[_Offer] = []
+"""Any thread may change it, by single operations."""
+
+
+@contextlib.contextmanager
+def as_current_task(native: Callable[[], Any]) -> Iterator[None]:
+    _offers.append(offer := _Offer(native, os.getpid(), threading.get_ident()))
+    if len(_offers) == 1:
+        wrapt.register_post_import_hook(_wrap, "clearml")
+    try:
+        yield
+    finally:
+        _offers.remove(offer)
+        task_class: Any = getattr(sys.modules.get("clearml"), "Task", None)
+        method = getattr(task_class, "current_task", None)
+        if not _offers and isinstance(method, _CurrentTask):
+            task_class.current_task = method.original
+
+
+def _wrap(_: ModuleType) -> None:
+    from clearml import Task
+
+    if _offers and not isinstance(method := vars(Task)["current_task"], _CurrentTask):
+        Task.current_task = _CurrentTask(method)
+
+
+class _CurrentTask:
+    """Stands for the class method. A task of `Task.init` comes first."""
+
+    def __init__(self, original: Any) -> None:
+        self.original = original
+
+    def __call__(self) -> Any:
+        from clearml import Task
+
+        task = self.original.__get__(None, Task)()
+        is_set_up = sys._getframe(1).f_globals.get("__name__", "").startswith(_SET_UP_OF_SDK)
+        if task or is_set_up or threading.current_thread().name.startswith("runcast-"):
+            return task
+        offers = [offer for offer in _offers.copy() if offer.pid == os.getpid()]
+        # Of runs in several threads, only a thread's own is known to be meant.
+        own = [offer for offer in offers if offer.thread == threading.get_ident()]
+        with contextlib.suppress(RuncastError):  # As offline, or while the server is down.
+            if own or len(offers) == 1:
+                task = (own or offers)[-1].native()
+        return task if isinstance(task, Task) else None
