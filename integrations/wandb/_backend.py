@@ -24,6 +24,7 @@ from runcast.integrations.wandb._session import Session
 from runcast.integrations.wandb._sessions import Sessions
 from runcast.integrations.wandb._start import RefusedError, identity_of
 from runcast.integrations.wandb._stopping import StopProbe
+from runcast.integrations.wandb._turns import finish_in_turn
 from runcast.integrations.wandb._verify import verify
 
 _SHOWN = (events.Point, events.Hparams, events.Upload, events.Summary, events.MetricDefinition)
@@ -97,6 +98,7 @@ class WandbBackend(Backend):
         )
         self._adopt = adopt
         self._adopted: Any = None
+        self._turn: contextlib.AbstractContextManager[Any] = contextlib.nullcontext()
         self._opened: Sessions | None = None
         self._has_been_let_in = False
         self._given_to_adopted = 0
@@ -124,7 +126,7 @@ class WandbBackend(Backend):
         current = _globals.users_run()
         self._adopted = current if self._adopt is True else self._adopt or None
         if self._adopted is not None:
-            _globals.before_finish(self._adopted, flush)
+            self._turn = finish_in_turn(self._adopted, flush)
         return self._adopted is not None
 
     def works_in_another_process(self) -> bool:
@@ -137,7 +139,7 @@ class WandbBackend(Backend):
     def open(self, context: Context) -> str | None:
         self._context = context
         self._opened = Sessions(context, self._options, self._artifact_name, self._adopted)
-        with self._telling_causes():
+        with self._turn, self._telling_causes():
             self._sessions.open()
         self._has_been_let_in = True
         if (run := self._sessions.run) is None:
@@ -151,32 +153,32 @@ class WandbBackend(Backend):
             given = sessions.last_sent.get("position", 0)
         batch = [event for event in batch if event.position > given] if given else batch
         shown = _SHOWN if self._adopted is not None else _SHOWN + _SHOWN_IF_OURS
-        if any(isinstance(event, shown) for event in batch):
-            with self._telling_causes():
+        with self._turn, self._telling_causes():
+            if any(isinstance(event, shown) for event in batch):
                 session = self._live()
                 if any(isinstance(event, events.Hparams) for event in batch):
                     session.send_config()
                 session.send(batch)
                 session.look()
-        else:
-            self._relabel(batch)
+            else:
+                self._relabel(batch)
         sessions.written = last
 
     def write_summary(self, values: Mapping[str, float]) -> None:
         """With no session open, the run has been sent whole, or the next session takes it."""
         self._sessions.summary = values
         if self._sessions.current:
-            with self._telling_causes():
+            with self._turn, self._telling_causes():
                 self._live().send_summary(values)
 
     def resend(self, batch: Sequence[Event]) -> None:
-        with self._telling_causes():
+        with self._turn, self._telling_causes():
             self._look()
             self._relabel(batch)
             Resending(self._context, self._sessions, self._live).resend(batch)
 
     def flush(self) -> None:
-        with self._telling_causes():
+        with self._turn, self._telling_causes():
             self._look()
             if (session := self._sessions.current) and not _globals.is_finished(session.run):
                 session.retry_users_files()

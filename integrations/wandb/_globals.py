@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 import weakref
-from collections.abc import Callable
 from typing import Any
 
 from runcast.integrations.wandb import _private
@@ -27,14 +26,6 @@ def lend(run: Any) -> None:
     if set_global := _private.find(_private.SET_GLOBAL):
         _lent.add(run)
         set_global(run)
-
-
-def before_finish(run: Any, action: Callable[[], None]) -> None:
-    """However the user or an agent finishes their run. The SDK has only a private hook for that."""
-    found = [_private.find(name, run) for name in (_private.HOOKS, _private.HOOK, _private.EARLY)]
-    if None not in found:
-        hooks, hook, early = found
-        hooks.append(hook(action, early))
 
 
 def is_finished(run: Any) -> bool:

@@ -24,7 +24,7 @@ class Name(NamedTuple):
 
 
 _SLOWER = "rows go to its service one by one, which costs training more time"
-_NO_FLUSH = "what is logged just before your own `wandb.finish()` reopens that run"
+_NO_FLUSH = "the end of your own `with wandb.init()` block does not wait for what was logged"
 _ASYNC = (0, 23)
 
 INTERFACE = Name("_interface|_backend.interface", _SLOWER)
@@ -35,9 +35,7 @@ CLIENT = Name("_client.publish", _SLOWER, _ASYNC)
 REQUEST = Name("wandb.proto.wandb_server_pb2:ServerRequest", _SLOWER)
 RECORD = Name("wandb.proto.wandb_internal_pb2:Record", "a late sync lacks the machine's load")
 IS_FINISHED = Name("_is_finished", "each batch takes one more call")
-HOOKS = Name("_teardown_hooks", _NO_FLUSH)
-HOOK = Name("wandb.sdk.wandb_run:TeardownHook", _NO_FLUSH)
-EARLY = Name("wandb.sdk.wandb_run:TeardownStage.EARLY", _NO_FLUSH)
+HOOK = Name("_finish", _NO_FLUSH)  # Every way of finishing a run goes through it.
 USED_STEP = Name("_telemetry_obj.feature.set_step_log", "nothing warns of your own `step=`")
 SET_GLOBAL = Name("wandb.sdk.wandb_init:_set_global_run", "`wandb.log` does not reach the run")
 TO_JSON = Name("wandb.sdk.data_types.utils:val_to_json", "a table is a file, with no artifact")

@@ -1,8 +1,10 @@
 """A run of the user's own is confirmed like any other, and keeps the status that they gave it."""
 
+import warnings
+
 import pytest
 
-from runcast import Run
+from runcast import Run, RuncastWarning
 from support.commands import standing, sync
 from support.trackers import WANDB
 from support.wandb_runs import QUICK, log, save
@@ -42,3 +44,22 @@ def test_rows_that_do_not_show_yet_are_not_given_to_it_twice(own, server, projec
     log(run, [2])
     run.finish()
     assert (WANDB.read(project).steps("x"), standing()["state"]) == ([0, 1, 2], "delivered")
+
+
+def test_what_is_logged_while_it_finishes_waits_for_that_to_end(own, server, project):
+    from wandb.sdk.wandb_run import TeardownHook, TeardownStage
+
+    def log_in_the_middle():
+        run.log_table("table", [[1]], 0, columns=["a"])
+        with pytest.warns(RuncastWarning, match="flush timed out") as waited:
+            run.flush(timeout=1)
+        assert len(waited) == 1
+
+    own._teardown_hooks.append(TeardownHook(log_in_the_middle, TeardownStage.LATE))
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        with Run({"wandb": {"adopt": own, "settings": QUICK}}) as run, own:
+            log(run, [0])
+    assert [str(w.message) for w in caught if w.category is RuncastWarning] == []
+    seen = WANDB.read(project)
+    assert (seen.steps("x"), seen.tables) == ([0], {"table": [(0, [["a"], [1]])]})

@@ -40,7 +40,7 @@ def test_without_a_private_name_all_arrives_with_a_warning(key, server, project,
         _private, "_follow", lambda root, path: follow(root, path + "_gone" * (path in hidden))
     )
     own = None
-    if key in ("HOOKS", "HOOK", "EARLY"):
+    if key == "HOOK":
         own = wandb.init(project=project, reinit="create_new", settings=wandb.Settings(**QUICK))
     options = {"settings": QUICK, "set_global": True, "adopt": own or False}
     with warnings.catch_warnings(record=True) as caught:
@@ -52,8 +52,6 @@ def test_without_a_private_name_all_arrives_with_a_warning(key, server, project,
             if own:
                 own.finish()
     messages = [str(w.message) for w in caught if w.category is RuncastWarning]
-    if own:  # Its `finish` may still be under way when the run is opened again.
-        messages = [message for message in messages if "is in use" not in message]
     assert [hidden[0] in message for message in messages] == [True], messages
     seen = WANDB.read(project)
     assert (seen.steps("x"), seen.tables) == ([0, 1, 2], {"table": [(0, [["a"], [1]])]})
@@ -75,7 +73,7 @@ def test_an_sdk_in_which_they_are_all_renamed_delivers_after_a_failed_start(serv
     """Its modules are rewritten as they load, so a use that `_private.py` does not list fails."""
     if _private.version() < (0, 32):
         pytest.skip("the names are those of 0.32")
-    words = r"_publish|_assign|_asyncer|_is_finished|_teardown_hooks|TeardownHook|_telemetry_obj"
+    words = r"_publish|_assign|_asyncer|_is_finished|_finish|_telemetry_obj"
     words += r"|_set_global_run|val_to_json|_cleanup|_connection|_interface|_backend"
     source = f"""
         import importlib.machinery, re, sys, types
