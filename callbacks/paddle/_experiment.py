@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import logging
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import paddle
 
 from runcast import Run, RuncastError
 from runcast.adapter import Backends, LogModel, status_after
+from runcast.callbacks._helpers import StrPath
 from runcast.callbacks.paddle import _output, _parallel, _steps
 from runcast.callbacks.paddle._config import configured_adapter, lookup, names_a_dir
 from runcast.callbacks.paddle._schedule import Schedule
@@ -26,6 +28,9 @@ class Experiment:
     Define `setup_model`, `setup_dataloader`, `train_batch` and `valid`, and then call `setup` and
     `run`. It also saves on Ctrl-C and SIGTERM, and a resume continues the run that saved the
     checkpoint. That `Run` is `tracker`. You can call it, `visualizer` and `logger` on every rank.
+
+    `setup` calls Parakeet's small hooks too. An override of one may set `output_dir`,
+    `checkpoint_dir`, `visualizer` or `logger`, also on rank zero alone.
 
     Args:
         config: Has `training.max_iteration`, `valid_interval` and `save_interval`. A section
@@ -75,20 +80,21 @@ class Experiment:
         self.iteration = self.epoch = 0
         self.iterator: Iterator[Any] = iter(())
         self._schedule = Schedule.of(config)
-        if not (output := lookup(args, "output")):
+        output = lookup(args, "output")
+        if not output and type(self).setup_output_dir is Experiment.setup_output_dir:
             raise ValueError("args.output is missing. Set it to the folder for logs and saves.")
-        self.output_dir = Path(output).expanduser().absolute()
+        self.output_dir = _absolute(output or ".")
         self.checkpoint_dir = self.output_dir / "checkpoints"
-        chosen = lookup(args, "checkpoint_path")
-        self._start = _steps.find(chosen) if chosen else _steps.latest_in(self.checkpoint_dir)
-        self._resumed = _steps.describe(self._start) if self._start else None
-        if run is None and not (options.get("dir") or names_a_dir(config)):
+        self._start, self._resumed = self._find_start()
+        self._places_run = run is None and not (options.get("dir") or names_a_dir(config))
+        if self._places_run:
             options["dir"] = _output.runs_folder(self.output_dir, self._start, self._resumed)
         self._adapter = configured_adapter(config, backends, run, log_model, keep, **options)
         self.tracker = self._adapter.run
         """The `Run` that it reports to."""
-        if self._resumed and (point := self._resumed.resume_point):
-            self._adapter.continue_run(point)
+        self._first_id = self.tracker.id
+        self._choose_run()
+        self._own_handlers: list[logging.Handler] = []
         self._saved_at = 0
         self._batch: Any = _END
         self._signals = HeldSignals()
@@ -140,16 +146,49 @@ class Experiment:
     def setup(self) -> None:
         """Prepare the device, the output folder and logging, and then the data and the model."""
         _parallel.take_place(lookup(self.args, "device"), lookup(self.args, "nprocs", 1))
+        if self.parallel:
+            self.init_parallel()
+        _parallel.join()  # The loop needs the other ranks, whatever was overridden.
+        self._choose_folders(self.setup_output_dir)
+        self.dump_config()
+        self.setup_visualizer()
+        if not hasattr(self, "visualizer"):  # The override may be for rank zero alone.
+            Experiment.setup_visualizer(self)
+        self.setup_logger()
+        if not hasattr(self, "logger"):
+            Experiment.setup_logger(self)
+        self._choose_folders(self.setup_checkpointer)
         _parallel.check_same_start(self._resumed.step if self._resumed else 0)
-        self.checkpoint_dir.mkdir(parents=True, exist_ok=True)
-        if self.rank == 0:
-            _output.dump_config(self.config, self.output_dir / "config.yaml")
-        self.logger = _output.worker_logger(self.output_dir, self.rank)
-        self.visualizer = _output.Visualizer(self.tracker, lambda: self.iteration)
         self.tracker.log_hparams(self.config)
         self.tracker.log_hparams({"args": self.args})
         self.setup_dataloader()
         self.setup_model()
+
+    def init_parallel(self) -> None:
+        """Join the other ranks. It is called only if `parallel`."""
+        _parallel.join()
+
+    def setup_output_dir(self) -> None:
+        """Create `output_dir`. If an override sets another, checkpoints and the run go there."""
+        _absolute(self.output_dir).mkdir(parents=True, exist_ok=True)
+
+    def dump_config(self) -> None:
+        """Write `config.yaml` into `output_dir`, on rank zero."""
+        if self.rank == 0:
+            _output.dump_config(self.config, _absolute(self.output_dir) / "config.yaml")
+
+    def setup_visualizer(self) -> None:
+        """Set `visualizer`, to a writer that reports to `tracker`."""
+        self.visualizer = _output.Visualizer(self.tracker, lambda: self.iteration)
+
+    def setup_logger(self) -> None:
+        """Set `logger`, to one that writes `worker_<rank>.log` in `output_dir`."""
+        self.logger = _output.worker_logger(_absolute(self.output_dir), self.rank)
+        self._own_handlers = list(self.logger.handlers)
+
+    def setup_checkpointer(self) -> None:
+        """Create `checkpoint_dir`. If an override sets another, saving and resuming use that."""
+        _absolute(self.checkpoint_dir).mkdir(parents=True, exist_ok=True)
 
     def run(self) -> None:
         """Resume if there is a checkpoint, train to `max_iteration`, and end the run."""
@@ -206,14 +245,14 @@ class Experiment:
         self.iterator = iter(self.train_loader)
 
     def save(self) -> None:
-        """Write `checkpoints/step-<iteration>`, on rank zero."""
+        """Write `step-<iteration>` into `checkpoint_dir`, on rank zero."""
         self._saved_at = step = self.iteration
         if self.rank != 0:
             return
         record = Record.at(self._adapter.resume_point(step), _steps.name_of(step), self.epoch)
         self._adapter.save()  # A resume will not log again what came before.
-        _steps.save(self.checkpoint_dir, record, self._parts())
-        prefix = self.checkpoint_dir / record.name
+        prefix = _absolute(self.checkpoint_dir) / record.name
+        _steps.save(prefix.parent, record, self._parts())
         self.logger.info("Saved %s.", prefix)
         files = [*files_of(str(prefix)), f"{prefix}.json"]
         self._adapter.checkpoints.add(files, step, metadata={"epoch": self.epoch}, immutable=True)
@@ -230,6 +269,38 @@ class Experiment:
         if point := record.resume_point:
             self._adapter.rewind_to(point)
         self.logger.info("Loaded %s, of iteration %d.", start, record.step)
+
+    def _choose_folders(self, hook: Callable[[], None]) -> None:
+        """Call a hook that may set the folders, and have the resume and the run follow them."""
+        output, checkpoints = self.output_dir, self.checkpoint_dir
+        hook()
+        self.output_dir = _parallel.own_or_first(self.output_dir, unset=output)
+        self.checkpoint_dir = _parallel.own_or_first(self.checkpoint_dir, unset=checkpoints)
+        if self.checkpoint_dir is checkpoints and _absolute(self.output_dir) != _absolute(output):
+            self.checkpoint_dir = _absolute(self.output_dir) / "checkpoints"
+        _absolute(self.output_dir).mkdir(parents=True, exist_ok=True)
+        self._start, self._resumed = self._find_start()
+        self._choose_run()
+
+    def _find_start(self) -> tuple[Path | None, Record | None]:
+        chosen, folder = lookup(self.args, "checkpoint_path"), _absolute(self.checkpoint_dir)
+        start = _steps.find(chosen) if chosen else _steps.latest_in(folder)
+        return start, _steps.describe(start) if start else None
+
+    def _choose_run(self) -> None:
+        """The checkpoint's run, or else the new one. A run that has a folder stays in it."""
+        adapter, run = self._adapter, self.tracker
+        runs = _output.runs_folder(_absolute(self.output_dir), self._start, self._resumed)
+        project_dir = runs / run.dir.parent.name
+        point = self._resumed.resume_point if self._resumed else None
+        if point is None or point["id"] != run.id:
+            adapter.switch_to(self._first_id)  # An earlier choice may have been another folder's.
+        if point:
+            if self._places_run:
+                point["dir"] = str(project_dir / point["id"])
+            adapter.continue_run(point)
+        if self._places_run and not run.dir.exists():
+            adapter.switch_to(run.id, project_dir / run.id)
 
     def _next_batch(self) -> Any:
         if (batch := next(self.iterator, _END)) is _END:
@@ -259,9 +330,15 @@ class Experiment:
         return dict(zip(SUFFIXES, (self.model, self.optimizer, self.scaler), strict=True))
 
     def _end(self, status: Status) -> None:
+        _output.flush_foreign(getattr(self, "visualizer", None))
         self._adapter.close(status)
-        for handler in self.logger.handlers:
+        for handler in self._own_handlers:
             handler.close()  # A later line opens the file again.
+
+
+def _absolute(folder: StrPath) -> Path:
+    """An override's folder stays as it was set, since its own code may need a `str`."""
+    return Path(folder).expanduser().absolute()
 
 
 def _work(kind: type[Experiment], arguments: tuple[Any, ...], named: dict[str, Any]) -> None:

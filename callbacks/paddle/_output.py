@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import logging
 from collections.abc import Callable
@@ -40,6 +41,13 @@ def dump_config(config: Any, path: Path) -> None:
     plain = to_hparams(config, warn)
     with replacing(path) as file:
         file.write(yaml.safe_dump(plain, sort_keys=False, allow_unicode=True).encode())
+
+
+def flush_foreign(writer: Any) -> None:
+    """A stock writer holds its records back, and a signal is about to end the process."""
+    if hasattr(writer, "flush") and not isinstance(writer, SummaryWriter):
+        with contextlib.suppress(OSError):  # Its owner has closed it.
+            writer.flush()
 
 
 def _also_visualdl(method: Callable[..., None], **renamed: str) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import paddle
 from paddle import distributed
@@ -14,6 +14,7 @@ from runcast.callbacks._helpers import gather
 from runcast.callbacks.paddle._signals import SIGNALS, HeldSignals
 
 _POLL_SECONDS = 0.2
+_Value = TypeVar("_Value")
 
 
 def has_peers() -> bool:
@@ -21,7 +22,7 @@ def has_peers() -> bool:
 
 
 def take_place(device: str | None, count: int) -> None:
-    """Set the device, and join the other ranks if there are any."""
+    """Check the number of ranks, and set the device."""
     if count > 1 and count > distributed.get_world_size():
         raise RuncastError(
             f"args.nprocs is {count}, but the job has {distributed.get_world_size()}. Start it "
@@ -29,10 +30,19 @@ def take_place(device: str | None, count: int) -> None:
         )
     if device:
         paddle.device.set_device(device)
+    if has_peers() and device == "cpu":
+        os.environ.setdefault("PADDLE_DISTRI_BACKEND", "gloo")  # A GPU build would pick NCCL.
+
+
+def join() -> None:
     if has_peers() and not distributed.is_initialized():
-        if device == "cpu":
-            os.environ.setdefault("PADDLE_DISTRI_BACKEND", "gloo")  # A GPU build would pick NCCL.
         distributed.init_parallel_env()
+
+
+def own_or_first(value: _Value, unset: _Value) -> _Value:
+    """A rank that has set no value takes the one that rank zero has set. Every rank calls it."""
+    first = gather(None if value is unset else value)[0]
+    return first if value is unset and first is not None else value
 
 
 def check_same_start(step: int) -> None:

@@ -1,3 +1,4 @@
+import logging
 import signal
 from argparse import Namespace
 from pathlib import Path
@@ -11,7 +12,7 @@ from yacs.config import CfgNode
 
 from runcast import Run, RuncastError, read
 from support import trackers
-from support.experiment import Line, config
+from support.experiment import Line, Moved, config
 from support.processes import only_run
 
 
@@ -164,3 +165,66 @@ def test_an_empty_loader_is_named():
 
     with pytest.raises(RuncastError, match="train_loader is empty"):
         trained(config(), Starved)
+
+
+@pytest.mark.parametrize("is_parallel", [False, True])
+def test_setup_calls_parakeets_hooks_in_their_order(is_parallel):
+    hooks = ["init_parallel", "setup_output_dir", "dump_config", "setup_visualizer"]
+    hooks += ["setup_logger", "setup_checkpointer", "setup_dataloader", "setup_model"]
+    called = []
+    overrides = {hook: lambda self, hook=hook: called.append(hook) for hook in hooks}
+    kind = type("Noting", (Line,), {**overrides, "parallel": is_parallel})
+    kind(config(), Namespace(output="out")).setup()
+    assert called == (hooks if is_parallel else hooks[1:])
+
+
+def test_the_folders_and_the_resumed_run_are_known_before_setup():
+    first = trained(config(4))
+    second = Line(config(), Namespace(output="out"))
+    assert (second.output_dir, second.checkpoint_dir) == (first.output_dir, first.checkpoint_dir)
+    assert second.tracker.dir == first.tracker.dir
+
+
+def test_an_overrides_output_dir_gets_everything_and_needs_no_args_output():
+    class Elsewhere(Line):
+        def setup_output_dir(self):
+            self.output_dir = Path("mine")
+
+    trained(config(4), Elsewhere, output=None)
+    trained(config(6), Elsewhere, output=None)
+    assert (saves("mine"), seen("mine").steps("loss")) == (["step-4", "step-6"], [1, 2, 3, 4, 5, 6])
+    assert yaml.safe_load(Path("mine/config.yaml").read_text()) == config(6)
+    assert Path("mine/worker_0.log").read_text().count("rank 0 did") == 6
+    assert [path.name for path in Path().iterdir()] == ["mine"]
+
+
+def test_an_overrides_folders_resume_their_own_run_and_not_that_of_args_output():
+    other = trained(config(8))
+    first, second = trained(config(4), Moved), trained(config(6), Moved)
+    assert first.tracker.dir == second.tracker.dir
+    assert first.tracker.id != other.tracker.id
+    assert sorted(path.stem for path in Path("saves").glob("*.pdparams")) == ["step-4", "step-6"]
+    assert seen("out/moved").steps("loss") == [1, 2, 3, 4, 5, 6]
+    assert seen().steps("loss") == list(range(1, 9))
+
+
+def test_an_overrides_visualizer_and_logger_are_used(caplog):
+    from visualdl import LogReader, LogWriter
+
+    class Own(Line):
+        def setup_visualizer(self):
+            self.visualizer = LogWriter(str(self.output_dir / "own"))
+
+        def setup_logger(self):
+            self.logger = logging.getLogger("own")
+
+        def train_batch(self):
+            self.visualizer.add_scalar("x", 1.0, self.iteration)
+
+    with caplog.at_level(logging.INFO, "own"):
+        experiment = trained(config(2), Own)
+    [file] = Path("out/own").iterdir()
+    assert [point.id for point in LogReader(file_path=str(file)).get_data("scalar", "x")] == [1, 2]
+    experiment.visualizer.close()
+    assert f"Saved {experiment.checkpoint_dir / 'step-2'}." in caplog.messages
+    assert not Path("out/worker_0.log").exists()

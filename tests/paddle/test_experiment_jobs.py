@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from support import trackers
-from support.experiment import Line, config
+from support.experiment import Line, Moved, config
 from support.processes import TESTS, free_port, only_run, python
 
 JOB = TESTS / "support" / "experiment.py"
@@ -76,3 +76,12 @@ def test_launched_ranks_resume_and_stop_together_when_one_is_signalled():
     assert saved_steps() == [2, 4, 5]
     assert_one_curve(5, "interrupted")
     assert Path("out/worker_1.log").read_text().count("rank 1 did") == 3
+
+
+def test_two_ranks_resume_from_the_folders_that_rank_zero_alone_has_set():
+    Moved.launch(config(2), Namespace(output="out"))
+    python(JOB, "--moved", "--nprocs=2", "--iterations=5")
+    assert sorted(path.stem for path in Path("saves").glob("*.pdparams"))[-1] == "step-5"
+    assert trackers.TENSORBOARD.read("default", "out/moved/runs").steps("loss") == [1, 2, 3, 4, 5]
+    assert Path("out/moved/worker_1.log").read_text().count("rank 1 did") == 3
+    assert [path.name for path in Path("out").iterdir()] == ["moved"]

@@ -3,6 +3,7 @@
 import argparse
 import os
 import signal
+from pathlib import Path
 
 import paddle
 
@@ -65,6 +66,26 @@ class Line(Experiment):
                     os.kill(pid, signal.Signals[name])
 
 
+class Moved(Line):
+    """Overrides Parakeet's hooks, on rank zero alone as its subclasses do."""
+
+    def setup_output_dir(self):
+        if self.rank == 0:
+            self.output_dir = os.path.join(self.args.output, "moved")
+
+    def setup_checkpointer(self):
+        if self.rank == 0:
+            self.checkpoint_dir = Path("saves")
+
+    def setup_visualizer(self):
+        if self.rank == 0:
+            super().setup_visualizer()
+
+    def setup_logger(self):
+        if self.rank == 0:
+            super().setup_logger()
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("--output", default="out")
@@ -76,5 +97,6 @@ if __name__ == "__main__":
     parser.add_argument("--at", type=int)
     parser.add_argument("--signals", nargs="*")
     parser.add_argument("--target", choices=["self", "parent", "group"], default="self")
+    parser.add_argument("--moved", action="store_true")
     args = parser.parse_args()
-    Line.launch(config(args.iterations), args)
+    (Moved if args.moved else Line).launch(config(args.iterations), args)
