@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 from runcast import Run
@@ -24,6 +25,7 @@ def run_from_wandb_arguments(
     config_exclude_keys: list[str] | None = None,
     config_include_keys: list[str] | None = None,
     sync_tensorboard: bool | None = None,
+    tensorboard: bool | None = None,
     monitor_gym: bool | None = None,
     resume: bool | str | None = None,
     reinit: bool | str | None = None,
@@ -32,6 +34,7 @@ def run_from_wandb_arguments(
     force: bool | None = None,
     set_global: bool = True,
     default_project: str | None = None,
+    other_backends: Iterable[str] = (),
     **options: Any,
 ) -> Run:
     """`resume` to `force` are unused: an id always resumes, and nothing merges or prompts."""
@@ -52,13 +55,14 @@ def run_from_wandb_arguments(
         "set_global": set_global,
         "adopt": True if experiment is None else experiment,
     }
-    run = Run({} if mode == "disabled" else {"wandb": own}, **options)
+    backends = {} if mode == "disabled" else {"wandb": own}
+    run = Run({**backends, **{name: {} for name in other_backends}}, **options)
     if config is not None:
         values = to_hparams(config, warn)
         wanted = set(config_include_keys or values) - set(config_exclude_keys or ())
         Adapter(run=run).hold_hparams(
             {key: value for key, value in values.items() if key in wanted}
         )
-    if sync_tensorboard or monitor_gym:
+    if sync_tensorboard or tensorboard or monitor_gym:
         warn("sync_tensorboard= and monitor_gym= do nothing. Use SummaryWriter and log_video.")
     return run

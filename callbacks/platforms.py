@@ -6,6 +6,7 @@ import contextlib
 import inspect
 import os
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -20,6 +21,7 @@ from runcast.callbacks._helpers import (
     to_hparams,
     warn,
 )
+from runcast.callbacks._wandb_arguments import run_from_wandb_arguments
 from runcast.events import Status
 
 __all__ = [
@@ -31,6 +33,7 @@ __all__ = [
     "VisualDLPlatform",
     "WandBPlatform",
     "WandbPlatform",
+    "Wandb_ClearML_Platform",
 ]
 
 _PROJECT = "motion_diffusion"
@@ -73,7 +76,7 @@ class TrainPlatform(Closing):
             project = default_project(_PROJECT)
             given = {key: value for key, value in options.items() if value is not None}
             options = {"dir": folder, "project": project, **given, "name": self.name}
-        self._adapter = Adapter(backends, run=run, **options)
+        self._adapter = self._make_adapter(backends, run, options)
         # Elsewhere than in `save_dir`, an equal name may be another training's.
         self._may_continue = options.get("dir") == folder and "id" not in options
         if config is not None:
@@ -149,6 +152,11 @@ class TrainPlatform(Closing):
     def close(self) -> None:
         """End the run, unless it was given as `run=`."""
         self.__exit__(*sys.exc_info())
+
+    def _make_adapter(
+        self, backends: Backends, run: Run | None, options: dict[str, Any]
+    ) -> Adapter:
+        return Adapter(backends, run=run, **options)
 
     def _close(self, status: Status | None) -> None:
         if status is None:
@@ -248,6 +256,47 @@ class WandbPlatform(_OneTracker):
 
 
 WandBPlatform = WandbPlatform  # The original project's spelling.
+
+
+class Wandb_ClearML_Platform(TrainPlatform):
+    """Reports to Weights & Biases, and if asked to ClearML too.
+
+    Args:
+        save_dir: The training's output folder.
+        wandb_cfg: The arguments of `wandb.init`, as a mapping or an OmegaConf node. Its `project`,
+            `name` and `tags` serve both trackers.
+        cfg: Hyperparameters to log.
+        open_cleanml: Also report to ClearML. The projects spell it so.
+
+    Example::
+
+        platform = Wandb_ClearML_Platform(args.save_dir, {"project": "motion"}, args, True)
+    """
+
+    def __init__(
+        self,
+        save_dir: StrPath,
+        wandb_cfg: Mapping[str, Any],
+        cfg: object,
+        open_cleanml: bool = False,
+    ) -> None:
+        self.open_cleanml = open_cleanml
+        if (omegaconf := sys.modules.get("omegaconf")) and omegaconf.OmegaConf.is_config(wandb_cfg):
+            wandb_cfg = omegaconf.OmegaConf.to_container(wandb_cfg, resolve=True)
+        self._cfg = cfg
+        super().__init__(save_dir, **wandb_cfg)
+
+    def _make_adapter(
+        self, backends: Backends, run: Run | None, options: dict[str, Any]
+    ) -> Adapter:
+        others = ["clearml"] if self.open_cleanml else []
+        # `wandb_cfg` describes a run of its own, so one that is already open is not adopted.
+        made = run_from_wandb_arguments(
+            config=self._cfg, experiment=False, other_backends=others, **options
+        )
+        adapter = Adapter(run=made)
+        adapter.owns_run = True
+        return adapter
 
 
 def _key(group_name: str | None, name: str) -> str:

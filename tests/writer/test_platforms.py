@@ -5,12 +5,14 @@ from pathlib import Path
 import numpy as np
 import PIL.Image
 import pytest
+from omegaconf import OmegaConf
 
 from runcast import Run, read
 from runcast.callbacks import platforms
 from support import trackers
 from support.media import frames_and_seconds
 from support.processes import only_run
+from support.wandb_runs import QUICK
 
 FRAMES = np.random.default_rng(0).integers(0, 256, (3, 16, 16, 3), dtype=np.uint8)
 SINGLE = {
@@ -101,3 +103,42 @@ def test_no_platform_and_other_ranks_write_nothing():
 def test_a_misspelt_option_is_named():
     with pytest.raises(ValueError, match="Did you mean 'entity'"):
         platforms.WandbPlatform("save", entiti="lab")
+
+
+def test_wandb_and_clearml_share_the_project_of_an_omegaconf_node(project, samples):
+    wandb_cfg = {"project": "${title}", "tags": ["a"], "id": None, "settings": QUICK}
+    cfg = OmegaConf.create({"title": project, "adam": {"lr": 0.5}, "wandb": wandb_cfg})
+    cfg.wandb.update(name="first", resume="allow", job_type="train")
+    platform = platforms.Wandb_ClearML_Platform("save", cfg.wandb, cfg, open_cleanml=True)
+    platform.report_args(Namespace(seed=1), name="Args")
+    assert not Path("save").exists()
+    platform.report_scalar("mse", 2, 1, "Loss")
+    platform.report_video("one", samples / "walk.mp4", 3, "Eval")
+    platform.close()
+
+    for tracker in (trackers.CLEARML, trackers.WANDB):
+        seen = tracker.read(project, "save")
+        assert (seen.name, seen.tags, list(seen.videos)) == ("first", ["a"], ["Eval/one"])
+        assert seen.scalars == {"Loss/mse": [(1, 2)]}
+        assert (seen.hparams["adam/lr"], seen.hparams["Args/seed"]) == (0.5, 1)
+    assert seen.status == "finished"
+
+
+def test_clearml_is_off_by_default_and_the_folder_continues_the_run(project):
+    names = {}
+    exec("from runcast.callbacks.platforms import *", names)
+    wandb_cfg = {"project": project, "mode": "offline", "config_exclude_keys": ["private"]}
+    for step in range(2):
+        with names["Wandb_ClearML_Platform"]("save", wandb_cfg, {"lr": 1, "private": 2}) as each:
+            each.report_scalar("x", 0, step)
+    seen = trackers.WANDB_OFFLINE.read(project, "save")
+    assert (seen.name, seen.steps("x"), seen.hparams) == ("save", [0, 1], {"lr": 1})
+    assert [path.name for path in (each.run.dir / "delivery").glob("*/")] == ["wandb"]
+
+
+def test_a_disabled_wandb_leaves_clearml_on(project):
+    wandb_cfg = {"project": project, "mode": "disabled"}
+    with platforms.Wandb_ClearML_Platform("save", wandb_cfg, None, True) as platform:
+        platform.report_scalar("x", 2, 1)
+    assert trackers.CLEARML.read(project, "save").scalars == {"x": [(1, 2)]}
+    assert not (platform.run.dir / "wandb").exists()
