@@ -5,6 +5,7 @@ visualdl --logdir exp
 """
 
 import argparse
+import zlib  # noqa: F401  Paddle 2.6 crashes scikit-learn's import unless this comes first.
 
 import paddle
 from paddle import nn

@@ -3,6 +3,8 @@
 It needs no PaddleOCR. docs/loops.md shows how to plug the logger into the real one.
 """
 
+import zlib  # noqa: F401  Paddle 2.6 crashes scikit-learn's import unless this comes first.
+
 import paddle
 from paddle import nn
 from sklearn.datasets import load_digits

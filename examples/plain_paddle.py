@@ -6,6 +6,7 @@ It knows nothing of runcast. To see it in ClearML:
 """
 
 import argparse
+import zlib  # noqa: F401  Paddle 2.6 crashes scikit-learn's import unless this comes first.
 
 import paddle
 from paddle import nn

@@ -139,7 +139,10 @@ class _Paddle(Network):
         return list(layer.parameters(include_sublayers=False))
 
     def watch(self, layer: Any, before: Callable[..., Any], after: Callable[..., Any]) -> list[Any]:
-        pre_hook = layer.register_forward_pre_hook(before, with_kwargs=True)
+        try:
+            pre_hook = layer.register_forward_pre_hook(before, with_kwargs=True)
+        except TypeError:  # An older Paddle does not show a hook the keywords.
+            pre_hook = layer.register_forward_pre_hook(lambda *call: before(*call, {}))
         return [pre_hook, layer.register_forward_post_hook(after)]
 
     def traceable(self, tensor: Any) -> Any:
