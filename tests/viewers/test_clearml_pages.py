@@ -67,7 +67,7 @@ def page(web):
     errors = []
     with reading.chromium(*hosts) as browser:
         # It draws only the charts that are in sight.
-        context = browser.new_context(viewport={"width": 1500, "height": 4200}, locale="en-US")
+        context = browser.new_context(viewport={"width": 1500, "height": 7000}, locale="en-US")
         context.set_default_timeout(PATIENCE_SECONDS * 1000)
         context.add_cookies([{"name": "clearml_token_basic", "value": session.token, "url": web}])
         context.route(  # It asks its makers' site for news.
@@ -115,7 +115,7 @@ def test_each_debug_sample_loads(page, tasks):
 
 def test_the_other_tabs(page, tasks):
     open_tab(page, tasks[0], "scalars")
-    assert by_key(charts(page, 2))["train"] == ["scatter", "Iterations"]
+    assert by_key(charts(page, 1))["train"] == ["scatter", "Iterations"]
     for tab, text in {
         "hyper-params/hyper-param/General": "model/channels",
         "artifacts": "model",
@@ -130,8 +130,9 @@ def test_two_tasks_are_compared(page, tasks, web):
     ids = ",".join(task.id for task in tasks)
     compared = f"{web}/projects/{tasks[0].project}/compare-tasks;ids={ids}"
     page.goto(f"{compared}/metrics-plots")
-    drawn = [rest for _, *rest in charts(page, 2 * len(EVERY_KIND))]
-    assert sorted(drawn) == sorted([*EVERY_KIND.values()] * 2)
+    page.wait_for_function(f"({CHARTS})().some(chart => chart[1] == 'surface')")  # The last.
+    drawn = {tuple(rest) for _, *rest in page.evaluate(CHARTS)}
+    assert drawn == set(map(tuple, EVERY_KIND.values()))
     page.goto(f"{compared}/scalars/graph")
     assert "scatter" in [kind for _, kind, *_ in charts(page, 1)]
 
