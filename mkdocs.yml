@@ -64,6 +64,7 @@ nav:
       - checkpoints.md
       - monitoring.md
       - results.md
+      - forks.md
   - Frameworks:
       - lightning.md
       - paddle.md

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from runcast.backend import flatten, replacing
-from runcast.events import Upload
+from runcast.events import Fork, Upload
 
 TO_UPLOAD = " (`runcast sync` uploads it)"
 
@@ -49,3 +49,9 @@ def record_of(upload: Upload) -> dict[str, Any]:
 def write_json(path: Path, data: Any) -> None:
     with replacing(path) as file:
         file.write(json.dumps(data, indent=1).encode())
+
+
+def parent_of(fork: Fork, backend: str) -> dict[str, Any]:
+    """What a tracker shows of the run that this one is a fork of."""
+    link = {"parent_url": fork.urls[backend]} if backend in fork.urls else {}
+    return {"parent": fork.id, "parent_step": fork.step, **link}

@@ -267,6 +267,10 @@ class RecordFileBackend(Backend):
                 with self._context.converting(event):
                     for form in self._forms.of(named):
                         yield from self._media(form)
+            case events.Fork():
+                text = self._verbatim(f"A fork of {event.id} at step {event.step}.")
+                key = f"{OWN_PREFIX}parent"
+                yield from self._media(events.Text(event.time, event.step, key, text))
             case events.Upload():
                 record = json.dumps(record_of(event), indent=2, ensure_ascii=False)
                 is_input = isinstance(event, events.InputModel)

@@ -18,6 +18,12 @@ def is_called_by_trainer() -> bool:
     return any(_frames_of("trainer.connectors.logger_connector.logger_connector"))
 
 
+def is_describing_evaluated_model() -> bool:
+    """Whether the trainer is logging the hyperparameters of a model to test a checkpoint."""
+    trainer = running_trainer() if any(_frames_of("loggers.utilities")) else None
+    return bool(trainer and trainer.state.fn != "fit" and trainer.ckpt_path)
+
+
 def is_called_by_tuner() -> bool:
     return any(_frames_of("tuner.lr_finder", "tuner.batch_size_scaling"))
 

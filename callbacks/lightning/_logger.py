@@ -14,9 +14,14 @@ from runcast import Run
 from runcast.adapter import Adapter, Backends, LogModel, status_after
 from runcast.callbacks._helpers import warn
 from runcast.callbacks.lightning._bases import Logger, pass_for, take_log_dir_from
-from runcast.callbacks.lightning._calls import running_trainer
+from runcast.callbacks.lightning._calls import is_describing_evaluated_model, running_trainer
 from runcast.callbacks.lightning._experiments import OtherRank
-from runcast.callbacks.lightning._steps import DefaultStep, is_evaluation_without_fit, trainer_step
+from runcast.callbacks.lightning._steps import (
+    DefaultStep,
+    evaluated_step,
+    evaluating_trainer,
+    trainer_step,
+)
 from runcast.callbacks.lightning._stopping import StopOnRequest
 from runcast.callbacks.lightning._uploads import SaveFinder
 from runcast.callbacks.writer import SummaryWriter
@@ -128,10 +133,12 @@ class RunLogger(Logger):
             return
         if torch.is_grad_enabled():
             self._note_training(step)
-        elif step == 0 and "epoch" in metrics and is_evaluation_without_fit():
-            step = self._last_epoch_step() or 0
-            # That trainer knows the epoch no more than the step.
-            metrics = {key: value for key, value in metrics.items() if key != "epoch" or not step}
+        elif "epoch" in metrics and (trainer := evaluating_trainer()):
+            # A step 0 is that of a trainer that did not do the fit, as under `ddp_spawn`.
+            if (known := evaluated_step(trainer)) is None and step == 0:
+                known = self._last_epoch_step() or None
+            if known is not None:  # The trainer knows the epoch no more than the step.
+                step, metrics = known, {key: v for key, v in metrics.items() if key != "epoch"}
         if step is None:
             step = trainer_step()
         if self._prefix:
@@ -148,6 +155,8 @@ class RunLogger(Logger):
         """
         if not self.run.is_primary:
             return
+        if is_describing_evaluated_model() and self._adapter.hparams():
+            params = {}  # The model may have been built with its defaults.
         if self._adapter.has_fixed_id and not undecided_resumes:
             self.run.log_hparams(params)
         else:
@@ -170,6 +179,7 @@ class RunLogger(Logger):
         if not self.run.is_primary:
             return
         self._adapter.prepare()
+        evaluated_step(getattr(model, "_trainer", None))  # While the checkpoint is at hand.
         self._infer_goals(getattr(model, "_trainer", None))  # `trainer` raises if there is none.
         if not self._logs_graph and input_array is None and running_trainer():
             return
@@ -245,7 +255,7 @@ class RunLogger(Logger):
         if not self._has_trained and step is not None:
             last = self._last_epoch_step() if self._adapter.owns_run else None
             if last is not None and step < last:
-                warn(
+                self._adapter._warn_of_repeats(
                     f"Training starts at step {step}, but run {self.run.id} has already reached "
                     f"step {last}, so its curves will overlap. To resume the run, add the callback "
                     "ResumeRun() and pass ckpt_path= to fit. To start a new run, use another id."

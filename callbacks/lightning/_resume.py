@@ -23,8 +23,9 @@ if TYPE_CHECKING:
 class ResumeRun(Callback):
     """Stores the run's id in checkpoints, so that `fit(ckpt_path=...)` continues that run.
 
-    Whatever was logged after that checkpoint is dropped from the curves. If you give the logger
-    another `id` or project than the checkpoint's, yours is used.
+    Whatever was logged after that checkpoint is dropped from the curves. If the run had finished,
+    it stays as it is, and training goes on in a fork of it. If you give the logger another `id` or
+    project than the checkpoint's, yours is used.
 
     Args:
         run: The run to continue. By default, the run of each runcast logger of the trainer.
@@ -78,6 +79,8 @@ class ResumeRun(Callback):
         )
         if is_fit:
             self._to_rewind = [(a, point) for a, point in saved if a.run.id == point["id"]]
+            for adapter, point in saved[:1]:
+                _give_fork_its_folders(trainer, adapter, point, checkpoint["callbacks"])
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         while self._to_rewind:
@@ -106,7 +109,12 @@ class ResumeRun(Callback):
         earlier, home = [(run.id, run.dir, _has_begun(run)) for run in runs], _home_of(trainer)
         for adapter, point in saved:
             is_numbered = _versions.is_numbered(point["id"])
-            adapter.continue_run(point, checkpoint=trainer.ckpt_path, only_if_found=is_numbered)
+            adapter.continue_run(
+                point,
+                checkpoint=trainer.ckpt_path,
+                only_if_found=is_numbered,
+                may_fork=trainer.state.fn == "fit",
+            )
         agreed = trainer.strategy.broadcast([(run.id, str(run.dir)) for run in runs])
         for adapter, (id, folder) in zip(self._adapters, agreed, strict=False):
             adapter.switch_to(id, folder)
@@ -118,6 +126,24 @@ class ResumeRun(Callback):
                 _move_files(before, adapter.run.dir)
         homes = trainer.strategy.broadcast((home, _home_of(trainer)))
         _move_checkpoint_folders(trainer, homes, moves)
+
+
+def _give_fork_its_folders(
+    trainer: Any, adapter: Adapter, point: ResumePoint, states: dict[str, Any]
+) -> None:
+    """With the parent's folder or its list of the best, a callback would delete its checkpoints."""
+    callbacks, folders = list(filter(is_model_checkpoint, trainer.callbacks)), []
+    for callback in callbacks:
+        earlier = states.get(callback.state_key, {}).get("dirpath") or trainer.ckpt_path
+        folder = callback.dirpath
+        folders.append(folder and adapter.folder_for_saves(folder, earlier, point))
+    folders, is_new = trainer.strategy.broadcast((folders, adapter.parent_id == point["id"]))
+    for callback, folder in zip(callbacks, folders, strict=True):
+        callback.dirpath = folder
+        if is_new:
+            paths = dict.fromkeys(("best_model_path", "kth_best_model_path", "last_model_path"), "")
+            scores: dict[str, Any] = {"best_model_score": None, "best_k_models": {}}
+            states[callback.state_key] = {"dirpath": folder, **paths, **scores}
 
 
 def _has_begun(run: Run) -> bool:

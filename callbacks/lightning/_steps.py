@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import math
+import weakref
 from typing import Any
 
 from runcast.callbacks.lightning._calls import is_called_by_trainer, logged_step, running_trainer
+
+_loaded_at: weakref.WeakKeyDictionary[Any, int | None] = weakref.WeakKeyDictionary()
 
 
 class DefaultStep:
@@ -34,17 +38,32 @@ def trainer_step() -> int | None:
         return None
     step = logged_step(trainer)
     if trainer.state.fn != "fit":
-        return step or None
+        return (step or None) if (loaded := evaluated_step(trainer)) is None else loaded
     batches = trainer.fit_loop.epoch_loop.batch_progress.current
     # Lightning counts a step after its batch, and after the validation that follows that.
     is_counted = batches.ready == batches.completed and not trainer.validating
     return max(0, step - is_counted)
 
 
-def is_evaluation_without_fit() -> bool:
-    """Whether a step 0 is only that of a trainer that did not do the fit, as under `ddp_spawn`."""
+def evaluated_step(trainer: Any) -> int | None:
+    """The step of the checkpoint that the trainer is evaluating, as its validation was logged."""
+    if getattr(getattr(trainer, "state", None), "fn", "fit") == "fit" or not trainer.ckpt_path:
+        return None
+    # Lightning drops the checkpoint once the stage is set up, and restores no counter from it.
+    if checkpoint := trainer._checkpoint_connector._loaded_checkpoint:
+        loop = checkpoint.get("loops", {}).get("fit_loop", {})
+        batches = loop.get("epoch_loop.batch_progress", {}).get("total", {}).get("ready")
+        # It may be saved before or after its step is counted, and none of the three is too low.
+        steps = [count - 1 for count in (checkpoint.get("global_step"), batches) if count]
+        stepped = loop.get("epoch_loop.state_dict", {}).get("_batches_that_stepped", math.inf)
+        _loaded_at[trainer] = min(*steps, stepped) if steps else None
+    return _loaded_at.get(trainer)
+
+
+def evaluating_trainer() -> Any:
+    """The trainer whose validate or test is logging what `self.log` was given, on its own axis."""
     trainer = running_trainer() if is_called_by_trainer() else None
-    return trainer is not None and trainer.state.fn != "fit" and not _has_own_axis(trainer)
+    return trainer if trainer and trainer.state.fn != "fit" and not _has_own_axis(trainer) else None
 
 
 def _has_own_axis(trainer: Any) -> bool:

@@ -145,7 +145,12 @@ class SaveFinder:
         )
 
     def _describe(self, callback: Any, path: str, step: int | None) -> Save:
-        score = callback.best_k_models.get(path, callback.current_score)
+        # `current_score` is that of the last save that was among the best, not of `last.ckpt`.
+        trainer = None if self._as_wandb_logger else running_trainer()
+        latest = trainer._logger_connector._callback_metrics if trainer else {}
+        score = callback.best_k_models.get(
+            path, latest.get(callback.monitor, callback.current_score)
+        )
         metadata = {"monitor": callback.monitor, "score": score} if callback.monitor else {}
         if self._as_wandb_logger:
             metadata.update(score=score, original_filename=os.path.basename(path))

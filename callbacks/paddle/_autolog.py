@@ -1,4 +1,4 @@
-"""Gives a `Model.fit` a `RunCallback`, unless one of its own callbacks reports it already."""
+"""Gives a `Model.fit` or `evaluate` a `RunCallback`, unless one of its own reports it already."""
 
 from __future__ import annotations
 
@@ -25,6 +25,9 @@ def fitting(capture: Capture, call: Call) -> Iterator[None]:
     given = call.named()["callbacks"] or []
     callbacks = list(given) if isinstance(given, (list, tuple)) else [given]
     wanted = outlets(capture.run)
+    capture.has_validated |= (
+        call.function.__name__ == "fit" and call.named()["eval_data"] is not None
+    )
     if ours := sharing_a_tracker(capture, (c for c in callbacks if isinstance(c, RunCallback))):
         logs = {writer_at("visualdl", c.log_dir) for c in callbacks if _is_a(c, "VisualDL")}
         with giving_way(capture, ours, logs):
@@ -34,6 +37,7 @@ def fitting(capture: Capture, call: Call) -> Iterator[None]:
     else:
         # One for all fits, so that steps and epochs go on as they do with the user's own.
         callback = capture.fit_callback = capture.fit_callback or _AutoCallback(capture)
+        callback._has_validated |= capture.has_validated and call.function.__name__ != "fit"
         call.replace("callbacks", [*callbacks, callback])
         with callback:
             yield

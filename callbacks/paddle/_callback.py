@@ -19,12 +19,13 @@ from runcast.callbacks.paddle._goals import goals_beside
 from runcast.callbacks.paddle._meters import Epoch, Throughput
 from runcast.callbacks.paddle._saves import SaveWatch
 from runcast.callbacks.paddle._store import Record, files_of
-from runcast.events import Status
+from runcast.events import Goal, Status
 
 Logs = Any
 
 # What `EarlyStopping` and the default `ModelCheckpoint` call the best and the last model.
 _ALIASES = {"best_model": ["best"], "final": ["final"]}
+_VALIDATION = "validation"
 
 _turns = itertools.count()
 _alive: weakref.WeakSet[RunCallback] = weakref.WeakSet()
@@ -51,6 +52,8 @@ class RunCallback(Callback, Closing):
             save, and "reference" records only where each one is.
         keep: Have the trackers keep only this many checkpoints, and those that hold an alias.
         sync_dist: Average over the ranks. Every rank must then have the callback.
+        evaluate_prefix: What the keys of an `evaluate` outside a fit begin with. By default
+            `RUNCAST_EVALUATE_PREFIX`, else "test" if a fit of the run had validation, else "eval".
         options: The other arguments of `Run`, such as `project`, `name` and `id`.
 
     Example::
@@ -70,6 +73,7 @@ class RunCallback(Callback, Closing):
         log_model: LogModel = False,
         keep: int | None = None,
         sync_dist: bool = False,
+        evaluate_prefix: str | None = None,
         **options: Any,
     ) -> None:
         super().__init__()
@@ -77,6 +81,10 @@ class RunCallback(Callback, Closing):
         self._adapter = Adapter(backends, run=run, log_model=log_model, keep=keep, **options)
         self.run = self._adapter.run
         """The `Run` that it reports to."""
+        self.evaluate_prefix = evaluate_prefix
+        """You may change it between two calls of `evaluate`."""
+        self._goals: list[tuple[str, Goal]] = []
+        self._evaluation: Epoch | None = None
         self._log_freq = log_freq
         self._sync_dist = sync_dist
         self._step = 0
@@ -84,7 +92,7 @@ class RunCallback(Callback, Closing):
         self._origin = (self._step, self._epoch)
         """Where the current fit began."""
         self._is_fitting = False
-        self._has_completed_a_fit = self._has_stopped_fit = False
+        self._has_completed_a_fit = self._has_stopped_fit = self._has_validated = False
         self._saves = SaveWatch(self._on_save)
 
     def _close(self, status: Status | None) -> None:
@@ -106,7 +114,8 @@ class RunCallback(Callback, Closing):
             self._adapter.prepare()
             self._find_place()
             self.run.log_hparams({"fit": _model.describe_fit(self.model, self.params)})
-            for key, goal in goals_beside(self):
+            self._goals = list(goals_beside(self))
+            for key, goal in self._goals:
                 self._adapter.infer_goal(key, goal)
             self._saves.start(self.model)
             # No hook fires on an exception, so a fit has failed until it says that it has ended.
@@ -164,12 +173,15 @@ class RunCallback(Callback, Closing):
 
     def on_eval_batch_end(self, step: int, logs: Logs = None) -> None:
         self._adapter.interrupt_late_evaluation()
-        if self._takes_part():
+        if self._takes_part() and self._evaluation:
             self._evaluation.add(logs)
 
     def on_eval_end(self, logs: Logs = None) -> None:
-        if self._takes_part():
-            self._log({"eval": self._evaluation.summary()}, self._evaluation.samples)
+        if self._takes_part() and self._evaluation:
+            prefix = "eval" if self._is_fitting else self._prefix_of_evaluate()
+            self._log({prefix: self._evaluation.summary()}, self._evaluation.samples)
+            if self._is_fitting:
+                self._note_validation()
 
     def on_predict_begin(self, logs: Logs = None) -> None:
         self._prediction = Throughput()
@@ -184,6 +196,18 @@ class RunCallback(Callback, Closing):
 
     def _takes_part(self) -> bool:
         return self._sync_dist or self.run.is_primary
+
+    def _note_validation(self) -> None:
+        """In the journal, since the test may come in another process."""
+        if not self._has_validated:
+            self._has_validated = True
+            self._adapter.add_bookmark(_VALIDATION, self._step)
+
+    def _prefix_of_evaluate(self) -> str:
+        is_test = self._has_validated or self._adapter.find_bookmark(_VALIDATION) is not None
+        chosen = self.evaluate_prefix or os.environ.get("RUNCAST_EVALUATE_PREFIX")
+        prefix = chosen or ("test" if is_test else "eval")
+        return gather(prefix)[0] if self._sync_dist else prefix
 
     def _is_due(self) -> bool:
         return self._step % self._log_freq == 0
@@ -213,7 +237,13 @@ class RunCallback(Callback, Closing):
 
     def _on_save(self, model: Any, prefix: str) -> None:
         aliases = _ALIASES.get(os.path.basename(prefix), [])
-        self._note_save(files_of(prefix), self._step, aliases, {"epoch": self._epoch})
+        metadata: dict[str, Any] = {"epoch": self._epoch}
+        # `EarlyStopping` forgets its best at each fit. It may come before this callback's hook.
+        key, goal = self._goals[0] if self._goals and "best" in aliases else ("", None)
+        scores = self._evaluation.summary() if self._evaluation and goal else {}
+        if (score := scores.get(key.removeprefix("eval/"))) is not None:
+            metadata.update(monitor=key, score=score)
+        self._note_save(files_of(prefix), self._step, aliases, metadata, goal=goal)
         if "final" in aliases:
             self._adapter.checkpoints.flush()
 
@@ -223,8 +253,8 @@ class RunCallback(Callback, Closing):
         step: int,
         aliases: list[str],
         metadata: dict[str, Any],
-        immutable: bool = False,
+        **options: Any,
     ) -> None:
         if self.run.is_primary and files:
             self._adapter.add_bookmark(_model.fingerprint(self.model), step)
-            self._adapter.checkpoints.add(files, step, aliases, metadata, immutable=immutable)
+            self._adapter.checkpoints.add(files, step, aliases, metadata, **options)

@@ -77,6 +77,9 @@ class ModelCheckpoint(Companion, paddle.callbacks.ModelCheckpoint):
         self._save_last = save_last
         self._scores: dict[str, Any] | None = None
         self._has_scored = False
+        self._saves_in: str | None = None
+        """A fork's own folder."""
+        self._loaded: tuple[Path, Record] | None = None
         self._ours: set[str] = set()
         """The saves of this training, which alone may be pruned."""
 
@@ -116,7 +119,7 @@ class ModelCheckpoint(Companion, paddle.callbacks.ModelCheckpoint):
             raise RuncastError(
                 f"{prefix} is not a complete save of runcast's ModelCheckpoint. Use Model.load."
             )
-        resumed_from[model] = record
+        resumed_from[model], self._loaded, self._saves_in = record, (prefix, record), None
         model.load(f"{prefix}.pdparams")
         self._step, self._epoch = record.step, record.epoch
         self._ours = {r.name for r in self._on_disk() if r.run_id == record.run_id}
@@ -132,8 +135,10 @@ class ModelCheckpoint(Companion, paddle.callbacks.ModelCheckpoint):
         self._save_if_due()
         is_first = not self._has_begun
         super().on_epoch_begin(epoch, logs)
-        if is_first and self._monitor and paddle.distributed.get_rank() == 0:
-            self._announce_earlier_best()
+        if is_first and paddle.distributed.get_rank() == 0:
+            self._follow_fork()
+            if self._monitor:
+                self._announce_earlier_best()
         self._training = Epoch(self.params["metrics"])
 
     def on_train_batch_end(self, step: int, logs: Logs = None) -> None:
@@ -189,6 +194,16 @@ class ModelCheckpoint(Companion, paddle.callbacks.ModelCheckpoint):
         names = itertools.chain([name], (f"{name}-v{count}" for count in itertools.count(1)))
         return next(name for name in names if name not in taken)
 
+    def _follow_fork(self) -> None:
+        """The saves of a fork's parent are neither pruned, overwritten nor uploaded again."""
+        loaded, self._loaded = self._loaded, None
+        for partner in self._partners()[:1]:
+            if loaded and (point := loaded[1].resume_point) and partner._adapter.parent_id:
+                if self.save_dir:
+                    folder = partner._adapter.folder_for_saves(self.save_dir, loaded[0], point)
+                    self._saves_in = folder
+                self._ours = {r.name for r in self._on_disk() if r.run_id == partner.run.id}
+
     def _announce_earlier_best(self) -> None:
         """The job that saved it may not have lived to upload it."""
         for best in self._ranked(self._records())[:1]:
@@ -226,9 +241,8 @@ class ModelCheckpoint(Companion, paddle.callbacks.ModelCheckpoint):
         for partner in self._partners():
             checkpoints = partner._adapter.checkpoints
             aliases = checkpoints.best_aliases(record.monitor, self._mode) if is_best else []
-            partner._note_save(
-                files, record.step, aliases, {"epoch": record.epoch, **scored}, immutable=True
-            )
+            metadata = {"epoch": record.epoch, **scored}
+            partner._note_save(files, record.step, aliases, metadata, immutable=True)
 
     def _ranked(self, records: list[Record]) -> list[Record]:
         """The best first."""
@@ -251,7 +265,7 @@ class ModelCheckpoint(Companion, paddle.callbacks.ModelCheckpoint):
 
     def _store(self) -> CheckpointStore:
         if self.save_dir is not None:
-            return CheckpointStore(Path(self.save_dir))
+            return CheckpointStore(Path(self._saves_in or self.save_dir))
         if not (runs := self._runs()):
             raise ValueError("ModelCheckpoint needs a folder. Give it save_dir= or run=.")
         return CheckpointStore(runs[0].dir / "checkpoints")

@@ -22,6 +22,8 @@ TrainerStatus = Mapping[str, Any]
 # What follows the mAP in the results of COCO's evaluation of boxes and masks.
 _COCO_SCORES = ("mAP", "AP50", "AP75", "AP-small", "AP-medium", "AP-large")
 _COCO_LENGTH = 12
+# In the order in which the suite looks for one, to choose its best model.
+_MAIN_SCORES = ("bbox-mAP", "keypoint-mAP", "mask-mAP")
 
 
 class DetectionCallback(Closing):
@@ -80,7 +82,11 @@ class DetectionCallback(Closing):
                 resumed=self._resumed_save(folder),
                 done=self._trainer.start_epoch * status["steps_per_epoch"],
             )
-            self._log.watch_folder(folder)
+            if (own := self._log.folder_for_saves(folder)) != folder:
+                for callback in self._trainer._callbacks:
+                    if getattr(callback, "save_dir", None) == folder:
+                        callback.save_dir = own
+            self._log.watch_folder(own)
             self._batches = 0
 
     def on_step_end(self, status: TrainerStatus) -> None:
@@ -99,7 +105,9 @@ class DetectionCallback(Closing):
             self._log.step = self._log.step or self.run.last_step or 0
             for metric in self._trainer._metrics:
                 with self._adapter.guarding(f"the results of {type(metric).__name__}"):
-                    self._log.log({"eval": _scores(metric.get_results())})
+                    self._log.log({"eval": (scores := _scores(metric.get_results()))})
+                    for key in [key for key in _MAIN_SCORES if key in scores][:1]:
+                        self._log.rank_by(f"eval/{key}")
         self._log.find_saves()
 
     def on_train_end(self, status: TrainerStatus) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -158,6 +159,10 @@ class Experiment:
         if not hasattr(self, "logger"):
             Experiment.setup_logger(self)
         self._choose_folders(self.setup_checkpointer)
+        if self._start and self._resumed and (point := self._resumed.resume_point):
+            own = self._adapter.folder_for_saves(self.checkpoint_dir, self._start, point)
+            if own != os.fspath(self.checkpoint_dir):
+                self.checkpoint_dir = Path(own)
         _parallel.check_same_start(self._resumed.step if self._resumed else 0)
         self.tracker.log_hparams(self.config)
         self.tracker.log_hparams({"args": self.args})
@@ -173,9 +178,12 @@ class Experiment:
         _absolute(self.output_dir).mkdir(parents=True, exist_ok=True)
 
     def dump_config(self) -> None:
-        """Write `config.yaml` into `output_dir`, on rank zero."""
+        """Write `config.yaml` into `output_dir`, on rank zero. A fork adds its id to the name."""
         if self.rank == 0:
-            _output.dump_config(self.config, _absolute(self.output_dir) / "config.yaml")
+            path = _absolute(self.output_dir) / "config.yaml"
+            if path.exists() and self._adapter.parent_id:
+                path = path.with_stem(f"config-{self.tracker.id}")
+            _output.dump_config(self.config, path)
 
     def setup_visualizer(self) -> None:
         """Set `visualizer`, to a writer that reports to `tracker`."""
@@ -293,6 +301,8 @@ class Experiment:
         runs = _output.runs_folder(_absolute(self.output_dir), self._start, self._resumed)
         project_dir = runs / run.dir.parent.name
         point = self._resumed.resume_point if self._resumed else None
+        if not run.dir.exists():
+            adapter._cancel_fork()
         if point is None or point["id"] != run.id:
             adapter.switch_to(self._first_id)  # An earlier choice may have been another folder's.
         if point:

@@ -15,12 +15,11 @@ _NEAREST_FRAMES = 8
 
 
 def goals_beside(callback: object) -> Iterator[tuple[str, Goal]]:
-    """Call it inside one of `callback`'s hooks."""
-    for other in _callbacks_beside(callback):
-        if isinstance(other, EarlyStopping):
-            yield f"eval/{other.monitor}", "min" if other.monitor_op is np.less else "max"
-        elif goal := getattr(other, "_goal", None):  # Our `ModelCheckpoint`.
-            yield goal
+    """Call it inside one of `callback`'s hooks. That of `EarlyStopping` comes first."""
+    others = _callbacks_beside(callback)
+    for other in (other for other in others if isinstance(other, EarlyStopping)):
+        yield f"eval/{other.monitor}", "min" if other.monitor_op is np.less else "max"
+    yield from filter(None, (getattr(other, "_goal", None) for other in others))  # Our callback's.
 
 
 def _callbacks_beside(callback: object) -> list[Any]:

@@ -57,12 +57,17 @@ class PaddleOCRLogger(Closing):
         """The `Run` that it reports to."""
         self._config = config
         folder = save_dir or lookup(config, "Global.save_model_dir")
-        self._saves = SaveFolder(folder) if folder else None
         self._uploads_each = log_model is not True
         loaded = lookup(config, "Global.checkpoints")
         self._resumed = record_of(prefix_of(loaded)) if loaded else None
         if self._resumed and (point := self._resumed.resume_point):
             self._adapter.continue_run(point)
+            if not save_dir and isinstance(section := lookup(config, "Global"), dict) and folder:
+                # The loop reads it later, and would overwrite the saves of a fork's parent.
+                folder = self._adapter.folder_for_saves(folder, loaded, point)
+                section["save_model_dir"] = folder
+        self._saves = SaveFolder(folder) if folder else None
+        self._main: str | None = None
         self._has_begun = False
         self._step_offset: int | None = None
         if self._resumed and self._saves:
@@ -81,6 +86,10 @@ class PaddleOCRLogger(Closing):
         """
         self._begin()
         self.run.log_metrics({prefix: metrics} if prefix else metrics, self._continued(step))
+        main = lookup(self._config, "Metric.main_indicator")
+        if self._main is None and str(prefix).lower() == "eval" and main in metrics:
+            self._main = f"{prefix}/{main}"
+            self._adapter.infer_goal(self._main, "max")
 
     def log_model(
         self, is_best: bool, prefix: str, metadata: Mapping[str, Any] | None = None
@@ -113,7 +122,11 @@ class PaddleOCRLogger(Closing):
         # With `log_model=True`, an alias is what holds a save back for upload.
         aliases = [*([prefix] if self._uploads_each else []), *(["best"] if is_best else [])]
         # A copy, since the loop goes on changing its dict.
-        self._adapter.checkpoints.add(save.paths, step, aliases, to_hparams(metadata, warn))
+        shown = to_hparams(metadata, warn)
+        if self._main and (last := self._adapter.last_point(self._main)) and last[0] == step:
+            shown.update(monitor=self._main, score=last[1])
+        name = save.name(step)
+        self._adapter.checkpoints.add(save.paths, step, aliases, shown, goal="max", name=name)
 
     def close(self) -> None:
         """End the run, unless it was given as `run=`."""

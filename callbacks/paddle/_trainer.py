@@ -81,6 +81,16 @@ class TrainerCallback(Closing):
         folder = next(path for path in given if isinstance(path, (str, os.PathLike)))
         resumed = _save_in(folder) if done else None
         self._log.begin(config, resumed=resumed, done=done, counter=done)
+        if args.world_size == 1:
+            args.output_dir = self._log.folder_for_saves(args.output_dir)
+        elif resumed and self._adapter.parent_id:  # Each rank saves, and only this one knows.
+            warn(
+                f"This run is a fork, and saves in {args.output_dir}. If that folder has its "
+                "parent's checkpoints, stop now and give another output_dir."
+            )
+        name = (args.metric_for_best_model or "loss").removeprefix("eval_")
+        is_rising = args.greater_is_better if args.metric_for_best_model else False
+        self._log.rank_by(f"eval/{name}", "max" if is_rising else "min")
         self._is_training, self._first_step, self._logged_at = True, self._log.step, {}
         if self._adapter.checkpoints.is_on and _saves_in_background(args):
             warn(

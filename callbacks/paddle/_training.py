@@ -9,9 +9,8 @@ from typing import Any
 from runcast import RunInUseError
 from runcast.adapter import Adapter, ResumePoint
 from runcast.callbacks._helpers import StrPath, warn
-from runcast.callbacks.paddle import _save_index
 from runcast.callbacks.paddle._save_folder import Save, SaveFolder, save_at
-from runcast.events import Status
+from runcast.events import Goal, Status
 
 
 class TrainingLog:
@@ -29,6 +28,8 @@ class TrainingLog:
         self.step = 0
         self._open_run = open_run or (lambda: adapter.run.log_hparams({}))
         self._offset = 0
+        self._resumed: tuple[Path, ResumePoint] | None = None
+        self._main: tuple[str, Goal] | None = None
         self._folder: SaveFolder | None = None
         self._waiting: dict[Path, Save] = {}
 
@@ -44,7 +45,8 @@ class TrainingLog:
         adapter = self.adapter
         self.upload()
         adapter.prepare()
-        point = _save_index.find(adapter.run, resumed) if resumed else None
+        point = resumed and adapter.find_resume_point(resumed.fingerprint(), resumed.key_files[0])
+        self._resumed = (resumed.paths[0], point) if resumed and point else None
         if point:
             self._continue(point)
         self._open_run()
@@ -53,6 +55,16 @@ class TrainingLog:
         adapter.run.log_hparams(config)
         # No suite has a hook for an exception, so a training has failed until it has ended.
         adapter.expect("failed")
+
+    def folder_for_saves(self, folder: str) -> str:
+        """After `begin`. The suite must be told, since it would overwrite the parent's saves."""
+        return self.adapter.folder_for_saves(folder, *self._resumed) if self._resumed else folder
+
+    def rank_by(self, key: str, goal: Goal = "max") -> None:
+        """Name the suite's main metric, whose value at a save's step is that save's score."""
+        if self._main != (key, goal):
+            self._main = (key, goal)
+            self.adapter.infer_goal(key, goal)
 
     def advance(self, counter: int) -> None:
         """The suite has reached this count of steps."""
@@ -82,12 +94,12 @@ class TrainingLog:
         elif self.adapter.checkpoints.is_on:
             run.log_checkpoint(save.paths, self.step, save.aliases, reference=True)
         with self.adapter.guarding("where a resume from this save continues"):
-            _save_index.add(run, save, self.adapter.resume_point(self.step))
+            self.adapter.add_bookmark(save.fingerprint(), self.step, save.key_files[0])
 
     def upload(self) -> None:
         """The best goes first, so that `latest` names the save that training resumes from."""
         for save in sorted(self._waiting.values(), key=lambda save: not save.aliases):
-            self.adapter.checkpoints.add(_as_it_is_now(save), self.step, save.aliases)
+            self._pass_on(save)
             del self._waiting[save.paths[0]]  # Only now, as Ctrl-C may come during the copy.
 
     def forget(self, torn: Path) -> None:
@@ -101,6 +113,20 @@ class TrainingLog:
         self.adapter.checkpoints.flush()
         self.adapter.expect(status)
         self.adapter.save()
+
+    def _pass_on(self, save: Save) -> None:
+        # The averaged weights are not those that the main metric was measured with.
+        key, goal = self._main if self._main and "best-ema" not in save.aliases else ("", None)
+        point = self.adapter.last_point(key) if goal else None
+        scored = {"monitor": key, "score": point[1]} if point and point[0] == self.step else {}
+        self.adapter.checkpoints.add(
+            _as_it_is_now(save),
+            self.step,
+            save.aliases,
+            scored,
+            goal=goal,
+            name=save.name(self.step),
+        )
 
     def _continue(self, point: ResumePoint) -> None:
         own_id = self.adapter.run.id

@@ -55,6 +55,7 @@ class ClearMLBackend(Backend):
     overrides_everything = True
     reruns_jobs = True
     process_options = ("offline", "adopt")
+    identity_options = ("trial",)
     delivered_files = ("*",)
 
     def __init__(

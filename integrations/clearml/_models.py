@@ -31,6 +31,8 @@ from runcast.integrations.clearml._target import (
 _MARK = "runcast "
 _INPUT_MARK = "Loaded by a runcast run"
 _IN_USE = 205
+_STEP = r"-at-\d+"
+"""It follows the name of a file that a suite saves again and again."""
 
 
 class _Saved(NamedTuple):
@@ -47,7 +49,9 @@ class _Saved(NamedTuple):
         name = id
         with contextlib.suppress(ValueError, LookupError):  # Someone may have edited it.
             name = json.loads(record)["name"]
-        return cls(name, f"{name}-{id[:6]}", int(position[0]) if position else 0)
+        return cls(
+            re.sub(f"{_STEP}$", "", name), f"{name}-{id[:6]}", int(position[0]) if position else 0
+        )
 
 
 class Models:
@@ -90,7 +94,7 @@ class Models:
     def add_input(self, loaded: InputModel, project: str | None) -> None:
         """Link the project's model that has these very files, or else register their location."""
         name = long_enough(loaded.name)
-        query = {"name": f"(^| - ){re.escape(loaded.name)}_*$", "project": [project]}
+        query = {"name": f"(^| - ){re.escape(loaded.name)}({_STEP})?_*$", "project": [project]}
         namesakes = self._api.call("models.get_all", **query, only_fields=["id", "comment"])
         hashes = [file["sha256"] for file in loaded.files]
         for model in namesakes["models"]:

@@ -153,7 +153,10 @@ class OfflineTask(_Session):
 
     def set_source(self, source: Source) -> None:
         self._context.state["script"] = script_of(source, self._context.origin)
-        self._context.state["hardware"] = source.hardware
+        self.add_details(source.hardware)
+
+    def add_details(self, details: Mapping[str, str]) -> None:
+        self._context.state.setdefault("hardware", {}).update(details)
         self._save()
 
     def set_arguments(self, arguments: Arguments) -> None:

@@ -174,6 +174,9 @@ class OnlineTask(Target):
         if source.hardware and not self.has_monitor:
             self._task.note(source.hardware)
 
+    def add_details(self, details: Mapping[str, str]) -> None:
+        self._task.note(details)
+
     def relabel(self, change: Relabel) -> None:
         self._task.relabel(change)
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from runcast import events
 from runcast.backend import Context, flatten
 from runcast.events import Event
+from runcast.integrations._common import parent_of
 from runcast.integrations.clearml._errors import RefusedError, StoreError, TaskLostError
 from runcast.integrations.clearml._reports import Reports
 from runcast.integrations.clearml._surfaces import Surfaces
@@ -109,6 +110,11 @@ class Sender:
         for source in (event for event in batch if isinstance(event, events.Source)):
             with self._item(source):
                 self._target.set_source(source)
+        for fork in (event for event in batch if isinstance(event, events.Fork)):
+            # Not the task's own `parent`, which says whose clone it is.
+            fields = parent_of(fork, "clearml")
+            with self._item(fork):
+                self._target.add_details({f"fork_{name}": str(v) for name, v in fields.items()})
         for change in (event for event in batch if isinstance(event, events.Relabel)):
             with self._item(change):
                 self._target.relabel(change)

@@ -97,6 +97,9 @@ class Target(ABC):
     @abstractmethod
     def relabel(self, change: Relabel) -> None: ...
 
+    def add_details(self, details: Mapping[str, str]) -> None:  # noqa: B027
+        """To those that the task's Info tab shows."""
+
     def send_summary(self, reports: list[Report]) -> None:
         self.send(reports)
 

@@ -34,6 +34,7 @@ class TensorBoardBackend(RecordFileBackend):
     """
 
     name = "tensorboard"
+    identity_options = ("log_dir",)
     requires = (
         "google_crc32c",
         "tensorboard.compat.proto.event_pb2",

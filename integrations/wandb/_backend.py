@@ -27,7 +27,10 @@ from runcast.integrations.wandb._stopping import StopProbe
 from runcast.integrations.wandb._turns import finish_in_turn
 from runcast.integrations.wandb._verify import verify
 
-_SHOWN = (events.Point, events.Hparams, events.Upload, events.Summary, events.MetricDefinition)
+_SHOWN = (
+    *(events.Point, events.Hparams, events.Upload),
+    *(events.Summary, events.MetricDefinition, events.Fork),
+)
 _SHOWN_IF_OURS = (events.Console, events.Failure, events.SystemSample)
 
 
@@ -58,6 +61,7 @@ class WandbBackend(Backend):
     shows_console = True
     stop_probe_seconds = 10.0  # The service limits how often it may be asked.
     process_options = ("offline", "adopt")
+    identity_options = ("trial", "artifact_name")
     # They link to the service's log and to what `wandb.save` is given. No later session sends them.
     sdk_folders = ("run-*", "offline-run-*")
     # Not the rest of a session's files, which can hold what the user gave the SDK directly.

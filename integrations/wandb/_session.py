@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from runcast import events
-from runcast.backend import Context
+from runcast.backend import OWN_PREFIX, Context
 from runcast.events import Event, Hparams, Media, Point, Scalars, Status
+from runcast.integrations._common import parent_of
 from runcast.integrations.wandb import _globals, _monitoring, _private
 from runcast.integrations.wandb._artifacts import Artifacts
 from runcast.integrations.wandb._bulk import in_one_trip
@@ -171,6 +172,9 @@ class Session:
             self._send_upload(event)
         elif isinstance(event, events.Relabel):
             relabel(self._context, self._confirmation.server, self.run, event)
+        elif isinstance(event, events.Fork):
+            fields = parent_of(event, "wandb")
+            self.run.summary.update({f"{OWN_PREFIX}{name}": v for name, v in fields.items()})
         elif event.position > self._stored_until:
             self.send_monitoring(event)
 

@@ -6,6 +6,7 @@ the end of an event, so a backend matches on the kinds that it knows and reads f
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -25,6 +26,7 @@ __all__ = [
     "End",
     "Event",
     "Failure",
+    "Fork",
     "Goal",
     "Graph",
     "GraphNode",
@@ -83,6 +85,19 @@ class Start(Event):
 
     backends: Mapping[str, Mapping[str, Any]]
     """Each tracker's name and options, less any credentials."""
+
+
+@dataclass(frozen=True, slots=True)
+class Fork(Event):
+    """The run begins with another one's history, which follows as events of its own."""
+
+    id: str
+    """The other run's."""
+    project: str
+    step: int
+    """The last step that the two share."""
+    urls: Mapping[str, str]
+    """The other run's page in each tracker that had it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -423,7 +438,19 @@ class Checkpoint(Upload):
     """A saved model."""
 
     keep: int | None = None
-    """Once it is stored, older ones beyond this many go, unless they hold an alias."""
+    """Once it is stored, older ones beyond this many go, but for the best and the aliased."""
+    goal: Goal | None = None
+    """Whether a low or a high `score` is best."""
+
+    @property
+    def monitor(self) -> str | None:
+        """The metric that `score` is a value of. Both are in `metadata`, which trackers show."""
+        return key if isinstance(key := self.metadata.get("monitor"), str) else None
+
+    @property
+    def score(self) -> float | None:
+        score = self.metadata.get("score")
+        return score if isinstance(score, (int, float)) and math.isfinite(score) else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -446,6 +473,7 @@ class Bookmark(Event):
 
     fingerprint: str
     step: int
+    location: str = ""
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,6 +16,7 @@ from click.testing import CliRunner
 import runcast
 from runcast import Run, RuncastError
 from runcast._cli import main
+from runcast.adapter import Adapter
 from support import trackers
 from support.processes import TESTS, cli, finished, free_port, started, wait_until
 
@@ -158,6 +159,24 @@ def test_a_run_in_format_1_opens_whole(project):
     with Run("tensorboard", project=project, id="format-1") as run:
         run.log_metrics({"loss": 0})
     assert trackers.TENSORBOARD.read(project).steps("loss") == [0, 1, 2, 3]
+
+
+def test_a_run_with_the_later_records_of_format_1_opens_whole_and_forks():
+    shutil.copytree(TESTS / "fixtures" / "format-1-later", folder := Path("runs/default/later"))
+    data = runcast.read(folder)
+    assert (data.status, data.name, data.tags) == ("failed", "renamed", ("a", "b"))
+    assert data.metrics["val/loss"] == [(0, 3), (1, 1), (2, 2)]
+    assert (data.summary["best/val/loss"], data.summary["test/acc"]) == (1, 0.5)
+    assert (data.error.headline, data.console.count("training")) == ("ValueError: planned", 2)
+    assert ([m.name for m in data.input_models], list(data.system)) == (["start"], ["cpu"])
+    assert runcast.download_checkpoint(folder, "best").read_bytes() == b"weights"
+    assert Adapter([]).find_resume_point("f" * 32)["step"] == 1
+
+    with Run([], id="later") as run:  # Its best has a score, and no goal.
+        run.log_checkpoint(__file__, 3, ["best"], monitor="val/loss", score=2)
+    assert runcast.read(folder).checkpoints[-1].aliases == ["latest"]
+    cli("fork", "later", "--id=copy", "--before-rewind=1")
+    assert runcast.read("runs/default/copy").metrics["val/loss"] == [(0, 3), (1, 1), (2, 9)]
 
 
 def test_a_newer_format_is_refused_and_left_alone():

@@ -11,6 +11,7 @@ import sys
 import pytest
 from click.testing import CliRunner
 
+import runcast
 from runcast import Run
 from runcast._cli import main
 from runcast._values.text import width_of
@@ -137,3 +138,15 @@ def test_the_axis_of_a_chart_spans_the_values_of_its_curve():
     rows = re.findall(r"^ *(-?[\d.]+) \|(.*)", output("show", run.id), re.MULTILINE)
     assert [float(rows[i][0]) for i in (0, -1)] == [3.3, 0.1]
     assert all(dots for _, dots in rows[1:])
+
+
+def test_the_test_score_of_the_final_model_is_shown_beside_the_best():
+    with Run([]) as run:
+        run.define_metric("val/loss", goal="min")
+        for step, value in enumerate([2, 1, 3]):
+            run.log_metrics({"val/loss": value}, step)
+        run.log_metrics({"test/loss": 7}, 3)
+    [row] = command("ls", "--best=val/loss", "--metric=test/loss")
+    assert (row["value"], row["metrics"]) == (1, {"test/loss": 7})
+    table = runcast.read_runs().to_pandas()
+    assert (table["last/val/loss"][0], table["last/test/loss"][0]) == (3, 7)

@@ -19,13 +19,13 @@ needs_2_5 = pytest.mark.skipif(
 )
 
 
-def fit(epochs, *callbacks, ckpt_path=None, resume=True, mark=1, **options):
+def fit(epochs, *callbacks, ckpt_path=None, resume=True, mark=1, status="interrupted", **options):
     logger = RunLogger([], **options)
     trainer = lit.trainer(
         logger, max_epochs=epochs, callbacks=[ResumeRun(resume=resume), *callbacks]
     )
     trainer.fit(lit.Model(mark=mark), lit.loader(), lit.loader(), ckpt_path=ckpt_path)
-    logger.run.finish()
+    logger.run.finish(status)
     return logger.run
 
 
@@ -48,9 +48,12 @@ def test_a_killed_job_resumes_into_one_clean_curve(project):
     assert set(trackers.WANDB.read(project).scalars["mark"]) >= set(expected)
 
 
-@pytest.mark.parametrize("strategy", ["ddp", "ddp_spawn"])
-def test_all_ranks_resume_into_the_checkpoints_run(strategy):
-    run = fit(2, ModelCheckpoint(save_top_k=-1))
+@pytest.mark.parametrize(
+    ("strategy", "status"),
+    [("ddp", "finished"), ("ddp_spawn", "finished"), ("ddp_spawn", "interrupted")],
+)
+def test_all_ranks_resume_into_one_run(strategy, status):
+    run = fit(2, ModelCheckpoint(save_top_k=-1), status=status)
     trainer = json.dumps({"strategy": strategy, "devices": 2})
     [checkpoint] = run.dir.rglob("*step=4.ckpt")
     python(
@@ -63,18 +66,12 @@ def test_all_ranks_resume_into_the_checkpoints_run(strategy):
         f"--trainer={trainer}",
     )
 
-    assert only_run().metrics["mark"] == [(step, 1 + step // 4) for step in range(8)]
+    [resumed] = [data for data in runcast.read_runs() if data.hparams["mark"] == 2]
+    assert (resumed.id == run.id) == (status == "interrupted")
+    assert resumed.metrics["mark"] == [(step, 1 + step // 4) for step in range(8)]
     for rank in range(2):
-        assert json.loads(Path(f"rank{rank}.json").read_text()) == [run.id, str(checkpoint.parent)]
-
-
-def test_model_checkpoint_keeps_its_folder_best_score_and_top_k():
-    first, second = (ModelCheckpoint(monitor="score", save_top_k=2, save_last=True) for _ in "12")
-    run = fit(3, first)
-    assert fit(4, second, ckpt_path=first.last_model_path).id == run.id == only_run().id
-    assert (second.dirpath, second.best_model_path) == (first.dirpath, first.best_model_path)
-    assert sorted(second.best_k_models.values()) == [1, 2]
-    assert [step for step, _ in only_run().metrics["score"]] == [3, 7, 11, 15]
+        place = [resumed.id, str(resumed.dir / "checkpoints")]
+        assert json.loads(Path(f"rank{rank}.json").read_text()) == place
 
 
 @needs_2_5
@@ -138,7 +135,7 @@ def test_a_resume_erases_nothing_from_before_the_checkpoint(kind, unit):
         trainer.fit(
             kind(), lit.loader(), lit.loader(6), ckpt_path=next(Path().rglob(pattern), None)
         )
-        logger.run.finish()
+        logger.run.finish("interrupted")
     metrics = only_run().metrics
     assert [step for step, _ in metrics["mark"]] == [unit * step for step in range(16)]
     assert kind is OwnAxis or len(metrics["each"]) == 24
@@ -183,3 +180,59 @@ def test_a_resume_uploads_the_earlier_best_only_if_it_is_missing(first, uploads)
     fit(4, saves[1], ckpt_path=saves[0].last_model_path, log_model=True)
     logged = only_run().checkpoints
     assert ([c.step for c in logged if "best" in c.aliases], len(logged)) == ([8], uploads)
+
+
+def bytes_in(folder):
+    return {path.name: path.read_bytes() for path in Path(folder).glob("*.ckpt")}
+
+
+@pytest.mark.parametrize("dirpath", [None, "shared"])
+@pytest.mark.parametrize("is_logger_reused", [False, True])
+def test_branching_from_a_finished_fit_leaves_it_whole(dirpath, is_logger_reused, capfd):
+    def branch(logger, lr, *others, ckpt_path=None):
+        saves = ModelCheckpoint(
+            dirpath, "best", "score", save_last=True, enable_version_counter=False
+        )
+        callbacks = [ResumeRun(), saves, ModelCheckpoint(dirpath, save_top_k=-1), *others]
+        model = lit.Model(lr, mark=lr, scores=(3, 2, 1) if lr == 1 else (9, 8, 7))
+        lit.trainer(logger, max_epochs=3, callbacks=callbacks).fit(
+            model, lit.loader(), lit.loader(), ckpt_path=ckpt_path
+        )
+        return logger.run.dir, saves
+
+    logger = RunLogger([], name="first", log_model=True)
+    first, saves = branch(logger, 1)  # Its run is still open.
+    files, [start] = bytes_in(saves.dirpath), Path(saves.dirpath).glob("epoch=0*")
+    before = runcast.read(first)
+    logger = logger if is_logger_reused else RunLogger([], name="second", log_model=True)
+    second, own = branch(logger, 0.5, ckpt_path=start)
+
+    after, fork = runcast.read(first), runcast.read(second)
+    assert bytes_in(saves.dirpath) == files
+    assert (after.metrics, after.hparams) == (before.metrics, before.hparams)
+    assert (fork.parent.id, fork.parent.step, fork.hparams["lr"]) == (after.id, 3, 0.5)
+    assert fork.name == ("first-fork" if is_logger_reused else "second")
+    assert fork.metrics["mark"] == [(step, 1 if step < 4 else 0.5) for step in range(12)]
+    assert all(Path(c.location).parent == Path(own.dirpath) for c in fork.checkpoints)
+    assert capfd.readouterr().err.count(f"is a fork of {after.id} at step 3") == 1
+
+    logger.run.finish("interrupted")
+    [start] = Path(own.dirpath).glob("epoch=1*")
+    third, again = branch(RunLogger([]), 0.5, ckpt_path=start)
+    assert (third, again.dirpath) == (second, own.dirpath)
+
+
+@pytest.mark.parametrize("saves_at_epoch_end", [False, True])
+def test_a_checkpoint_is_tested_at_its_own_step(saves_at_epoch_end):
+    saves = ModelCheckpoint(
+        monitor="score", save_top_k=-1, save_on_train_epoch_end=saves_at_epoch_end
+    )
+    trainer = lit.trainer(logger := RunLogger([]), max_epochs=3, callbacks=[saves])
+    trainer.fit(lit.Model(lr=0.5), lit.loader(), lit.loader())
+    for path, job in zip(saves.best_k_models, [trainer, lit.trainer(logger), trainer], strict=True):
+        job.test(lit.Model(), lit.loader(), ckpt_path=path, verbose=False)
+    logger.run.finish()
+
+    data = runcast.read(logger.run.dir)
+    assert [step for step, _ in data.metrics["test/score"]] == [3, 7, 11]
+    assert (data.hparams["lr"], data.best("score").metrics["test/score"]) == (0.5, 7)

@@ -7,6 +7,7 @@ import numpy as np
 import paddle
 import pytest
 
+import runcast
 from runcast import Run, RuncastWarning, download_checkpoint
 from runcast.callbacks import paddle as ours
 from runcast.callbacks.paddle import LogHistograms, LogSamples, ModelCheckpoint, RunCallback
@@ -222,3 +223,56 @@ def test_log_model_with_nothing_that_saves_warns():
         RunCallback([], log_model=True) as callback,
     ):
         pad.fit(pad.model(), callback)
+
+
+def test_branching_from_a_finished_fit_leaves_its_saves_alone():
+    def train(rate, start=None, status="finished"):
+        model, saves = (
+            pad.model(rate),
+            ModelCheckpoint(save_dir="saves", monitor="loss", save_top_k=3),
+        )
+        done = saves.resume(model, start) if start else 0
+        callback = RunCallback([], log_model="all")
+        pad.fit(model, callback, saves, epochs=3 - done)
+        callback.run.finish(status)
+        return runcast.read(callback.run.dir), Path(saves.best_path)
+
+    def saved():
+        return {path: path.read_bytes() for path in Path("saves").glob("*.*")}
+
+    first, _ = train(0.1)
+    before = saved()
+    fork, best = train(0.5, "saves/eval_loss-0", "failed")
+    assert (saved(), runcast.read(first.dir).metrics) == (before, first.metrics)
+    assert (fork.parent.id, fork.parent.step, best.parent.name) == (first.id, 3, fork.id)
+    assert fork.metrics["train/loss"][:3] == first.metrics["train/loss"][:3]
+    assert [c.step for c in fork.checkpoints] == [6, 9]
+
+    again, best = train(0.5, best.with_name("eval_loss-1"))
+    assert (again.id, best.parent.name, saved()) == (fork.id, fork.id, before)
+
+
+def test_early_stopping_does_not_take_best_from_a_better_fit():
+    with RunCallback([], log_model="all") as callback:
+        for rate in (0.5, 0.0):
+            stopping = paddle.callbacks.EarlyStopping("acc", "max", patience=9, verbose=0)
+            pad.fit(pad.model(rate), callback, stopping, save_dir="saves")
+    saves = [c for c in runcast.read(callback.run.dir).checkpoints if c.name == "best_model"]
+    best = [c for c in saves if "best" in c.aliases][-1]
+    assert best.score == max(c.score for c in saves) > saves[-1].score
+
+
+@pytest.mark.parametrize(
+    ("valid", "chosen", "prefix"),
+    [(pad.Data(), None, "test"), (None, None, "eval"), (pad.Data(), "ood", "ood")],
+)
+def test_test_data_never_passes_for_validation(valid, chosen, prefix):
+    model = pad.model()
+    with RunCallback([], id="job") as callback:
+        model.fit(pad.Data(), valid, epochs=3, eval_freq=2, verbose=0, callbacks=[callback])
+    before = runcast.read(callback.run.dir).metrics
+    with RunCallback([], id="job", evaluate_prefix=chosen) as callback:
+        model.evaluate(pad.Data(3), verbose=0, callbacks=[callback])
+    after = runcast.read(callback.run.dir).metrics
+    assert after.keys() - before.keys() == {f"{prefix}/loss", f"{prefix}/acc"}
+    assert {key: after[key] for key in before} == before

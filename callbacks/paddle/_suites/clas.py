@@ -74,6 +74,10 @@ class _Hooks:
             log.begin(
                 {}, resumed=save_at(path) if path else None, done=done * engine.iter_per_epoch
             )
+            log.rank_by("eval_acc")
+            if (folder := log.folder_for_saves(engine.output_dir)) != engine.output_dir:
+                engine.output_dir = folder
+                log.watch_folder(folder)
         if log:
             log.advance(engine.global_step)
         return log

@@ -58,7 +58,9 @@ def _training(suite: Suite, call: Call) -> Iterator[None]:
         done=(restored.get("start_epoch", 1) - 1) * len(given["train_dataloader"]),
         counter=restored.get("global_step", 0),
     )
-    log.watch_folder(folder)
+    log.rank_by(f"EVAL/{getattr(given['eval_class'], 'main_indicator', 'acc')}")
+    config["Global"]["save_model_dir"] = saves = log.folder_for_saves(folder)
+    log.watch_folder(saves)
     call.replace("log_writer", Tee(suite, own, log_metrics=log_metrics, log_model=log_model))
     # Up to 2.7 the loop's own writer may be VisualDL's.
     with suite.muting(f"{folder}/vdl"), suite.training(log, folder):

@@ -48,6 +48,8 @@ def _training(suite: Suite, call: Call) -> Iterator[None]:
     folder, path, wants_log = given["save_dir"], given["resume_model"], given["use_vdl"]
     done = int(found[1]) if (found := _ITERATION.search(str(path))) else 0
     log.begin({}, resumed=save_at(path) if path else None, done=done, counter=done)
+    log.rank_by("Evaluate/mIoU")
+    call.replace("save_dir", folder := log.folder_for_saves(folder))
     log.watch_folder(folder)
     real = visualdl.LogWriter
 

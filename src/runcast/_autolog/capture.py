@@ -58,6 +58,8 @@ class Capture(Closing):
         self.shares_task = False
         """Whether the run reports into the task of the user's own `Task.init`."""
         self.fit_callback: Any = None
+        self.has_validated = False
+        """Whether a fit has had validation data, whichever callback reported it."""
         self.suite_folder: Path | None = None
         """Where a suite is saving. Its hooks report those saves."""
         self.unfinished_save: Path | None = None

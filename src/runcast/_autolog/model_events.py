@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from runcast._run.run import Run
-from runcast._run.uploads import fields_of_upload, logged_files, outlets_of
+from runcast._run.uploads import fields_of_upload, logged_files, outlets_of, scored
 from runcast._store import staging
 from runcast.events import Checkpoint, InputModel
 
@@ -32,7 +32,8 @@ def log_saved(
 ) -> None:
     """Unlike `log_checkpoint`, it gives "latest" only if `aliases` has it: saves may come late."""
     fields = fields_of_upload(run._state, files, step, aliases, None, reference)
-    run._state.record(Checkpoint(**{**fields, "name": name, "aliases": aliases}, keep=keep))
+    saved = Checkpoint(**{**fields, "name": name, "aliases": aliases}, keep=keep)
+    run._state.record(scored(run._state, saved, None, None, None))
 
 
 def describe_loaded(name: str, files: Sequence[Path], step: int) -> InputModel:

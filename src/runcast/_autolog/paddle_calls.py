@@ -22,7 +22,8 @@ Finder = Callable[[Call, Path], list[Path]]
 
 def watch(capture: Capture, paddle: ModuleType) -> None:
     patches = capture.patches
-    patches.around(paddle.Model, "fit", functools.partial(_fitting, capture))
+    for name in ("fit", "evaluate"):
+        patches.around(paddle.Model, name, functools.partial(_fitting, capture), family="Model")
     if not capture.log_model:
         return
     # `Model` has ways of its own to its files, besides `paddle.save` and `paddle.load`.

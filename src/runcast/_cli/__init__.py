@@ -7,6 +7,7 @@ import click
 from runcast._cli.clean import clean
 from runcast._cli.execute import execute, rerun
 from runcast._cli.export import export
+from runcast._cli.fork import fork
 from runcast._cli.import_logs import import_logs
 from runcast._cli.logs import logs
 from runcast._cli.ls import ls
@@ -41,7 +42,7 @@ class _Commands(click.Group):
 @click.group(
     cls=_Commands,
     commands=[
-        *(ls, show, logs, sync, export, view, tag, rename, clean, remove),
+        *(ls, show, logs, sync, export, view, fork, tag, rename, clean, remove),
         *(execute, rerun, import_logs),
     ],
     context_settings={"help_option_names": ["-h", "--help"]},

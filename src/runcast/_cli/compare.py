@@ -52,11 +52,15 @@ class Comparison:
         return rows
 
     def at_the_best(self, key: str, goal: Goal, others: Sequence[str]) -> list[dict[str, Any]]:
-        """Each run's best value of `key`, its step, and the others as of that step."""
+        """Each run's best value of `key`, its step, and the others as of that step.
+
+        One that begins later, as a test of the final model does, has its last value.
+        """
         rows = []
         for curves in self._curves:
             best = curves.best(key, goal)
-            points = {**curves.as_of(best[0], others), key: best} if best else {}
+            last = curves.as_of(math.inf, others)
+            points = {**last, **curves.as_of(best[0], others), key: best} if best else {}
             values = _shown(curves.index, [key, *others], points)
             at = {"value": values[key], "best_step": best and best[0]}
             rows.append({**at, "metrics": {name: values[name] for name in others}})

@@ -41,8 +41,8 @@ Row = dict[str, Any]
     "metrics",
     metavar="KEY",
     multiple=True,
-    help="Show this metric's last value, or with --best its value at the best step. It can be "
-    "repeated. Without --best, the first one ranks the runs.",
+    help="Show this metric's last value, or with --best its value at the best step, if it had one "
+    "by then. It can be repeated. Without --best, the first one ranks the runs.",
 )
 @click.option(
     "--mode",

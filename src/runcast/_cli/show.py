@@ -49,6 +49,7 @@ def show(run: Path, charted: tuple[str, ...], as_json: bool) -> None:
         raise click.ClickException(message)
     report = {
         **standing,
+        "parent": data.parent and {"id": data.parent.id, "step": data.parent.step},
         "hparams": data.hparams,
         "metrics": {key: points[-1][1] for key, points in data.metrics.items()},
         "summary": data.summary,
@@ -59,7 +60,7 @@ def show(run: Path, charted: tuple[str, ...], as_json: bool) -> None:
     if as_json:
         print_json(report)
         return
-    _print_labels(standing)
+    _print_labels(report)
     _print_section(["summary", "value"], [[*item] for item in data.summary.items()])
     _print_section(["metric", "last value"], [[*item] for item in report["metrics"].items()])
     _print_section(["hyperparameter", "value"], [[*item] for item in flatten(data.hparams).items()])
@@ -87,6 +88,7 @@ def _print_labels(run: dict[str, Any]) -> None:
     labels = {
         **{field: run[field] for field in ("id", "name", "project", "group")},
         "tags": ", ".join(run["tags"]),
+        "parent": run["parent"] and "{id}, up to step {step}".format(**run["parent"]),
         "status": run["status"],
         "step": run["last_step"],
         "folder": f"{run['dir']} ({size_in_words(run['size'])})",

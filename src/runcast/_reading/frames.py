@@ -25,6 +25,7 @@ def frame_of_runs(runs: Iterable[RunData]) -> Any:
             **{label: getattr(run, label) for label in labels},
             **{f"hparams/{name}": value for name, value in flatten(run.hparams).items()},
             **{f"summary/{name}": value for name, value in run.summary.items()},
+            **{f"last/{key}": value for key, value in run.last_values.items()},
         }
         for run in runs
     ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -66,6 +67,10 @@ class RunData:
     """The exception that the run last ended with."""
     urls: dict[str, str] = field(default_factory=dict)
     """The run's page in each tracker that has a server."""
+    parent: events.Fork | None = None
+    """For a fork: the `id` of the run whose history it begins with, and the last `step` of that."""
+    last_values: dict[str, float] = field(default_factory=dict)
+    """Each metric's value at its highest step."""
     _definitions: Definitions = field(default_factory=Definitions, repr=False, compare=False)
 
     def best(self, key: str, goal: Goal | None = None) -> Best | None:
@@ -139,6 +144,8 @@ def read_folder(folder: RunFolder, summary: RunSummary, *, is_lazy: bool) -> Run
         summary=RunningSummary(index, folder.journal).values(curves),
         error=index.failure,
         urls=urls_of(folder),
+        parent=index.parent,
+        last_values={key: value for key, (_, value) in curves.as_of(math.inf).items()},
         _definitions=index.definitions,
         **(dict.fromkeys(SERIES_FIELDS) if is_lazy else read_series(folder, index)),
     )

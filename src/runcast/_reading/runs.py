@@ -34,7 +34,8 @@ class RunList(list[RunData]):
 
         Returns:
             A DataFrame with a row for each run. Its columns are `id`, `project`, `name`, `group`,
-                `status`, `tags`, `last_step`, and each `hparams/<name>` and `summary/<name>`.
+                `status`, `tags`, `last_step`, and each `hparams/<name>`, `summary/<name>` and
+                `last/<metric>`.
         """
         return frame_of_runs(self)
 

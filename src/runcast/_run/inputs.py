@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-import secrets
 import threading
 
 from runcast._delivery.registry import BackendSpec
 from runcast._delivery.trust import remember_places
 from runcast._errors import ErrorReporter
+from runcast._run.forks import SUFFIX
 from runcast._run.settings import Settings
 from runcast._store.appender import PendingRecords
 from runcast._store.folder import RunFolder, RunInfo
@@ -42,10 +42,9 @@ def specs_of_job(inputs: SessionInputs) -> tuple[BackendSpec, ...]:
 def read_or_make_info(inputs: SessionInputs) -> RunInfo:
     settings, folder = inputs.settings, inputs.folder
     if not folder.exists():
-        labels = (settings.project, settings.name, settings.tags, settings.group)
-        return RunInfo(folder.id, *labels, uid=secrets.token_hex(8))
+        return settings.new_info(folder.id)
     info = folder.read_info()
-    if settings.name not in (None, info.name):
+    if settings.name not in (None, info.name, (info.name or "").removesuffix(SUFFIX)):
         inputs.errors.notice(
             f"This continues run {info.id}, which is not renamed from {info.name!r} to "
             f"{settings.name!r}. To rename it, call rename(). To start a new run, give another id."

@@ -26,14 +26,15 @@ from runcast._run import process_runs
 from runcast._run.annotations import Annotations
 from runcast._run.media_calls import MediaCalls
 from runcast._run.settings import Delivery, Settings, make_settings, new_id
-from runcast._run.state import RunState, now
-from runcast._run.uploads import fields_of_upload
+from runcast._run.state import MEDIA_SECONDS, RunState, now
+from runcast._run.uploads import fields_of_upload, scored
 from runcast._store.folder import RunFolder
+from runcast._store.forking import Cut
 from runcast._values.checks import check_choice, check_count, suggest
 from runcast._values.hparams import flatten, to_hparams
 from runcast._values.overrides import apply_overrides
 from runcast._values.scalars import to_float, to_scalars, to_step, weighted_mean
-from runcast.events import Status
+from runcast.events import Goal, Status
 
 _Config = TypeVar("_Config")
 _originals: weakref.WeakValueDictionary[str, Run] = weakref.WeakValueDictionary()
@@ -68,6 +69,8 @@ class Run(MediaCalls, Annotations, Closing):
         disabled: Write nothing and load no SDK. By default `RUNCAST_DISABLED`.
         allow_stop: Whether ClearML's Abort and W&B's Stop end training. By default they do, unless
             `RUNCAST_ALLOW_STOP` is 0.
+        fork_from: Another run, its folder or its id. This run begins with a copy of its history.
+        fork_step: The last step of that history. By default all of it.
 
     Example::
 
@@ -93,7 +96,12 @@ class Run(MediaCalls, Annotations, Closing):
         rank: int | None = None,
         disabled: bool | None = None,
         allow_stop: bool | None = None,
+        fork_from: Run | StrPath | None = None,
+        fork_step: int | None = None,
     ) -> None:
+        if isinstance(fork_from, Run):
+            fork_from._state.save(deadline_in(MEDIA_SECONDS))
+            fork_from = fork_from.dir
         settings = make_settings(
             backends,
             project=project,
@@ -108,6 +116,8 @@ class Run(MediaCalls, Annotations, Closing):
             rank=rank,
             disabled=disabled,
             allow_stop=allow_stop,
+            fork_from=fork_from,
+            fork_step=fork_step,
         )
         self._adopt(RunState(settings, settings.folder_of(settings.id or new_id(settings.name))))
 
@@ -205,8 +215,7 @@ class Run(MediaCalls, Annotations, Closing):
                 if isinstance(params, (str, os.PathLike)):
                     message = "log_hparams records text as it is. To log a file's values, load it."
                     self._state.errors.notice(message)
-                values = to_hparams(params, self._state.errors.notice)
-                self._state.record(events.Hparams(now(), values))
+                self._state.record_hparams(to_hparams(params, self._state.errors.notice))
 
     def connect(self, params: _Config) -> _Config:
         """Record a config, and return it with the values that a W&B or ClearML agent has chosen.
@@ -245,6 +254,10 @@ class Run(MediaCalls, Annotations, Closing):
         reference: bool = False,
         keep: int | None = None,
         immutable: bool = False,
+        monitor: str | None = None,
+        score: Any = None,
+        goal: Goal | None = None,
+        name: str | None = None,
     ) -> None:
         """Log a checkpoint as it is now. The call waits for one local copy.
 
@@ -253,22 +266,31 @@ class Run(MediaCalls, Annotations, Closing):
             step: The step at which it was saved. By default the highest step so far.
             aliases: Names such as "best". They move here from earlier checkpoints, as "latest"
                 always does.
-            metadata: Values to show beside it, such as its score.
+            metadata: Values to show beside it.
             reference: Record only its location, as is always done for a URL.
             keep: Once a tracker has stored it, the tracker deletes all but this many of the run's
-                newest checkpoints. Those with an alias are never deleted.
+                newest checkpoints. Those with an alias or the best score are never deleted.
             immutable: Your promise never to write into these files, though you may delete or
                 replace them. runcast then makes a hard link instead of a copy.
+            monitor: The metric that ranks the checkpoints. The one with the best score holds the
+                alias "best", also across resumes.
+            score: Its value of that metric. By default the one that was logged at `step`.
+            goal: "min" or "max". By default the metric's own goal.
+            name: What the trackers call it. By default its file's name, less the suffix.
         """
         state = self._state
         if state.is_primary:
             with state.errors.guarding(f"the checkpoint {path_or_paths}"):
                 check_count("keep", keep, "checkpoints")
+                check_choice("goal", goal, (None, *get_args(Goal)))
+                if score is not None and monitor is None:
+                    raise ValueError("score= needs monitor=, the name of its metric")
                 at = state.checked(step)
                 fields = fields_of_upload(
                     state, path_or_paths, at, aliases, metadata, reference, immutable
                 )
-                state.record(events.Checkpoint(**fields, keep=keep))
+                new = events.Checkpoint(**{**fields, "name": name or fields["name"]}, keep=keep)
+                state.record(scored(state, new, monitor, score, goal))
                 remember_location(fields["location"])
 
     def log_artifact(
@@ -360,7 +382,7 @@ class Run(MediaCalls, Annotations, Closing):
     def __reduce__(self) -> tuple[Any, ...]:
         state = self._state
         parent = process_runs.current().expect_children()
-        return _copy, (state.settings, state.folder, state.owner_token, parent)
+        return _copy, (state.settings, state.folder, state.owner_token, parent, state.fork)
 
     def _close(self, status: Status | None) -> None:
         self.finish(status or self._state.default_status)
@@ -373,11 +395,16 @@ class Run(MediaCalls, Annotations, Closing):
 
 
 def _copy(
-    settings: Settings, folder: RunFolder, owner_token: str, parent: ParentAddress | None
+    settings: Settings,
+    folder: RunFolder,
+    owner_token: str,
+    parent: ParentAddress | None,
+    fork: Cut | None = None,
 ) -> Run:
     run = Run.__new__(Run)
     if original := _originals.get(owner_token):
         run._state, run._original = original._state, original
     else:
         run._adopt(RunState(settings, folder, owner_token, parent))
+        run._state.fork = fork
     return run

@@ -15,11 +15,14 @@ from runcast._config.defaults import default_dir, default_project
 from runcast._delivery.registry import Backends, BackendSpec, join_trials, resolve
 from runcast._errors import OnError
 from runcast._process import hydra, switches
-from runcast._process.rank import requested_rank
-from runcast._store.folder import RunFolder
+from runcast._process.rank import is_primary, requested_rank
+from runcast._run.forks import check_fork, find_parent
+from runcast._store.folder import RunFolder, RunInfo
+from runcast._store.forking import Cut
 from runcast._store.staging import staging_limit
 from runcast._store.summary import summarize
 from runcast._values.checks import check_choice
+from runcast._values.scalars import to_step
 from runcast.backend import Backend
 
 Delivery = Literal["auto", "thread", "process", "later"]
@@ -54,6 +57,7 @@ class Settings:
     """Whether the user allows it, and there is a tracker in which a person can stop the run."""
     is_rerun_by_agents: bool = False
     trial_suffix: str | None = None
+    fork: Cut | None = None
 
     def is_other_trials(self, folder: RunFolder) -> bool:
         """Whether an agent runs this job, and the folder has a run that must not get its points."""
@@ -65,6 +69,9 @@ class Settings:
             for spec in self.backends
             if spec.options.get("trial")
         )
+
+    def new_info(self, id: str) -> RunInfo:
+        return RunInfo(id, self.project, self.name, self.tags, self.group, secrets.token_hex(8))
 
     def folder_of(self, id: str) -> RunFolder:
         return RunFolder(self.project_dir / id)
@@ -85,6 +92,8 @@ def make_settings(
     rank: int | None,
     disabled: bool | None,
     allow_stop: bool | None,
+    fork_from: str | os.PathLike[str] | None,
+    fork_step: int | None,
 ) -> Settings:
     project = str(project or default_project())
     job = hydra.current_job()
@@ -128,8 +137,16 @@ def make_settings(
         trial_suffix=trial.suffix,
     )
     if settings.id and settings.is_other_trials(settings.folder_of(settings.id)):
-        return replace(settings, id=f"{settings.id[:90]}-{trial.suffix}")
-    return settings
+        settings = replace(settings, id=f"{settings.id[:90]}-{trial.suffix}")
+    if fork_from is None:
+        if fork_step is not None:
+            raise ValueError("fork_step needs fork_from, the run whose history this one takes.")
+        return settings
+    step = None if fork_step is None else to_step(fork_step)
+    fork = Cut(find_parent(fork_from, settings.project_dir), step)
+    if not is_disabled and is_primary(rank):  # Another node may not see the folder.
+        check_fork(fork, settings.folder_of(settings.id) if settings.id else None)
+    return replace(settings, fork=fork)
 
 
 def check_id(id: object) -> str:

@@ -17,17 +17,21 @@ from runcast._process import rank
 from runcast._process.handshake import ParentAddress
 from runcast._process.interrupt import is_interactive
 from runcast._process.threads import deadline_in
-from runcast._run import process_runs
+from runcast._run import forks, process_runs
+from runcast._run.changes import RepeatWatch, tell_changes
 from runcast._run.inputs import SessionInputs
 from runcast._run.output import RunOutput
 from runcast._run.session import RunSession
-from runcast._run.settings import Settings, check_id
+from runcast._run.settings import Settings, check_id, new_id
 from runcast._run.stopping import Stopping
 from runcast._store.appender import PendingRecords, report_disk_error
 from runcast._store.definitions import Axes
 from runcast._store.folder import RunFolder
+from runcast._store.forking import Cut
 from runcast._store.index import JournalIndex, Series
 from runcast._store.journal import encode, encode_scalars
+from runcast._store.lock import is_locked
+from runcast._values.hparams import flatten, merge
 from runcast._values.scalars import to_step
 from runcast.events import (
     Event,
@@ -74,6 +78,8 @@ class RunState:
         self.settings = settings
         self.owner_token = owner_token or secrets.token_hex(8)
         self.folder = folder
+        self.fork = settings.fork
+        """The history that the run is to begin with, until it has opened."""
         self.media_step: Callable[[int | None], int | None] | None = None
         """From the last step, the one for media that is given none."""
         self._as_current = contextlib.ExitStack()
@@ -93,6 +99,10 @@ class RunState:
         self._pending = PendingRecords(self.errors)
         self._index = JournalIndex()
         self._axes: Axes | None = None
+        self._repeats = RepeatWatch(self._index, self.folder.journal, self.errors)
+        self._earlier_hparams: dict[str, Any] | None = None
+        """Those that the run had before this job. None until it has opened."""
+        self._held_hparams: dict[str, Any] = {}
         self._output = RunOutput(self.errors, is_on=not self.is_silent)
         self.stopping = Stopping(self.owner_token, self._end_if_idle)
         self._parent = parent
@@ -124,6 +134,8 @@ class RunState:
 
     def index(self) -> JournalIndex:
         with self._lock:
+            if self.fork and self.is_primary:
+                self.open()
             return self._index.catch_up(self.folder.journal)
 
     def checked(self, step: object) -> int | None:
@@ -143,6 +155,14 @@ class RunState:
                 self._pending.add(record)
                 process_runs.current().watch()
 
+    def record_hparams(self, values: dict[str, Any], *, may_open: bool = True) -> None:
+        with self._lock:
+            self.record(Hparams(now(), values), may_open=may_open)
+            if self._earlier_hparams is None:
+                self._held_hparams = merge(self._held_hparams, values)
+            elif self._earlier_hparams:
+                tell_changes(self.folder.id, self._earlier_hparams, values)
+
     def record_scalars(self, step: int | None, values: dict[str, float]) -> None:
         with self._lock:
             # The second branch is the first, cut down for the call that training makes each step.
@@ -153,10 +173,11 @@ class RunState:
                 or not session.is_open
             ):
                 at = self._place(step, list(values))
-                self.record(
-                    Scalars(now(), at, values, self._axes.place(values) if self._axes else None)
-                )
+                axes = self._axes.place(values) if self._axes else None
+                self._repeats.note(at, {k: v for k, v in values.items() if k not in (axes or ())})
+                self.record(Scalars(now(), at, values, axes))
             else:
+                self._repeats.note(step, values)
                 self._index.steps.place(step, values)
                 session.appender.append(encode_scalars(now(), step, values))
 
@@ -206,7 +227,33 @@ class RunState:
             self.record(Rewind(time.time(), step, after))
             self._index.steps.rewind(step)
             self._find_axes()
-        say(f"run {self.folder.id} had reached step {last}, and continues from step {step}.")
+            self._repeats = RepeatWatch(index := self.index(), self.folder.journal, self.errors)
+        say(
+            f"run {self.folder.id} had reached step {last}, and continues from step {step}. To get "
+            f"the dropped points back: runcast fork {self.folder.id} --before-rewind "
+            f"{len(index.rewinds)}"
+        )
+
+    def fork_if_finished(self, cut: Cut) -> bool:
+        """Rather than resume at the cut, if that would drop results. Returns whether it has."""
+        parent = cut.parent
+        states = process_runs.current().all_states()
+        # A logger's run stays open after its fit, until the process ends.
+        statuses = [
+            state.expected_status if state is self else state.default_status
+            for state in states
+            if (session := state._open_session()) and session.folder.path == parent.path
+        ]
+        is_over = "finished" in statuses if statuses else bool(is_locked(parent.lock))
+        if not forks.would_drop_results(cut, is_over=is_over):
+            return False
+        with self._lock:
+            if self.folder.path == parent.path:
+                self.close(None, deadline_in(0))
+            if self.folder.exists():
+                self.switch(self.settings.folder_of(new_id(self.settings.name)))
+            self.fork = cut
+        return True
 
     def open(self) -> RunSession | None:
         """The open session. None while the run's folder cannot be written."""
@@ -224,8 +271,11 @@ class RunState:
         # A job that fails before it has logged anything needs its traceback most. But a run that
         # exists keeps its status, since the job may only have looked at it.
         fails_early = has_failed and self._output.has_failure and self._parent is None
-        is_owed = self._pending.records or (
-            fails_early and not (self.session or self.folder.exists())
+        is_forking = self.fork and self.settings.fork and self._parent is None
+        is_owed = (
+            self._pending.records
+            or is_forking
+            or (fails_early and not (self.session or self.folder.exists()))
         )
         if self._open_session() is None and is_owed and self.is_primary:
             self._next_attempt = 0.0
@@ -303,7 +353,8 @@ class RunState:
                 self._pending = PendingRecords(self.errors)
                 for event in (Hparams(time.time(), hparams), *definitions):
                     self._pending.add(encode(event))
-            self.folder = folder
+                self._held_hparams = hparams
+            self.folder, self._earlier_hparams = folder, None
             self._index = JournalIndex()
 
     def release_lock(self) -> None:
@@ -350,11 +401,13 @@ class RunState:
     def _begin(self) -> None:
         process = process_runs.current()
         process.watch()
+        is_fork = self._write_fork()
         request = (self.owner_token, self.folder.id, str(self.folder.path))
         is_child = self._parent is not None and self._parent.ask_to_open(*request)
         if not is_child:
             self._replace_older_run(process)
         self._earlier_status = self.session.status if self.session else None
+        earlier = {} if is_fork else self._index.catch_up(self.folder.journal).hparams
         if self.session:
             self._become_current()
         self.session = session = RunSession(
@@ -370,6 +423,26 @@ class RunState:
         if self.settings.allows_stop:
             session.watch_for_stop(self.stopping)
         self._find_axes()
+        self._repeats = RepeatWatch(self._index, self.folder.journal, self.errors)
+        if self._earlier_hparams is None:
+            self._earlier_hparams = flatten(earlier)
+            tell_changes(self.folder.id, self._earlier_hparams, self._held_hparams)
+
+    def _write_fork(self) -> bool:
+        """It is on the disk before a parent process is asked to open it."""
+        cut, info = self.fork, self.settings.new_info(self.folder.id)
+        if cut is None or self.folder.exists():
+            self.fork = None
+            return False
+        try:
+            step = forks.branch(cut, self.folder, info)
+        except RuncastError as error:  # The parent has been deleted since.
+            self.errors.report_later(f"The run starts without its parent's history. {error}")
+        else:
+            reason = "" if self.settings.fork else ", so that no result of that run is lost"
+            say(f"run {info.id} is a fork of {cut.parent.id} at step {step}{reason}.")
+        self.fork = None
+        return True
 
     def _replace_older_run(self, process: process_runs.ProcessRuns) -> None:
         """One with this id in this process gives way, as when a notebook's cell is run again."""

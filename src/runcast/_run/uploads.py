@@ -7,17 +7,20 @@ import os
 import secrets
 import time
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from runcast._files import StrPath
 from runcast._run.state import RunState, now
-from runcast._store import staging
+from runcast._store import ranking, staging
+from runcast._store.curves import CurveIndex
 from runcast._store.digests import unhashed
 from runcast._store.hashing import Hashing
 from runcast._values.hparams import to_hparams
 from runcast._values.redaction import redact_url
-from runcast.events import UploadFile
+from runcast._values.scalars import to_float
+from runcast.events import Checkpoint, Goal, UploadFile
 
 logged_files: dict[str, tuple[float, set[str]]] = {}
 """When this process last logged each file, and the outlets that it went to."""
@@ -44,6 +47,11 @@ def fields_of_upload(
     upload = not (reference or is_remote)
     if upload:
         files = _secure(state, id, staging.list_files(paths), names, immutable)
+        for link in staging.linked_folders(paths):
+            state.errors.notice(
+                f"{link} is a link to a folder, so it is left out of the upload. To include it, "
+                "give its path too, in a list."
+            )
         _hash_in_background(state, id, files)
     for source in (*map(str, paths), *(file["source"] for file in files)):
         logged_files[source] = (time.monotonic(), outlets_of(state))
@@ -59,6 +67,38 @@ def fields_of_upload(
         "metadata": to_hparams(metadata, state.errors.notice),
         "upload": upload,
     }
+
+
+def scored(
+    state: RunState, new: Checkpoint, monitor: str | None, score: object, goal: Goal | None
+) -> Checkpoint:
+    """With its score. Only a `monitor` that is given has a say in the aliases."""
+    index, is_given = state.index(), monitor is not None
+    if monitor is None and "score" not in new.metadata:
+        at_step = (key for key, row in index.latest.items() if row.step == new.step)
+        monitor = next(filter(index.definitions.goal_of, at_step), None)
+    if monitor is None:
+        return new
+    key = monitor
+
+    def score_at(step: int) -> float | None:
+        point = index.last_point(state.folder.journal, key)
+        if point and point[0] > step:
+            point = CurveIndex(state.folder.journal).as_of(step, [key]).get(key)
+        return point[1] if point and point[0] == step else None
+
+    value = score_at(new.step) if score is None else to_float(score)
+    shown = {} if value is None else {"monitor": key, "score": value}
+    goal = goal or index.definitions.goal_of(key)
+    new = replace(new, metadata={**new.metadata, **shown}, goal=goal)
+    if goal and is_given:
+        rival = replace(new, metadata={"monitor": key, "score": value})
+        return replace(new, aliases=ranking.true_aliases(rival, index.checkpoints, score_at))
+    if is_given:
+        state.errors.notice(
+            f"{key!r} has no goal, so no checkpoint is ranked by it. Give goal='min' or 'max'."
+        )
+    return new
 
 
 def outlets_of(state: RunState) -> set[str]:
@@ -114,9 +154,8 @@ def _make_room(state: RunState, size: int, taken_over: set[str]) -> None:
     if size > limit or staging.waiting_bytes(folder) + size <= limit:
         return
     checkpoints = state.index().checkpoints
-    holders = {alias: c.id for c in checkpoints if c.upload for alias in c.aliases}
-    needed = {id for alias, id in holders.items() if alias not in taken_over}
-    spare = staging.staged_ids(folder) - needed
+    left = [replace(c, aliases=[a for a in c.aliases if a not in taken_over]) for c in checkpoints]
+    spare = staging.staged_ids(folder) - ranking.needed([c for c in left if c.upload])
     for checkpoint in checkpoints:
         if checkpoint.id in spare and staging.waiting_bytes(folder) + size > limit:
             staging.discard(folder, checkpoint.id)

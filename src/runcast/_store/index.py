@@ -18,7 +18,17 @@ from runcast.events import Event, Media, Point, Scalars, Status
 Series = tuple[type[Point], str]
 
 _BATCH_BYTES = 64 << 10
-_PLAIN_FIELDS = ("status", "last_ending", "backends", "hparams", "_pinned", "summary")
+_PLAIN_FIELDS = (
+    "status",
+    "last_ending",
+    "backends",
+    "hparams",
+    "_pinned",
+    "summary",
+    "finished_at",
+)
+_ANY_KEY = None
+"""After a rewind it is not known which keys the last step has."""
 _EVENT_LISTS = ("uploads", "rewinds", "relabels")
 
 
@@ -41,7 +51,8 @@ class StepAxis:
     def place(self, step: int | None, keys: Iterable[object]) -> int:
         """Note a point. With no step it joins the last one, unless a key of its own is there."""
         if step is None:
-            step = (self.last or 0) + (not self._at_last.isdisjoint(keys))
+            is_taken = _ANY_KEY in self._at_last or not self._at_last.isdisjoint(keys)
+            step = (self.last or 0) + is_taken
         if self.last is None or step > self.last:
             self.last = step
             self._at_last = set(keys)
@@ -51,7 +62,7 @@ class StepAxis:
 
     def rewind(self, step: int) -> None:
         if self.last is not None and step < self.last:
-            self.last = step
+            self.last, self._at_last = step, {_ANY_KEY}
 
     def state(self) -> tuple[int | None, list[object]]:
         """The arguments with which `place` brings another axis to this point."""
@@ -68,6 +79,9 @@ class JournalIndex:
         self.position = 0
         self.status: Status | None = None
         self.last_ending: Status | None = None
+        self.finished_at = 0
+        """The position at which the run last finished. What lies before it is a result."""
+        self.parent: events.Fork | None = None
         self.backends: dict[str, dict[str, Any]] = {}
         self.hparams: dict[str, Any] = {}
         self._pinned: dict[str, Any] = {}
@@ -124,6 +138,11 @@ class JournalIndex:
                 self.backends.update({name: dict(o) for name, o in event.backends.items()})
             case events.End():
                 self.status = self.last_ending = event.status
+                if event.status == "finished":
+                    self.finished_at = event.position
+            case events.Fork():
+                self.parent = event
+                self.steps.place(event.step, ())
             case events.Hparams():
                 self._pinned = merge(self._pinned, event.values if event.pinned else {})
                 self.hparams = merge(merge(self.hparams, event.values), self._pinned)
@@ -155,6 +174,7 @@ class JournalIndex:
             "bookmarks": self.bookmarks,
             "definitions": self.definitions.all,
             "failure": self.failure,
+            "parent": self.parent,
         }
 
     def restore(self, snapshot: Snapshot) -> None:
@@ -166,6 +186,7 @@ class JournalIndex:
         self.series = dict.fromkeys(state["series"])
         self.latest = {key: row for row in state["rows"] for key in row.values}
         self.bookmarks, self.failure = state["bookmarks"], state["failure"]
+        self.parent = state["parent"]
         for definition in state["definitions"]:
             self.definitions.add(definition)
         for rewind in (rewind for rewind in self.rewinds if rewind.position > self.position):

@@ -62,6 +62,7 @@ _KINDS: dict[str, type[Event]] = {
     "summary": events.Summary,
     "relabel": events.Relabel,
     "arguments": events.Arguments,
+    "fork": events.Fork,
 }
 _FIELDS = {
     kind: [field.name for field in dataclasses.fields(kind) if not field.kw_only]

@@ -52,6 +52,13 @@ def list_files(paths: Sequence[Path]) -> dict[str, Path]:
     return found
 
 
+def linked_folders(paths: Sequence[Path]) -> Iterator[Path]:
+    """Those that `list_files` does not enter. One may lead to a whole data set."""
+    walked = (entry for path in paths for entry in os.walk(path))
+    below = (Path(parent, name) for parent, folders, _ in walked for name in folders)
+    return (folder for folder in below if folder.is_symlink() and folder not in paths)
+
+
 def describe_files(files: Mapping[str, Path], *, may_defer: bool = False) -> list[UploadFile]:
     if may_defer:
         return describe_soon(files, files)

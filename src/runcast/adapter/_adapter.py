@@ -14,19 +14,23 @@ from pathlib import Path
 from typing import Any, TypedDict, get_args
 
 from runcast._delivery.registry import Backends
-from runcast._errors import warn
+from runcast._errors import say_once, warn
 from runcast._files import StrPath, write_json
 from runcast._process.status import Closing
 from runcast._process.threads import deadline_in
 from runcast._run import process_runs
+from runcast._run.changes import REPEATS
 from runcast._run.run import Run
 from runcast._run.settings import check_id
 from runcast._run.state import MEDIA_SECONDS, given_time
+from runcast._store.bookmarks import find_point
 from runcast._store.folder import RunFolder
+from runcast._store.forking import Cut
+from runcast._store.index import JournalIndex
 from runcast._values.checks import check_choice, suggest
 from runcast._values.hparams import merge, to_hparams
 from runcast.adapter._checkpoints import CheckpointLog, LogModel
-from runcast.events import Bookmark, Event, Goal, Hparams, MetricDefinition, Status
+from runcast.events import Bookmark, Event, Goal, MetricDefinition, Status
 
 _RUN_DEFAULTS = {name: p.default for name, p in inspect.signature(Run).parameters.items()}
 
@@ -101,8 +105,7 @@ class Adapter(Closing):
         """Log hyperparameters without opening the run, which a checkpoint may yet replace."""
         state = self.run._state
         if state.is_primary:
-            values = to_hparams(params, state.errors.notice)
-            state.record(Hparams(time.time(), values), may_open=False)
+            state.record_hparams(to_hparams(params, state.errors.notice), may_open=False)
 
     def infer_goal(self, key: str, goal: Goal) -> None:
         """Give a key the goal that the framework has for it. The user's `define_metric` wins."""
@@ -177,27 +180,71 @@ class Adapter(Closing):
         return point
 
     def continue_run(
-        self, point: ResumePoint, *, checkpoint: StrPath | None = None, only_if_found: bool = False
+        self,
+        point: ResumePoint,
+        *,
+        checkpoint: StrPath | None = None,
+        only_if_found: bool = False,
+        may_fork: bool = True,
     ) -> None:
         """Log to a checkpoint's run from now on, unless the user chose another id or project.
 
-        The run goes on in its own folder, if that is still there, even under another `dir`.
+        The run goes on in its own folder, if that is still there, even under another `dir`. If it
+        has finished, and training from there would drop points, this run becomes a fork of it.
 
         Args:
             checkpoint: The checkpoint's path. The run's folder may be one of those above it.
             only_if_found: For an id that other runs may have too, such as `version_0`.
+            may_fork: False for an evaluation, which drops nothing.
         """
         state, id = self.run._state, check_id(point["id"])
+        if (asked := state.settings.fork) and asked.parent.id == id:
+            if state.fork and asked.step is None:
+                state.fork = Cut(asked.parent, point["step"], point["position"])
+            return
         is_settled = self.has_fixed_id and (id != self.run.id or state.folder.exists())
         if is_settled or point["project"] != state.settings.project:
             return
         folder = self._find_folder(point, checkpoint)
         if state.settings.is_other_trials(folder or state.settings.folder_of(id)):
             return
+        if folder and may_fork and self.is_recording and not self.has_fixed_id:
+            is_done = not state.fork and self.parent_id == id
+            if is_done and (self.run.last_step or 0) <= point["step"]:
+                return
+            if state.fork_if_finished(Cut(folder, point["step"], point["position"])):
+                return
         if folder:
             state.switch(folder)
+            state.fork = None
         elif not only_if_found:
             self.switch_to(id)
+
+    @property
+    def parent_id(self) -> str | None:
+        """The id of the run that this one is a fork of, or will be once it opens."""
+        state = self.run._state
+        parent = state.fork.parent if state.fork else state.index().parent
+        return parent.id if parent else None
+
+    def folder_for_saves(self, folder: StrPath, checkpoint: StrPath, point: ResumePoint) -> str:
+        """After `continue_run`: where to save, if the framework has been told `folder`.
+
+        If that holds its parent's checkpoints, a fork saves in a subfolder named after its id.
+        """
+        given, own = Path(os.path.realpath(folder)), os.path.join(folder, self.run.id)
+        if not (self.is_recording and self.parent_id) or self.run.id in given.parts:
+            return os.fspath(folder)
+        saves = [checkpoint]
+        if point["id"] != self.parent_id:  # The fork itself is resumed.
+            given /= self.run.id
+        elif "dir" in point:  # The checkpoint may be a copy.
+            parent = JournalIndex().catch_up(RunFolder(Path(point["dir"])).journal)
+            saves += [mark.location for mark in parent.bookmarks.values() if mark.location]
+        if not any(Path(os.path.realpath(save)).is_relative_to(given) for save in saves):
+            return os.fspath(folder)
+        say_once(f"the fork saves its checkpoints in {own}.")
+        return own
 
     def switch_to(self, id: str, folder: StrPath | None = None) -> None:
         """Log to this id from now on in any case, as when rank zero has chosen it.
@@ -215,10 +262,17 @@ class Adapter(Closing):
         if self.run._state.is_primary and point["id"] == self.run.id:
             self.run._state.rewind(point["step"], point["position"])
 
-    def add_bookmark(self, fingerprint: str, step: int) -> None:
+    def add_bookmark(self, fingerprint: str, step: int, location: StrPath = "") -> None:
         """For a checkpoint with no room for a resume point: note its step under a hash of it."""
         if self.run._state.is_primary:
-            self.run._state.record(Bookmark(time.time(), fingerprint, step))
+            self.run._state.record(Bookmark(time.time(), fingerprint, step, os.fspath(location)))
+
+    def find_resume_point(self, fingerprint: str, location: StrPath = "") -> ResumePoint | None:
+        """That of a bookmark in any run of the project. `location` tells equal files apart."""
+        point: ResumePoint | None = find_point(
+            self.run.dir.parent, fingerprint, os.fspath(location)
+        )
+        return point
 
     def find_bookmark(self, fingerprint: str) -> int | None:
         """The step that was last noted under this fingerprint."""
@@ -301,6 +355,13 @@ class Adapter(Closing):
             run.finish(status or state.default_status)
         elif run._original is None:  # A copy never ends its run.
             state.close(status, deadline_in(state.settings.close_timeout))
+
+    def _cancel_fork(self) -> None:
+        """For when the checkpoint that was to be resumed has given way to another."""
+        self.run._state.fork = self.run._state.settings.fork
+
+    def _warn_of_repeats(self, message: str) -> None:
+        self.run._state.errors.notice(message, topic=REPEATS)
 
     def _close(self, status: Status | None) -> None:
         self.close(status)

@@ -11,6 +11,7 @@ from runcast._errors import warn
 from runcast._files import StrPath
 from runcast._run.run import Run
 from runcast._values.checks import check_choice, check_count
+from runcast.events import Goal
 
 LogModel = bool | Literal["all", "reference"]
 
@@ -22,6 +23,8 @@ class _Save(NamedTuple):
     step: int | None
     metadata: Mapping[str, Any] | None
     immutable: bool
+    goal: Goal | None
+    name: str | None
 
 
 class CheckpointLog:
@@ -44,7 +47,8 @@ class CheckpointLog:
     def best_aliases(self, monitor: str | None, mode: str) -> list[str]:
         """Each monitor has an alias of its own. Plain `best` goes to the first one that saves."""
         if monitor is None:
-            return [] if self._modes else ["best"]
+            is_ranked = self._modes or any(c.monitor for c in self._run._state.index().checkpoints)
+            return [] if is_ranked else ["best"]
         is_usual = self._modes.setdefault(monitor, mode) == mode
         own = f"best-{monitor}" if is_usual else f"best-{monitor}-{mode}"
         return ["best", own] if is_usual and monitor == next(iter(self._modes)) else [own]
@@ -57,12 +61,15 @@ class CheckpointLog:
         metadata: Mapping[str, Any] | None = None,
         *,
         immutable: bool = False,
+        goal: Goal | None = None,
+        name: str | None = None,
     ) -> None:
         """Take one whole save. With `log_model=True` it waits for `flush`, as a better may come.
 
-        `immutable` is for a saver that replaces its files, as in `Run.log_checkpoint`.
+        `immutable`, `goal` and `name` are as in `Run.log_checkpoint`. If `metadata` has a "monitor"
+        and a "score", the run's earlier scores decide whether it gets an alias such as "best".
         """
-        save = _Save([os.fspath(file) for file in files], step, metadata, immutable)
+        save = _Save([os.fspath(file) for file in files], step, metadata, immutable, goal, name)
         aliases = list(aliases)
         self._is_unused = False
         if self._log_model is True:
@@ -96,7 +103,9 @@ class CheckpointLog:
         self._held = {"latest": next(reversed(kept.values())), **kept} if kept else {}
 
     def _upload(self, save: _Save, aliases: list[str]) -> None:
-        reference = self._log_model == "reference"
+        reference, metadata = self._log_model == "reference", save.metadata or {}
+        goal: Any = save.goal or self._modes.get(metadata.get("monitor", ""))
+        monitor = metadata.get("monitor") if goal else None
         self._run.log_checkpoint(
             save.files,
             save.step,
@@ -105,4 +114,8 @@ class CheckpointLog:
             reference=reference,
             keep=self._keep,
             immutable=save.immutable,
+            monitor=monitor,
+            score=metadata.get("score") if monitor else None,
+            goal=goal,
+            name=save.name,
         )

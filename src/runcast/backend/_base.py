@@ -89,6 +89,9 @@ class Backend(ABC):
     process_options: ClassVar[tuple[str, ...]] = ()
     """Options, such as `offline`, that do not carry over when another process delivers the run."""
 
+    identity_options: ClassVar[tuple[str, ...]] = ()
+    """Options that say where this very run goes. A copy that `runcast fork` makes lacks them."""
+
     def destination(self) -> str:
         """Name the server or store that events go to. Each destination gets the whole run.
 

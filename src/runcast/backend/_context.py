@@ -22,6 +22,7 @@ from runcast._store.folder import RunFolder
 from runcast._store.index import JournalIndex
 from runcast._store.journal import make_durable, read_event_ending_at, read_events
 from runcast._store.media import store_media
+from runcast._store.ranking import surplus_among
 from runcast._store.unstored import State, Unstored, kind_of
 from runcast._store.writer import WriterInfo
 from runcast._values.redaction import redact_text
@@ -176,7 +177,7 @@ class Context:
         record = self._cursor.unstored.get(stored.position)
         if stored.id in self._without_files or (record and record.state == "given up"):
             return []
-        return _surplus_among(self._index.checkpoints, stored)
+        return surplus_among(self._index.checkpoints, stored)
 
     def postpone(self, event: Event, reason: str) -> None:
         """Record that an item is not stored, and may be later. `Backend.resend` will get it."""
@@ -226,7 +227,7 @@ class Context:
         """Whether `keep=` lets it go in the end, as an offline store has done already."""
         known = {c.position: c for c in (*self._index.checkpoints, *self._ahead.checkpoints)}
         every = [known[position] for position in sorted(known)]
-        return bool(every) and any(c.id == upload.id for c in _surplus_among(every, every[-1]))
+        return bool(every) and any(c.id == upload.id for c in surplus_among(every, every[-1]))
 
     def _record(self, position: int, state: State, kind: str, reason: str, until: int = 0) -> None:
         reason = redact_text(reason).rstrip(".")[:_LONGEST_REASON]
@@ -241,10 +242,3 @@ class Context:
             outcome = f"it refused {kind}" if until else f"{what} is given up"
             message = f"{self._backend}: {outcome} ({reason}). The rest goes on."
             self._errors.report_later(message, topic=topic)
-
-
-def _surplus_among(checkpoints: list[Checkpoint], stored: Checkpoint) -> list[Checkpoint]:
-    so_far = [c for c in checkpoints if c.position <= stored.position]
-    holders = {alias: checkpoint.id for checkpoint in so_far for alias in checkpoint.aliases}
-    older = so_far[: -stored.keep] if stored.keep else []
-    return [checkpoint for checkpoint in older if checkpoint.id not in holders.values()]
