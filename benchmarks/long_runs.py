@@ -1,6 +1,7 @@
 """Memory and time over long runs, many runs and many keys. `scale` is 1 for the full sizes."""
 
 import os
+import resource
 import shutil
 import socket
 import struct
@@ -71,6 +72,25 @@ def reading(name, scale):
 def syncing(name, scale):
     _logged("long", round(1_000_000 * scale))
     return {"ls": seconds_of(_command, "ls"), "sync": seconds_of(_command, "sync", f"--to={name}")}
+
+
+def forking(name, scale):
+    run = _logged("long", round(1_000_000 * scale))
+    short = _logged("short", round(10_000 * scale))
+    edits = ("--drop=train/m1", "--rename=train/m2=other")
+    peaks = {}
+    for one in (
+        short,
+        run,
+    ):  # The peak is that of all children so far, so the short one goes first.
+        seconds = seconds_of(_command, "fork", one.id, *edits)
+        peaks[one.id] = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024
+    return {
+        "copy": seconds,
+        "growth": peaks["long"] - peaks["short"],
+        "fork": seconds_of(runcast.Run([], fork_from=run).finish),
+        "decode": seconds_of(_decode, run.dir / "journal.bin"),
+    }
 
 
 def ranking(name, scale):

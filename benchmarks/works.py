@@ -111,6 +111,18 @@ USUAL = {
             Row("`ls` of a million steps", "ls of tensorboard", unit="s"),
         ],
     ),
+    "forking": Work(
+        LONG_RUNS,
+        "long_runs.forking",
+        [
+            Row("`Run(fork_from=)` of a million steps", "fork of runcast", unit="s"),
+            Row("That fork, over bare msgpack decoding", "fork of runcast", "decode of runcast"),
+            Row(
+                "`runcast fork` of those, with `--drop` and `--rename`", "copy of runcast", unit="s"
+            ),
+            Row("Its peak memory, less that for 10,000 steps", "growth of runcast", unit="MiB"),
+        ],
+    ),
     "ranking": Work(
         LONG_RUNS,
         "long_runs.ranking",

@@ -36,3 +36,7 @@ def test_a_training_and_its_resume_are_one_run(project):
     assert regular == [("latest", 2), ("epoch_2", 4), ("latest", 4), ("latest", 6)]
     assert seen.model("best").files == files("output/best_model.*")
     assert seen.model("latest").files == files("output/latest.*")
+
+    words = (*train, "-oGlobal.checkpoints=output/epoch_2", "-oGlobal.epochs=3")
+    fork = suites.fork_of(project, lambda: suites.run(project, *words), "output", 4)
+    assert "best/eval_acc" in fork.summary

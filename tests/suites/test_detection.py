@@ -66,6 +66,10 @@ def test_a_training_and_its_resume_are_one_run(project):
     # ClearML wants three characters in a name.
     regular = [model[:2] for model in models(seen) if model[0] != "best_model"]
     assert regular == [("0", 2), ("model_final", 4), ("model_final", 6)]
+    assert seen.model("best").metadata["score"] == pytest.approx(seen.summary["best/eval/bbox-mAP"])
+
+    words = (*program, *CONFIG, f"--resume={SAVES}/0")
+    suites.fork_of(project, lambda: suites.run(project, *words, PYTHONPATH=PATH), SAVES, 2)
 
 
 def test_the_example_of_the_callbacks_docstring(project):

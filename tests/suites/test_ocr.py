@@ -44,6 +44,8 @@ def test_a_training_and_its_resume_are_one_run(train, project):
     ]
     assert seen.model("best").files == files("output/best_accuracy.*")
     assert seen.model("latest").files == files("output/iter_epoch_2.*")
+    assert seen.model("best").metadata["score"] == pytest.approx(seen.summary["best/EVAL/acc"])
+    assert seen.native.models["output"]["best_accuracy"].name == "tiny_rec - best_accuracy-at-6"
 
     more = ("Global.checkpoints=output/latest", "Global.epoch_num=3", "Global.use_visualdl=true")
     printed += suites.run(project, *train, *more)
@@ -90,17 +92,18 @@ def test_ctrl_c_ends_the_run_before_the_process_group_is_killed(train, project):
     assert [model.files for model in seen.models] == on_disk
 
 
-def test_a_resume_from_a_copy_of_an_older_save_drops_what_came_after_it(train, project):
+def test_a_resume_from_a_copy_of_an_older_save_forks(train, project):
     suites.run(project, *train, "Global.save_epoch_step=1", flags=["--keep=1"])
     assert models(suites.read(project)) == [
         ("best_accuracy", 6, "best"),
         ("iter_epoch_2", 8, "latest"),
     ]
     shutil.copytree("output", "copy", copy_function=shutil.copyfile)
-    printed = suites.run(project, *train, "Global.checkpoints=copy/iter_epoch_1")
-    losses = only_run(project).metrics["TRAIN/loss"]
+    printed, words = [], (*train, "Global.checkpoints=copy/iter_epoch_1")
+    fork = suites.fork_of(project, lambda: printed.append(suites.run(project, *words)), "output", 4)
+    losses = fork.metrics["TRAIN/loss"]
     assert [step for step, _ in losses] == list(range(1, 9))
-    assert [loss for _, loss in losses[4:]] == numbers(LOSS, printed)
+    assert [loss for _, loss in losses[4:]] == numbers(LOSS, printed[0])
 
 
 def test_two_ranks_under_the_launcher_are_one_run(train, project):

@@ -5,6 +5,7 @@ import re
 import shutil
 from pathlib import Path
 
+import numpy as np
 import PIL.Image
 import pytest
 from visualdl import LogReader
@@ -47,10 +48,11 @@ def test_a_training_and_its_resume_are_one_run(train, project):
     [own] = Path("output").glob("vdlrecords*")
     assert [r.id for r in LogReader(file_path=str(own)).get_data("scalar", "Train/loss")] == [5, 6]
 
+    best = max(values(seen, "Evaluate/mIoU"))
+    assert seen.model("best").metadata["score"] == pytest.approx(best)
     bests = dict.fromkeys(map(int, re.findall(r"was saved at iter (\d+)", printed)))
     expected = [*(("best_model", step) for step in bests), *((f"iter_{n}", n) for n in (2, 4, 6))]
     assert sorted(model[:2] for model in models(seen)) == expected
-    assert seen.model("best").files == files("output/best_model/*")
     assert seen.model("latest").files == files("output/iter_6/*")
 
 
@@ -68,14 +70,26 @@ def test_a_save_that_is_cut_short_is_not_uploaded(train, project):
     assert (seen.status, models(seen)) == ("failed", [("iter_2", 2, "latest")])
 
 
-def test_a_resume_leaves_a_run_that_is_still_going_alone(train, project):
+def test_a_resume_that_scores_worse_leaves_the_best_alone(train, project):
+    train("--iters=4", "--do_eval", flags=["--keep=1"])
+    best = suites.read(project).model("best")
+    for mask in Path("data").glob("mask-*"):  # Whatever it has learnt is now wrong.
+        PIL.Image.fromarray(np.indices((64, 64)).sum(0).astype("uint8") % 2).save(mask)
+    train("--iters=6", "--do_eval", "--resume_model=output/iter_4", flags=["--keep=1"])
+    seen = suites.read(project)
+    assert values(seen, "Evaluate/mIoU")[-1] < best.metadata["score"]
+    assert files("output/best_model/*") != best.files == seen.model("best").files
+
+
+def test_a_resume_forks_a_run_that_is_finished_or_still_going(train, project):
     train("--iters=4", "--log_iters=1")
-    first = only_run(project)
-    with Run([], project=project, id=first.id) as going:
+    with Run([], project=project, id=only_run(project).id) as going:
         going.log_hparams({})
-        train("--iters=3", "--log_iters=1", "--resume_model=output/iter_2", warns="still running")
+        words = ("--iters=3", "--log_iters=1", "--resume_model=output/iter_2")
+        suites.fork_of(project, lambda: train(*words), "output", 2)
+        train("--iters=5", "--log_iters=1", "--resume_model=output/iter_4", warns="still running")
     steps = sorted(seen.steps("Train/loss") for seen in trackers.VISUALDL.runs(project))
-    assert steps == [[1, 2, 3, 4], [3]]
+    assert steps == [[1, 2, 3], [1, 2, 3, 4], [5]]
 
 
 def test_an_agent_trains_with_the_edited_config(train, project, agent):

@@ -46,7 +46,11 @@ def final_model():
 def test_each_save_in_the_default_format_is_one_model(project):
     suites.run(project, TRAIN, *FLAGS, "--max_steps=6", **ENVIRON)
     seen, steps = suites.read(project), (2, 4, 6)
-    assert models(seen) == [*((f"checkpoint-{n}", n) for n in steps), ("out", 6, "latest")]
+    assert [model[:2] for model in models(seen)] == [
+        *((f"checkpoint-{n}", n) for n in steps),
+        ("out", 6),
+    ]
+    assert seen.model("best").metadata["score"] == pytest.approx(min(values(seen, "eval/loss")))
     on_disk = [*(folder(f"out/checkpoint-{n}") for n in steps), final_model()]
     assert [model.files for model in seen.models] == on_disk
 
@@ -94,6 +98,13 @@ def test_a_training_and_its_resume_are_one_run(layout, project):
     assert seen.model("latest").files == final_model()
     for model in seen.models if layout == UNIFIED else ():
         assert any(name.endswith(".safetensors") for name in model.files)
+
+
+def test_a_resume_from_an_earlier_checkpoint_forks(project):
+    words = (TRAIN, *FLAGS, *FIRST_IS_BEST, *PICKLED)
+    suites.run(project, *words, "--max_steps=4", **ENVIRON)
+    more = ("--max_steps=8", "--resume_from_checkpoint=out/checkpoint-2", "--save_total_limit=1")
+    suites.fork_of(project, lambda: suites.run(project, *words, *more, **ENVIRON), "out", 2)
 
 
 def test_the_callback_by_itself_keeps_the_best_of_checkpoints_that_rotate(project):

@@ -7,6 +7,7 @@ import numpy as np
 import PIL.Image
 import pytest
 
+import runcast
 from support import trackers
 from support.clearml_runs import commit_all, edited_clone
 from support.processes import TESTS, free_port, only_run, python
@@ -69,11 +70,25 @@ def numbers(pattern, printed, places=6):
 
 def models(seen):
     """The name, step and aliases of each, in the order of their logging."""
-    natives = seen.native.get_models()["output"]
+    names = [native.name.rpartition(" - ")[2] for native in seen.native.get_models()["output"]]
+    steps = [model.metadata["step"] for model in seen.models]
     return [
-        (native.name.rpartition(" - ")[2], model.metadata["step"], *sorted(model.aliases))
-        for native, model in zip(natives, seen.models, strict=True)
+        (name.removesuffix(f"-at-{step}"), step, *sorted(model.aliases))
+        for name, step, model in zip(names, steps, seen.models, strict=True)
     ]
+
+
+def fork_of(project, train, folder, step):
+    """Have `train` resume the finished run from an earlier step. Returns the fork."""
+    parent, saved = only_run(project), files(f"{folder}/**/*.pd*", folder)
+    train()
+    again, fork = sorted(runcast.read_runs(), key=lambda data: data.id != parent.id)
+    assert (again.metrics, again.hparams) == (parent.metrics, parent.hparams)
+    assert {name: Path(folder, name).read_bytes() for name in saved} == saved
+    assert (fork.parent.id, fork.parent.step, fork.name) == (parent.id, step, f"{parent.name}-fork")
+    assert fork.checkpoints
+    assert all(f"{folder}/{fork.id}/" in c.location for c in fork.checkpoints if c.name != fork.id)
+    return fork
 
 
 def files(pattern, root=None):
