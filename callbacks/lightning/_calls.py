@@ -18,10 +18,9 @@ def is_called_by_trainer() -> bool:
     return any(_frames_of("trainer.connectors.logger_connector.logger_connector"))
 
 
-def is_describing_evaluated_model() -> bool:
-    """Whether the trainer is logging the hyperparameters of a model to test a checkpoint."""
-    trainer = running_trainer() if any(_frames_of("loggers.utilities")) else None
-    return bool(trainer and trainer.state.fn != "fit" and trainer.ckpt_path)
+def trainer_setting_up() -> Any:
+    """The trainer that is giving its loggers the model, as it does on every rank before a stage."""
+    return running_trainer() if any(_frames_of("loggers.utilities")) else None
 
 
 def is_called_by_tuner() -> bool:

@@ -14,8 +14,9 @@ from runcast import Run
 from runcast.adapter import Adapter, Backends, LogModel, status_after
 from runcast.callbacks._helpers import warn
 from runcast.callbacks.lightning._bases import Logger, pass_for, take_log_dir_from
-from runcast.callbacks.lightning._calls import is_describing_evaluated_model, running_trainer
+from runcast.callbacks.lightning._calls import running_trainer, trainer_setting_up
 from runcast.callbacks.lightning._experiments import OtherRank
+from runcast.callbacks.lightning._saves import blank_state, give_fork_its_folders
 from runcast.callbacks.lightning._steps import (
     DefaultStep,
     evaluated_step,
@@ -139,6 +140,8 @@ class RunLogger(Logger):
                 known = self._last_epoch_step() or None
             if known is not None:  # The trainer knows the epoch no more than the step.
                 step, metrics = known, {key: v for key, v in metrics.items() if key != "epoch"}
+                if trainer.state.fn == "validate":
+                    metrics = self._beside_fits_validation(metrics, known)
         if step is None:
             step = trainer_step()
         if self._prefix:
@@ -155,7 +158,8 @@ class RunLogger(Logger):
         """
         if not self.run.is_primary:
             return
-        if is_describing_evaluated_model() and self._adapter.hparams():
+        trainer = trainer_setting_up()
+        if trainer and trainer.state.fn != "fit" and trainer.ckpt_path and self._adapter.hparams():
             params = {}  # The model may have been built with its defaults.
         if self._adapter.has_fixed_id and not undecided_resumes:
             self.run.log_hparams(params)
@@ -176,6 +180,10 @@ class RunLogger(Logger):
     def log_graph(self, model: Any, input_array: Any = None) -> None:
         """Log the model's graph. The trainer's own calls log it once, and only with `log_graph`."""
         self._stopping.join(getattr(model, "_trainer", None))
+        trainer = trainer_setting_up() if self._adapter._has_fork_from else None
+        if trainer and trainer.state.fn == "fit" and trainer.logger is self:
+            for callback in give_fork_its_folders(trainer, self._adapter):
+                callback.load_state_dict(blank_state(callback))
         if not self.run.is_primary:
             return
         self._adapter.prepare()
@@ -263,6 +271,15 @@ class RunLogger(Logger):
         self._has_trained = True
         if step is not None:
             training_steps[self.run] = step
+
+    def _beside_fits_validation(self, metrics: Mapping[str, Any], step: int) -> dict[str, Any]:
+        """Another value at this step is of other data, and must not pass for the fit's own."""
+        earlier = {key: self._adapter.value_at(self._prefixed(key), step) for key in metrics}
+        return {
+            key if earlier[key] is None else f"validate/{key}": value
+            for key, value in metrics.items()
+            if value != earlier[key]
+        }
 
     def _last_epoch_step(self) -> int | None:
         """Lightning adds the epoch to what is on the training axis, and not to other steps."""

@@ -14,6 +14,7 @@ from runcast.callbacks.lightning import _versions
 from runcast.callbacks.lightning._bases import Callback, is_model_checkpoint
 from runcast.callbacks.lightning._calls import is_called_by_tuner, logged_step
 from runcast.callbacks.lightning._logger import RunLogger, training_steps, undecided_resumes
+from runcast.callbacks.lightning._saves import blank_state, give_fork_its_folders
 from runcast.callbacks.lightning._trainer import runs_of
 
 if TYPE_CHECKING:
@@ -59,7 +60,7 @@ class ResumeRun(Callback):
         return {"runs": points}
 
     def on_load_checkpoint(
-        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+        self, trainer: Any, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
         # This hook comes before any callback's state loads, so `ModelCheckpoint` can still move.
         if not (self._resume and self._adapters) or is_called_by_tuner():
@@ -78,9 +79,12 @@ class ResumeRun(Callback):
             trainer, [(a, point) for a, point in saved if is_fit or not _has_begun(a.run)]
         )
         if is_fit:
-            self._to_rewind = [(a, point) for a, point in saved if a.run.id == point["id"]]
+            self._to_rewind = [(a, p) for a, p in saved if p["id"] == a.run.id or a._has_fork_from]
             for adapter, point in saved[:1]:
-                _give_fork_its_folders(trainer, adapter, point, checkpoint["callbacks"])
+                give_fork_its_folders(trainer, adapter)
+                is_new = trainer.strategy.broadcast(adapter.parent_id == point["id"])
+                for callback in filter(is_model_checkpoint, trainer.callbacks if is_new else ()):
+                    checkpoint["callbacks"][callback.state_key] = blank_state(callback)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         while self._to_rewind:
@@ -126,24 +130,6 @@ class ResumeRun(Callback):
                 _move_files(before, adapter.run.dir)
         homes = trainer.strategy.broadcast((home, _home_of(trainer)))
         _move_checkpoint_folders(trainer, homes, moves)
-
-
-def _give_fork_its_folders(
-    trainer: Any, adapter: Adapter, point: ResumePoint, states: dict[str, Any]
-) -> None:
-    """With the parent's folder or its list of the best, a callback would delete its checkpoints."""
-    callbacks, folders = list(filter(is_model_checkpoint, trainer.callbacks)), []
-    for callback in callbacks:
-        earlier = states.get(callback.state_key, {}).get("dirpath") or trainer.ckpt_path
-        folder = callback.dirpath
-        folders.append(folder and adapter.folder_for_saves(folder, earlier, point))
-    folders, is_new = trainer.strategy.broadcast((folders, adapter.parent_id == point["id"]))
-    for callback, folder in zip(callbacks, folders, strict=True):
-        callback.dirpath = folder
-        if is_new:
-            paths = dict.fromkeys(("best_model_path", "kth_best_model_path", "last_model_path"), "")
-            scores: dict[str, Any] = {"best_model_score": None, "best_k_models": {}}
-            states[callback.state_key] = {"dirpath": folder, **paths, **scores}
 
 
 def _has_begun(run: Run) -> bool:

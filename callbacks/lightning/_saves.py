@@ -11,6 +11,9 @@ from typing import IO, Any, Literal
 
 import fsspec
 
+from runcast.adapter import Adapter
+from runcast.callbacks.lightning._bases import is_model_checkpoint
+
 Progress = Literal["written", "unwritten", "unknown"]
 
 _ZIP_MAGIC = b"PK\x03\x04"
@@ -42,6 +45,24 @@ class Save:
         except (FileNotFoundError, zipfile.BadZipFile):  # An archive's index is written last.
             return "unwritten"
         return "unknown" if step is None else "written" if step == self.step else "unwritten"
+
+
+def give_fork_its_folders(trainer: Any, adapter: Adapter) -> list[Any]:
+    """Call it on every rank. Returns the `ModelCheckpoint` callbacks that it has moved."""
+    callbacks = [c for c in trainer.callbacks if is_model_checkpoint(c) and c.dirpath]
+    folders = [adapter.folder_for_saves(c.dirpath, f"*{c.FILE_EXTENSION}") for c in callbacks]
+    moved = []
+    for callback, folder in zip(callbacks, trainer.strategy.broadcast(folders), strict=True):
+        if folder != str(callback.dirpath):
+            callback.dirpath = folder
+            moved.append(callback)
+    return moved
+
+
+def blank_state(callback: Any) -> dict[str, Any]:
+    """With its parent's list of the best, a fork's callback would delete or upload those files."""
+    paths = dict.fromkeys(("best_model_path", "kth_best_model_path", "last_model_path"), "")
+    return {"dirpath": callback.dirpath, "best_model_score": None, "best_k_models": {}, **paths}
 
 
 def exists(path: str) -> bool:

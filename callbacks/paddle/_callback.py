@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from paddle.callbacks import Callback
@@ -15,18 +15,16 @@ from runcast import Run
 from runcast.adapter import Adapter, Backends, LogModel
 from runcast.callbacks._helpers import Closing, check_count, gather
 from runcast.callbacks.paddle import _model
-from runcast.callbacks.paddle._goals import goals_beside
+from runcast.callbacks.paddle._goals import goals_beside, saving_beside
 from runcast.callbacks.paddle._meters import Epoch, Throughput
 from runcast.callbacks.paddle._saves import SaveWatch
 from runcast.callbacks.paddle._store import Record, files_of
-from runcast.events import Goal, Status
+from runcast.events import Bookmark, Goal, Status
 
 Logs = Any
 
 # What `EarlyStopping` and the default `ModelCheckpoint` call the best and the last model.
 _ALIASES = {"best_model": ["best"], "final": ["final"]}
-_VALIDATION = "validation"
-
 _turns = itertools.count()
 _alive: weakref.WeakSet[RunCallback] = weakref.WeakSet()
 resumed_from: weakref.WeakKeyDictionary[Any, Record] = weakref.WeakKeyDictionary()
@@ -63,6 +61,11 @@ class RunCallback(Callback, Closing):
     """
 
     model: Any
+    evaluate_prefix: str | None = None
+    """You may change it between two calls of `evaluate`."""
+    _goals: Sequence[tuple[str, Goal]] = ()
+    _evaluation: Epoch | None = None
+    _has_validated = False
 
     def __init__(
         self,
@@ -82,9 +85,6 @@ class RunCallback(Callback, Closing):
         self.run = self._adapter.run
         """The `Run` that it reports to."""
         self.evaluate_prefix = evaluate_prefix
-        """You may change it between two calls of `evaluate`."""
-        self._goals: list[tuple[str, Goal]] = []
-        self._evaluation: Epoch | None = None
         self._log_freq = log_freq
         self._sync_dist = sync_dist
         self._step = 0
@@ -92,7 +92,7 @@ class RunCallback(Callback, Closing):
         self._origin = (self._step, self._epoch)
         """Where the current fit began."""
         self._is_fitting = False
-        self._has_completed_a_fit = self._has_stopped_fit = self._has_validated = False
+        self._has_completed_a_fit = self._has_stopped_fit = False
         self._saves = SaveWatch(self._on_save)
 
     def _close(self, status: Status | None) -> None:
@@ -128,6 +128,10 @@ class RunCallback(Callback, Closing):
 
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
         resumed_from.pop(self.model, None)
+        # Only now has `EarlyStopping` taken its folder from the fit.
+        if (self._step, self._epoch) == self._origin and self.run.is_primary:
+            for other in saving_beside(self) if self._adapter.parent_id else ():
+                other.save_dir = self._adapter.folder_for_saves(other.save_dir, "*.pdparams")
         self._epoch += 1
         self._training = Epoch(self._declared)
         self._throughput = Throughput()
@@ -201,10 +205,12 @@ class RunCallback(Callback, Closing):
         """In the journal, since the test may come in another process."""
         if not self._has_validated:
             self._has_validated = True
-            self._adapter.add_bookmark(_VALIDATION, self._step)
+            self._adapter.add_bookmark(Bookmark.VALIDATION, self._step)
 
     def _prefix_of_evaluate(self) -> str:
-        is_test = self._has_validated or self._adapter.find_bookmark(_VALIDATION) is not None
+        is_test = (
+            self._has_validated or self._adapter.find_bookmark(Bookmark.VALIDATION) is not None
+        )
         chosen = self.evaluate_prefix or os.environ.get("RUNCAST_EVALUATE_PREFIX")
         prefix = chosen or ("test" if is_test else "eval")
         return gather(prefix)[0] if self._sync_dist else prefix

@@ -52,6 +52,9 @@ class ModelCheckpoint(Companion, paddle.callbacks.ModelCheckpoint):
             model.fit(train, valid, epochs=epochs, callbacks=[RunCallback(), saves])
     """
 
+    _saves_in: str | None = None
+    """A fork's own folder."""
+
     def __init__(
         self,
         save_freq: int = 1,
@@ -77,9 +80,6 @@ class ModelCheckpoint(Companion, paddle.callbacks.ModelCheckpoint):
         self._save_last = save_last
         self._scores: dict[str, Any] | None = None
         self._has_scored = False
-        self._saves_in: str | None = None
-        """A fork's own folder."""
-        self._loaded: tuple[Path, Record] | None = None
         self._ours: set[str] = set()
         """The saves of this training, which alone may be pruned."""
 
@@ -119,7 +119,7 @@ class ModelCheckpoint(Companion, paddle.callbacks.ModelCheckpoint):
             raise RuncastError(
                 f"{prefix} is not a complete save of runcast's ModelCheckpoint. Use Model.load."
             )
-        resumed_from[model], self._loaded, self._saves_in = record, (prefix, record), None
+        resumed_from[model] = record
         model.load(f"{prefix}.pdparams")
         self._step, self._epoch = record.step, record.epoch
         self._ours = {r.name for r in self._on_disk() if r.run_id == record.run_id}
@@ -196,12 +196,11 @@ class ModelCheckpoint(Companion, paddle.callbacks.ModelCheckpoint):
 
     def _follow_fork(self) -> None:
         """The saves of a fork's parent are neither pruned, overwritten nor uploaded again."""
-        loaded, self._loaded = self._loaded, None
+        self._saves_in = None
         for partner in self._partners()[:1]:
-            if loaded and (point := loaded[1].resume_point) and partner._adapter.parent_id:
+            if partner._adapter.parent_id:
                 if self.save_dir:
-                    folder = partner._adapter.folder_for_saves(self.save_dir, loaded[0], point)
-                    self._saves_in = folder
+                    self._saves_in = partner._adapter.folder_for_saves(self.save_dir, "*.pdparams")
                 self._ours = {r.name for r in self._on_disk() if r.run_id == partner.run.id}
 
     def _announce_earlier_best(self) -> None:

@@ -82,7 +82,7 @@ class DetectionCallback(Closing):
                 resumed=self._resumed_save(folder),
                 done=self._trainer.start_epoch * status["steps_per_epoch"],
             )
-            if (own := self._log.folder_for_saves(folder)) != folder:
+            if (own := self._log.adapter.folder_for_saves(folder, "*.pdparams")) != folder:
                 for callback in self._trainer._callbacks:
                     if getattr(callback, "save_dir", None) == folder:
                         callback.save_dir = own

@@ -159,10 +159,9 @@ class Experiment:
         if not hasattr(self, "logger"):
             Experiment.setup_logger(self)
         self._choose_folders(self.setup_checkpointer)
-        if self._start and self._resumed and (point := self._resumed.resume_point):
-            own = self._adapter.folder_for_saves(self.checkpoint_dir, self._start, point)
-            if own != os.fspath(self.checkpoint_dir):
-                self.checkpoint_dir = Path(own)
+        own = self._adapter.folder_for_saves(self.checkpoint_dir, "*.pdparams")
+        if own != os.fspath(self.checkpoint_dir):
+            self.checkpoint_dir = Path(own)
         _parallel.check_same_start(self._resumed.step if self._resumed else 0)
         self.tracker.log_hparams(self.config)
         self.tracker.log_hparams({"args": self.args})

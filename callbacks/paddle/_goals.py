@@ -1,4 +1,4 @@
-"""The goals that a fit's other callbacks have for its metrics."""
+"""What a fit's other callbacks aim for, and where they save."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from paddle.callbacks import EarlyStopping
+from paddle.callbacks import EarlyStopping, ModelCheckpoint
 
 from runcast.events import Goal
 
@@ -20,6 +20,12 @@ def goals_beside(callback: object) -> Iterator[tuple[str, Goal]]:
     for other in (other for other in others if isinstance(other, EarlyStopping)):
         yield f"eval/{other.monitor}", "min" if other.monitor_op is np.less else "max"
     yield from filter(None, (getattr(other, "_goal", None) for other in others))  # Our callback's.
+
+
+def saving_beside(callback: object) -> list[Any]:
+    """Paddle's own callbacks that have a `save_dir`. Ours looks after its folder itself."""
+    others = (c for c in _callbacks_beside(callback) if not hasattr(c, "_goal"))
+    return [c for c in others if isinstance(c, (EarlyStopping, ModelCheckpoint)) and c.save_dir]
 
 
 def _callbacks_beside(callback: object) -> list[Any]:

@@ -41,6 +41,9 @@ class PaddleOCRLogger(Closing):
         logger.close()
     """
 
+    _main: str | None = None
+    """The key of the metric that ranks the saves."""
+
     def __init__(
         self,
         backends: Backends = None,
@@ -62,12 +65,12 @@ class PaddleOCRLogger(Closing):
         self._resumed = record_of(prefix_of(loaded)) if loaded else None
         if self._resumed and (point := self._resumed.resume_point):
             self._adapter.continue_run(point)
-            if not save_dir and isinstance(section := lookup(config, "Global"), dict) and folder:
-                # The loop reads it later, and would overwrite the saves of a fork's parent.
-                folder = self._adapter.folder_for_saves(folder, loaded, point)
-                section["save_model_dir"] = folder
+        if isinstance(section := lookup(config, "Global"), dict) and section.get("save_model_dir"):
+            # The loop reads it later, and would overwrite the saves of a fork's parent.
+            given = section["save_model_dir"]
+            if (own := self._adapter.folder_for_saves(given, "*.pdparams")) != os.fspath(given):
+                folder = section["save_model_dir"] = own
         self._saves = SaveFolder(folder) if folder else None
-        self._main: str | None = None
         self._has_begun = False
         self._step_offset: int | None = None
         if self._resumed and self._saves:

@@ -82,8 +82,8 @@ class TrainerCallback(Closing):
         resumed = _save_in(folder) if done else None
         self._log.begin(config, resumed=resumed, done=done, counter=done)
         if args.world_size == 1:
-            args.output_dir = self._log.folder_for_saves(args.output_dir)
-        elif resumed and self._adapter.parent_id:  # Each rank saves, and only this one knows.
+            args.output_dir = self._adapter.folder_for_saves(args.output_dir, "checkpoint-*")
+        elif self._adapter.parent_id:  # Each rank saves, and only this one knows.
             warn(
                 f"This run is a fork, and saves in {args.output_dir}. If that folder has its "
                 "parent's checkpoints, stop now and give another output_dir."

@@ -23,13 +23,13 @@ class TrainingLog:
         open_run: Opens the run, once a resume has settled which run it is.
     """
 
+    _main: tuple[str, Goal] | None = None
+
     def __init__(self, adapter: Adapter, open_run: Callable[[], object] | None = None) -> None:
         self.adapter = adapter
         self.step = 0
         self._open_run = open_run or (lambda: adapter.run.log_hparams({}))
         self._offset = 0
-        self._resumed: tuple[Path, ResumePoint] | None = None
-        self._main: tuple[str, Goal] | None = None
         self._folder: SaveFolder | None = None
         self._waiting: dict[Path, Save] = {}
 
@@ -46,7 +46,6 @@ class TrainingLog:
         self.upload()
         adapter.prepare()
         point = resumed and adapter.find_resume_point(resumed.fingerprint(), resumed.key_files[0])
-        self._resumed = (resumed.paths[0], point) if resumed and point else None
         if point:
             self._continue(point)
         self._open_run()
@@ -55,10 +54,6 @@ class TrainingLog:
         adapter.run.log_hparams(config)
         # No suite has a hook for an exception, so a training has failed until it has ended.
         adapter.expect("failed")
-
-    def folder_for_saves(self, folder: str) -> str:
-        """After `begin`. The suite must be told, since it would overwrite the parent's saves."""
-        return self.adapter.folder_for_saves(folder, *self._resumed) if self._resumed else folder
 
     def rank_by(self, key: str, goal: Goal = "max") -> None:
         """Name the suite's main metric, whose value at a save's step is that save's score."""

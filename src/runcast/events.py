@@ -10,7 +10,7 @@ import math
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypedDict
+from typing import Any, ClassVar, Literal, TypedDict
 
 __all__ = [
     "Arguments",
@@ -470,6 +470,9 @@ class Rewind(Event):
 @dataclass(frozen=True, slots=True)
 class Bookmark(Event):
     """Where training stood when it saved a model, for a resume to find. Trackers ignore it."""
+
+    VALIDATION: ClassVar[str] = "validation"
+    """In place of a fingerprint, it says that the training has had validation."""
 
     fingerprint: str
     step: int

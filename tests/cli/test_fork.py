@@ -53,6 +53,7 @@ def test_drop_rename_and_step(run):
         ("--drop=val/los@9", "the run has no 'val/los' at step 9"),
         ("--rename=val/lost=x", "give OLD=NEW"),
         ("--redact-hparam=db", "no hyperparameter 'db'"),
+        ("--step=9", "from 0 to 3"),
         ("--before-rewind=1", "no rewind 1"),
         ("--id=run", "exists"),
         ("--id=../out", "cannot name a folder"),
@@ -63,6 +64,32 @@ def test_a_mistake_makes_no_copy(argument, message, run):
     assert message in fork("run", argument, code=2, text="\n")
     assert [path.name for path in Path("runs").glob("*/*")] == ["run"]
     assert runcast.read(run.dir).last_step == 3
+
+
+def test_best_goes_to_the_next_best_with_its_score():
+    Path("w.pt").write_text("weights")
+    with Run([], id="run") as run:
+        run.define_metric("val/*", goal="max")
+        for step, value in enumerate([0.4, 0.5, 97, 0.1]):
+            run.log_metrics({"val/acc": value}, step)
+        for step in range(4):
+            run.log_checkpoint("w.pt", step, monitor="val/acc")
+    for options, step in ((["--drop=val/acc@2", "--rename=val/acc=acc"], 1), (["--step=0"], 0)):
+        copy = fork("run", *options)
+        [best] = [c for c in copy.checkpoints if "best" in c.aliases]
+        assert (best.step, best.score) == (step, copy.best(best.monitor).value)
+
+
+def test_redaction_spares_common_values_and_needs_to_know_the_value():
+    with Run([], id="run") as run:
+        run.log_hparams({"db": {"pin": 12345678, "pool": 1, "ssl": True}, "shuffle": True})
+        run.log_hparams({"password": "swordfish9"})
+        run.log_metrics({"top/1": 1})
+        run.log_table("table", {"cell": [12345678, 1]})
+    copy = fork("run", "--redact-hparam=db")
+    assert copy.hparams == {"db": "[redacted]", "shuffle": True, "password": "[redacted]"}
+    assert (list(copy.metrics), copy.media["table"][0].rows) == (["top/1"], [["[redacted]"], [1]])
+    assert "--redact-from -" in fork("run", "--redact-hparam=password", code=2)
 
 
 def test_what_a_rewind_dropped_comes_back():

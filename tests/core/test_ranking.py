@@ -30,6 +30,7 @@ def best_steps(run):
         ([1, 1], [], 0),
         ([1, 1], ["best"], 1),
         ([math.nan, 2, -math.inf, None], ["best"], 1),
+        ([math.nan, 2, 3], [], 1),
     ],
 )
 def test_best_follows_the_score_across_jobs(scores, aliases, step):
@@ -67,6 +68,23 @@ def test_with_no_monitor_the_users_alias_holds_and_keep_spares_the_best_score():
     checkpoints = runcast.read(run.dir).checkpoints
     assert best_steps(run) == {"best": 2}
     assert [c.step for c in surplus_among(checkpoints, checkpoints[-1])] == [0]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "step"),
+    [
+        ({"aliases": ["best"], "step": -1}, {"monitor": "other", "score": 1, "goal": "min"}, 1),
+        ({"aliases": ["best"]}, {"aliases": ["best"], "monitor": "acc", "goal": "max"}, 0),
+        ({"monitor": "acc", "goal": "max"}, {"aliases": ["best"], "monitor": "acc"}, 0),
+    ],
+)
+def test_best_among_checkpoints_that_were_logged_in_other_ways(first, second, step):
+    with Run([]) as run:
+        run.define_metric("loss", goal="min")
+        for at, (options, accuracy) in enumerate([(first, 0.9), (second, 0.2)]):
+            run.log_metrics({"loss": 1, "acc": accuracy}, at)
+            run.log_checkpoint("w.pt", **{"step": at, **options})
+    assert best_steps(run) == {"best": step}
 
 
 def test_a_link_to_a_folder_is_not_left_out_in_silence():

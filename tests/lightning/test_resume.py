@@ -236,3 +236,32 @@ def test_a_checkpoint_is_tested_at_its_own_step(saves_at_epoch_end):
     data = runcast.read(logger.run.dir)
     assert [step for step, _ in data.metrics["test/score"]] == [3, 7, 11]
     assert (data.hparams["lr"], data.best("score").metrics["test/score"]) == (0.5, 7)
+
+
+@pytest.mark.parametrize("how", ["name", "fork_from"])
+def test_another_training_from_the_last_checkpoint_overwrites_nothing(how):
+    def saves():
+        return ModelCheckpoint("shared", "best", "score", enable_version_counter=False)
+
+    first = fit(2, saves(), name="first", status="finished")
+    files = bytes_in("shared")
+    logger = RunLogger([], **{how: "second" if how == "name" else first})
+    callbacks = [saves(), *([ResumeRun()] if how == "name" else [])]
+    lit.trainer(logger, max_epochs=3, callbacks=callbacks).fit(
+        lit.Model(scores=(0,)), lit.loader(), lit.loader(), ckpt_path="shared/best.ckpt"
+    )
+    assert (bytes_in("shared"), list(bytes_in(f"shared/{logger.run.id}"))) == (files, ["best.ckpt"])
+    assert (runcast.read(first.dir).last_step, logger.run.last_step) == (7, 11)
+
+
+@needs_2_5
+def test_later_evaluations_pass_neither_for_the_fit_nor_for_a_fork():
+    run = fit(3, saves := ModelCheckpoint(monitor="score"), status="finished")
+    trainer = lit.trainer(logger := RunLogger([]), callbacks=[ResumeRun()])
+    trainer.validate(lit.Model(scores=(0,)), lit.loader(), saves.best_model_path, verbose=False)
+    trainer.test(lit.Model(), lit.loader(), saves.best_model_path, verbose=False)
+    logger.run.finish()
+    data = runcast.read(run.dir)
+    assert (data.best("score").value, data.metrics["validate/score"]) == (1, [(7, 0)])
+    fork = runcast.read(fit(3, ckpt_path=saves.best_model_path).dir)
+    assert [key for key in fork.metrics if key.startswith(("test", "validate"))] == []

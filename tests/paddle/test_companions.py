@@ -276,3 +276,20 @@ def test_test_data_never_passes_for_validation(valid, chosen, prefix):
     after = runcast.read(callback.run.dir).metrics
     assert after.keys() - before.keys() == {f"{prefix}/loss", f"{prefix}/acc"}
     assert {key: after[key] for key in before} == before
+
+
+def test_a_fork_moves_paddles_own_saves_and_knows_of_its_parents_validation():
+    def train(callback):
+        stopping = paddle.callbacks.EarlyStopping("acc", "max", verbose=0)
+        pad.fit(model, callback, stopping, save_dir="saves")
+
+    model = pad.model()
+    with RunCallback([]) as first:
+        train(first)
+    before = {path: path.read_bytes() for path in Path("saves").glob("*.*")}
+    with RunCallback([], fork_from=first.run) as fork:
+        model.evaluate(pad.Data(3), verbose=0, callbacks=[fork])
+        train(fork)
+    assert {path: path.read_bytes() for path in Path("saves").glob("*.*")} == before
+    assert Path("saves", fork.run.id, "best_model.pdparams").is_file()
+    assert "test/acc" in runcast.read(fork.run.dir).metrics

@@ -75,7 +75,8 @@ class _Hooks:
                 {}, resumed=save_at(path) if path else None, done=done * engine.iter_per_epoch
             )
             log.rank_by("eval_acc")
-            if (folder := log.folder_for_saves(engine.output_dir)) != engine.output_dir:
+            folder = log.adapter.folder_for_saves(engine.output_dir, "**/*.pdparams")
+            if folder != engine.output_dir:
                 engine.output_dir = folder
                 log.watch_folder(folder)
         if log:

@@ -59,7 +59,7 @@ def _training(suite: Suite, call: Call) -> Iterator[None]:
         counter=restored.get("global_step", 0),
     )
     log.rank_by(f"EVAL/{getattr(given['eval_class'], 'main_indicator', 'acc')}")
-    config["Global"]["save_model_dir"] = saves = log.folder_for_saves(folder)
+    config["Global"]["save_model_dir"] = saves = log.adapter.folder_for_saves(folder, "*.pdparams")
     log.watch_folder(saves)
     call.replace("log_writer", Tee(suite, own, log_metrics=log_metrics, log_model=log_model))
     # Up to 2.7 the loop's own writer may be VisualDL's.

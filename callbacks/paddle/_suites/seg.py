@@ -49,7 +49,7 @@ def _training(suite: Suite, call: Call) -> Iterator[None]:
     done = int(found[1]) if (found := _ITERATION.search(str(path))) else 0
     log.begin({}, resumed=save_at(path) if path else None, done=done, counter=done)
     log.rank_by("Evaluate/mIoU")
-    call.replace("save_dir", folder := log.folder_for_saves(folder))
+    call.replace("save_dir", folder := log.adapter.folder_for_saves(folder, "*/*.pdparams"))
     log.watch_folder(folder)
     real = visualdl.LogWriter
 

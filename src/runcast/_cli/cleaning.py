@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import html
 import json
 import re
 import shlex
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
-from urllib.parse import quote
+from urllib.parse import quote, quote_plus
 
 from runcast import events
 from runcast._values.secrets import REDACTED
@@ -39,7 +40,9 @@ class KeyEdits:
 
     def __init__(self, drops: Sequence[Drop], names: Mapping[str, str]) -> None:
         self.unused = set(drops)
-        self._names = names
+        self.names = names
+        self._dropped_values: set[tuple[str, float]] = set()
+        """Those of single points. A framework may count a checkpoint's step another way."""
         self._drops_of = functools.cache(
             lambda key: [d for d in drops if key == d.pattern or fnmatchcase(key, d.pattern)]
         )
@@ -63,12 +66,17 @@ class KeyEdits:
                 axis = event.axis and self._name(event.axis)
                 return dataclasses.replace(event, pattern=self._name(event.pattern), axis=axis)
             case events.Checkpoint(monitor=str(key)):
+                is_wrong = (key, event.score) in self._dropped_values or any(
+                    drop.step is None for drop in self._drops_of(key)
+                )
                 metadata = {**event.metadata, "monitor": self._name(key)}
+                if is_wrong:
+                    metadata.pop("score", None)
                 return dataclasses.replace(event, metadata=metadata)
         return event
 
     def _name(self, key: str) -> str:
-        return self._names.get(key, key)
+        return self.names.get(key, key)
 
     def _kept(self, values: Mapping[str, Any], step: int | None) -> dict[str, Any]:
         kept = {}
@@ -77,6 +85,8 @@ class KeyEdits:
                 hits := [d for d in drops if d[1] in (None, step)]
             ):
                 self.unused.difference_update(hits)
+                if hits[0].step is not None:
+                    self._dropped_values.add((key, value))
             else:
                 kept[self._name(key)] = value
         return kept
@@ -101,11 +111,15 @@ def values_named(
         for value in values:
             yield from values_named(value, name, path, is_inside=is_inside)
     elif is_inside:
-        yield str(values)
+        # A flag or a small number stands everywhere, and gives nothing away.
+        is_telling = isinstance(values, str) or (
+            type(values) in (int, float) and len(str(values)) >= _SHORTEST_PART
+        )
+        yield str(values) if is_telling else ""
 
 
 class Redaction:
-    """Replaces some texts everywhere, also as JSON, Python, a URL or a shell spells them."""
+    """Replaces some texts everywhere, also as JSON, Python, HTML, a URL or a shell has them."""
 
     def __init__(self, texts: Iterable[str], names: Collection[str]) -> None:
         lines = {line.strip() for text in texts for line in text.splitlines()} - {"", REDACTED}
@@ -141,18 +155,21 @@ class Redaction:
         if type(event) is Scalars and not event.axes:
             values = {self._of_key(key): value for key, value in event.values.items()}
             return Scalars(event.time, event.step, values)
+        if isinstance(event, events.Start):  # The trackers' names are no text of the user's.
+            options = {name: self.of_data(given) for name, given in event.backends.items()}
+            return events.Start(event.time, options)
         has_config = isinstance(event, (events.Hparams, events.Arguments))
+        with_numbers = ("metadata", "rows", *(["values"] if has_config else []))
         changes = {
-            name: self.of_data(
-                getattr(event, name),
-                "" if name == "metadata" or (has_config and name == "values") else None,
-            )
+            name: self.of_data(getattr(event, name), "" if name in with_numbers else None)
             for name in (field.name for field in dataclasses.fields(event))
             if name not in _NO_USERS_TEXT
         }
         return dataclasses.replace(event, **changes)
 
 
-def _spellings(text: str) -> tuple[str, ...]:
-    quoted = shlex.quote(f" {text}")[2:-1]
-    return text, json.dumps(text)[1:-1], repr(text)[1:-1], quote(text, safe=""), quoted
+def _spellings(text: str) -> Iterator[str]:
+    yield from (text, quote(text), quote(text, safe=""), quote_plus(text), html.escape(text))
+    yield from (json.dumps(text, ensure_ascii=is_ascii)[1:-1] for is_ascii in (True, False))
+    yield from (repr(text)[1:-1], ascii(text)[1:-1], repr(text.encode(errors="replace"))[2:-1])
+    yield shlex.quote(f" {text}")[2:-1]

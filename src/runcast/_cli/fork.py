@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import glob
 import json
 import secrets
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import click
 
@@ -27,16 +28,16 @@ from runcast._files import delete, write_json
 from runcast._run.forks import mark_of
 from runcast._run.settings import check_id, new_id
 from runcast._store.folder import RunFolder
-from runcast._store.forking import Cut, History, before_rewind, write_fork
+from runcast._store.forking import Cut, History, before_rewind, is_timeless, write_fork
 from runcast._store.index import JournalIndex
 from runcast._store.journal import read_events
 from runcast._store.media import store_media
-from runcast._store.ranking import holders_of
+from runcast._store.ranking import holders_among
 from runcast._store.summary import RunSummary
 from runcast._store.writer import WriterInfo
 from runcast._values.checks import suggest
 from runcast._values.hparams import flatten
-from runcast.backend import OFFLINE
+from runcast.backend import OFFLINE, REDACTED
 from runcast.events import Event
 
 _LARGEST_LIST_BYTES = 1 << 20
@@ -44,7 +45,7 @@ _NOT_SENT = (None, OFFLINE)
 # The copy has its own start, end and labels, and no checkpoint leads a resume to it.
 _LEFT_OUT = (
     *(events.Start, events.End, events.Failure, events.Fork),
-    *(events.Rewind, events.Relabel, events.Bookmark),
+    *(events.Rewind, events.Relabel, events.Bookmark, events.Checkpoint),
 )
 
 
@@ -108,6 +109,8 @@ def fork(
     """
     parent, summary = one_run(run)
     history = History(Cut(parent, step), _until(parent, rewind))
+    if step is not None and not 0 <= step <= history.step:
+        raise click.UsageError(f"--step: give one from 0 to {history.index.steps.last or 0}.")
     edits = KeyEdits(list(map(Drop.parse, drops)), _new_names(renames, history.index))
     texts = [*_values_of(parent, hparams), *(_texts_in(listing) if listing else ())]
     redaction = Redaction(texts, hparams)
@@ -123,9 +126,9 @@ def fork(
     )
 
     def cleaned() -> Iterator[Event]:
-        for event in _copied(history, parent, summary if rewind is None else None):
-            if kept := edits(event) if drops or renames else event:
-                yield _redacted(kept, redaction, parent, folder) if texts else kept
+        copied = filter(None, map(edits, history)) if drops or renames else history
+        for event in _as_copy(copied, history, parent, summary if rewind is None else None, edits):
+            yield _redacted(event, redaction, parent, folder) if texts else event
         for drop in edits.unused:
             at = "" if drop.step is None else f" at step {drop.step}"
             known = [key for _, key in history.index.series]
@@ -158,23 +161,30 @@ def fork(
             click.get_current_context().invoke(sync, folders=(folder.path,), names=reached)
 
 
-def _copied(history: History, parent: RunFolder, now: RunSummary | None) -> Iterator[Event]:
-    """`now` is how the run stands, unless it is copied as it once was."""
+def _as_copy(
+    copied: Iterable[Event],
+    history: History,
+    parent: RunFolder,
+    now: RunSummary | None,
+    edits: KeyEdits,
+) -> Iterator[Event]:
+    """With a start and an end. `now` is how the run stands, unless it is copied as it once was."""
     index = history.index
     began = last = next(read_events(parent.journal), Event(0.0)).time
     yield dataclasses.replace(mark_of(history, parent), time=began)
     yield events.Start(began, {name: _portable(name, o) for name, o in index.backends.items()})
-    checkpoints = []
-    for event in history:
+    for event in copied:
         last = max(last, event.time)
-        if isinstance(event, events.Checkpoint):
-            checkpoints.append(event)
-        elif isinstance(event, events.Upload):
+        if isinstance(event, (events.Artifact, events.InputModel)):
             yield dataclasses.replace(event, upload=False)
-        elif not isinstance(event, _LEFT_OUT):
+        elif not isinstance(event, _LEFT_OUT) or is_timeless(event):
             yield event
-    named = {checkpoint.id for checkpoint in holders_of(checkpoints).values()}
-    yield from (dataclasses.replace(c, upload=False) for c in checkpoints if c.id in named)
+    for old, new in edits.names.items():  # A glob may have given the old key its goal.
+        if goal := index.definitions.goal_of(old):
+            yield events.MetricDefinition(last, glob.escape(new), goal, None)
+    every = [cast(events.Checkpoint, edits(checkpoint)) for checkpoint in index.checkpoints]
+    kept = [c for c in every if history.is_whole or c.step <= history.step]
+    yield from (dataclasses.replace(c, upload=False) for c in holders_among(kept, every))
     status = (now.status if now else index.status) or "interrupted"
     if status == "failed" and not history.is_whole:
         status = "interrupted"
@@ -230,6 +240,11 @@ def _values_of(parent: RunFolder, names: tuple[str, ...]) -> Iterator[str]:
         if not (found := list(values_named(configs, name))):
             hint = suggest(name, {key for config in configs for key in flatten(config)})
             raise click.UsageError(f"The run has no hyperparameter {name!r}. {hint}")
+        if any(REDACTED in text for text in found):
+            raise click.UsageError(
+                f"{name!r} was redacted as it was logged, so its value is not known. To remove "
+                "that from the console or the source code, give it with --redact-from -"
+            )
         yield from found
 
 

@@ -12,7 +12,7 @@ from runcast import events
 from runcast._delivery.cursor import urls_of
 from runcast._files import StrPath, read_json
 from runcast._store.folder import RunFolder, RunInfo
-from runcast._store.forking import Cut, History, write_fork
+from runcast._store.forking import Cut, History, is_timeless, write_fork
 from runcast._store.index import JournalIndex
 from runcast._store.search import runs_below
 from runcast.events import Event, Point
@@ -21,10 +21,7 @@ SUFFIX = "-fork"
 """It follows the name of a fork that was given its parent's."""
 
 # The rest says how the parent's job was started, what it saved and how it ended.
-_INHERITED = (
-    *(Point, events.Hparams, events.MetricDefinition, events.Summary),
-    *(events.Console, events.SystemSample),
-)
+_INHERITED = (Point, events.Summary, events.Console, events.SystemSample)
 
 
 def find_parent(given: StrPath, project_dir: Path) -> RunFolder:
@@ -68,21 +65,26 @@ def branch(cut: Cut, folder: RunFolder, info: RunInfo) -> int:
         for event in history:
             if isinstance(event, events.Hparams):  # The parent's sweep has no say in the fork.
                 yield dataclasses.replace(event, pinned=False)
-            elif isinstance(event, _INHERITED):
+            elif isinstance(event, _INHERITED) or is_timeless(event):
                 yield event
 
     write_fork(folder, info, cut.parent, copied())
     return history.step
 
 
-def would_drop_results(cut: Cut, *, is_over: bool) -> bool:
-    """Whether a rewind to the cut would drop points from before the run finished.
+def would_harm_results(cut: Cut, name: str | None, *, is_over: bool) -> bool:
+    """Whether training on from the cut would drop points of a finished run, or is another's work.
 
     Args:
+        name: The name that the new training was given.
         is_over: Its training has ended, or is another job's, though the journal has no end yet.
     """
     journal, step = cut.parent.journal, cut.step or 0
     index = JournalIndex().catch_up(journal)
+    if is_over or index.status == "finished":
+        known = cut.parent.read_info().name
+        if name and known and name not in (known, known.removesuffix(SUFFIX)):
+            return True
     stop = index.position if is_over else index.finished_at
     later = index.surviving_between(journal, cut.position, stop)
     has_later = (index.steps.last or 0) > step

@@ -80,6 +80,8 @@ class RunState:
         self.folder = folder
         self.fork = settings.fork
         """The history that the run is to begin with, until it has opened."""
+        self.forked_to: Path | None = None
+        """The folder of the fork that this process has written."""
         self.media_step: Callable[[int | None], int | None] | None = None
         """From the last step, the one for media that is given none."""
         self._as_current = contextlib.ExitStack()
@@ -245,7 +247,7 @@ class RunState:
             if (session := state._open_session()) and session.folder.path == parent.path
         ]
         is_over = "finished" in statuses if statuses else bool(is_locked(parent.lock))
-        if not forks.would_drop_results(cut, is_over=is_over):
+        if not forks.would_harm_results(cut, self.settings.name, is_over=is_over):
             return False
         with self._lock:
             if self.folder.path == parent.path:
@@ -441,7 +443,7 @@ class RunState:
         else:
             reason = "" if self.settings.fork else ", so that no result of that run is lost"
             say(f"run {info.id} is a fork of {cut.parent.id} at step {step}{reason}.")
-        self.fork = None
+        self.fork, self.forked_to = None, self.folder.path
         return True
 
     def _replace_older_run(self, process: process_runs.ProcessRuns) -> None:

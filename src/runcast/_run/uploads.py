@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import secrets
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from runcast._files import StrPath
 from runcast._run.state import RunState, now
 from runcast._store import ranking, staging
-from runcast._store.curves import CurveIndex
+from runcast._store.curves import value_at
 from runcast._store.digests import unhashed
 from runcast._store.hashing import Hashing
 from runcast._values.hparams import to_hparams
@@ -74,22 +76,23 @@ def scored(
 ) -> Checkpoint:
     """With its score. Only a `monitor` that is given has a say in the aliases."""
     index, is_given = state.index(), monitor is not None
+    value_of = functools.partial(value_at, index, state.folder.journal)
     if monitor is None and "score" not in new.metadata:
-        at_step = (key for key, row in index.latest.items() if row.step == new.step)
-        monitor = next(filter(index.definitions.goal_of, at_step), None)
+        ranked = filter(index.definitions.goal_of, index.latest)
+        keys = list(islice((key for key in ranked if value_of(key, new.step) is not None), 2))
+        monitor = next(iter(keys), None)
+        if keys[1:] and new.keep:
+            state.errors.notice(
+                f"Several metrics have a goal, and keep= spares the best checkpoint by {monitor!r} "
+                "alone. To choose another, give monitor=."
+            )
     if monitor is None:
         return new
-    key = monitor
-
-    def score_at(step: int) -> float | None:
-        point = index.last_point(state.folder.journal, key)
-        if point and point[0] > step:
-            point = CurveIndex(state.folder.journal).as_of(step, [key]).get(key)
-        return point[1] if point and point[0] == step else None
-
+    key, score_at = monitor, functools.partial(value_of, monitor)
     value = score_at(new.step) if score is None else to_float(score)
     shown = {} if value is None else {"monitor": key, "score": value}
-    goal = goal or index.definitions.goal_of(key)
+    earlier = (c.goal for c in reversed(index.checkpoints) if c.monitor == key and c.goal)
+    goal = goal or index.definitions.goal_of(key) or next(earlier, None)
     new = replace(new, metadata={**new.metadata, **shown}, goal=goal)
     if goal and is_given:
         rival = replace(new, metadata={"monitor": key, "score": value})

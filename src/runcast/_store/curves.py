@@ -133,6 +133,14 @@ class CurveIndex:
         return (event for event in events if type(event) is Scalars)
 
 
+def value_at(index: JournalIndex, journal: Path, key: str, step: int) -> float | None:
+    """A curve's value at exactly that step. It reads little if the curve ends there or before."""
+    point = index.last_point(journal, key)
+    if point and point[0] > step:
+        point = CurveIndex(journal).as_of(step, [key]).get(key)
+    return point[1] if point and point[0] == step else None
+
+
 def _only(keys: Collection[str] | None, curves: dict[str, _Extremes]) -> dict[str, _Extremes]:
     return curves if keys is None else {key: curves[key] for key in keys if key in curves}
 

@@ -52,18 +52,20 @@ class History:
     def __iter__(self) -> Iterator[Event]:
         """The points up to the step, all goals and axes, and what else was recorded by then."""
         cut = self._cut
-        stop = cut.position or (math.inf if self.is_whole else self._end_of_step())
+        end = math.inf if self.is_whole else self._end_of_step()
         for event in self.index.surviving(self._journal, self.index.position):
             if isinstance(event, Point):
-                if event.step <= self.step or event.position <= cut.position:
+                # A later test of the checkpoint is no result of the training that goes on from it.
+                is_late = cut.position and event.position > end
+                if event.position <= cut.position or (event.step <= self.step and not is_late):
                     yield event
-            elif event.position <= stop or isinstance(event, events.MetricDefinition):
+            elif event.position <= (cut.position or end) or is_timeless(event):
                 yield event
 
     def _end_of_step(self) -> float:
         """Where training first went beyond the step, never to come back before it."""
         stop = math.inf
-        for event in read_events(self._journal, stop=self.index.position):
+        for event in read_events(self._journal, self._cut.position, self.index.position):
             if isinstance(event, Scalars):
                 survives = not self.index.supersedes(event)
                 if event.step > self.step:
@@ -73,6 +75,12 @@ class History:
                 elif survives:
                     stop = math.inf
         return stop
+
+
+def is_timeless(event: Event) -> bool:
+    """Whether it says what the curves mean, and so goes wherever they go."""
+    is_validation = isinstance(event, events.Bookmark) and event.fingerprint == event.VALIDATION
+    return is_validation or isinstance(event, events.MetricDefinition)
 
 
 def before_rewind(journal: Path, rewind: events.Rewind) -> int:

@@ -6,6 +6,7 @@ A framework may forget its best score at a resume, so it only proposes, and the 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 
 from runcast._store.best import is_better
 from runcast.events import Checkpoint
@@ -22,24 +23,40 @@ def true_aliases(
     """`best` and `best-...` go to a better score, and to an equal one if they are asked for.
 
     Args:
-        score_at: The value of `new.monitor` at a step, for a checkpoint that has no score.
+        score_at: The value of `new.monitor` at a step, for a checkpoint that has no score of it.
     """
     assert new.goal is not None
-    holders = {alias: c for alias, c in holders_of(earlier).items() if _says_best(alias)}
-    aliases = list(new.aliases)
-    if new.score is not None and "best" not in holders and not any(map(_says_best, aliases)):
-        aliases.append("best")
-    for alias, holder in holders.items():
-        is_asked = alias in aliases
-        is_rival = holder.monitor in (new.monitor, None) and (
-            holder.goal == new.goal or (holder.goal is None and is_asked)
-        )
-        score = (holder.score if holder.monitor else score_at(holder.step)) if is_rival else None
-        if score is None or score == new.score:
+    holders, aliases = holders_of(earlier), list(new.aliases)
+    asked = list(filter(_says_best, aliases))
+    if new.score is None and new.metadata.get("score") is not None:  # NaN or inf.
+        return [alias for alias in aliases if alias not in asked]
+    for alias in dict.fromkeys(["best", *filter(_says_best, holders)]):
+        holder = holders.get(alias)
+        is_alike = holder and (holder.monitor, holder.goal or new.goal) == (new.monitor, new.goal)
+        is_unranked = alias == "best" and not asked and not (holder and holder.monitor)
+        if not (alias in asked or is_unranked or (is_alike and holder and holder.goal)):
             continue
-        wins = new.score is not None and is_better(new.score, score, new.goal)
-        aliases = [*aliases, alias] if wins else [other for other in aliases if other != alias]
+        score = None if holder is None else holder.score if is_alike else score_at(holder.step)
+        if new.score is not None and is_better(new.score, score, new.goal):
+            aliases.append(alias)
+        elif score != new.score and alias in aliases:
+            aliases.remove(alias)
     return list(dict.fromkeys(aliases))
+
+
+def holders_among(kept: Sequence[Checkpoint], every: Sequence[Checkpoint]) -> list[Checkpoint]:
+    """Those of `kept` that hold an alias once the others, and some scores, are gone."""
+    holders = holders_of(kept)
+    for alias, old in holders_of(every).items():
+        if _says_best(alias) and old.goal:
+            holders.pop(alias, None)
+            for new in sorted(kept, key=lambda c: c.id != old.id):
+                best = holders[alias].score if alias in holders else None
+                is_alike = (new.monitor, new.goal) == (old.monitor, old.goal)
+                if is_alike and new.score is not None and is_better(new.score, best, old.goal):
+                    holders[alias] = new
+    named = (replace(c, aliases=[a for a in holders if holders[a] is c]) for c in kept)
+    return [checkpoint for checkpoint in named if checkpoint.aliases]
 
 
 def needed(checkpoints: Sequence[Checkpoint]) -> set[str]:

@@ -24,9 +24,9 @@ from runcast._run.run import Run
 from runcast._run.settings import check_id
 from runcast._run.state import MEDIA_SECONDS, given_time
 from runcast._store.bookmarks import find_point
+from runcast._store.curves import value_at
 from runcast._store.folder import RunFolder
 from runcast._store.forking import Cut
-from runcast._store.index import JournalIndex
 from runcast._values.checks import check_choice, suggest
 from runcast._values.hparams import merge, to_hparams
 from runcast.adapter._checkpoints import CheckpointLog, LogModel
@@ -73,6 +73,9 @@ class Adapter(Closing):
             adapter.run.log_metrics({"train/loss": loss}, step)
             checkpoint = {"runcast": adapter.resume_point(step)}
     """
+
+    _taken_as_given: tuple[str, ...] = ()
+    """The folders in which all checkpoints are the fork's own."""
 
     def __init__(
         self,
@@ -227,22 +230,25 @@ class Adapter(Closing):
         parent = state.fork.parent if state.fork else state.index().parent
         return parent.id if parent else None
 
-    def folder_for_saves(self, folder: StrPath, checkpoint: StrPath, point: ResumePoint) -> str:
+    def folder_for_saves(self, folder: StrPath, pattern: str) -> str:
         """After `continue_run`: where to save, if the framework has been told `folder`.
 
-        If that holds its parent's checkpoints, a fork saves in a subfolder named after its id.
+        A fork overwrites no earlier checkpoint. If it begins with a folder that holds any, it saves
+        in a subfolder named after its id.
+
+        Args:
+            pattern: A glob that finds the framework's checkpoints, such as "*.ckpt".
         """
-        given, own = Path(os.path.realpath(folder)), os.path.join(folder, self.run.id)
-        if not (self.is_recording and self.parent_id) or self.run.id in given.parts:
-            return os.fspath(folder)
-        saves = [checkpoint]
-        if point["id"] != self.parent_id:  # The fork itself is resumed.
-            given /= self.run.id
-        elif "dir" in point:  # The checkpoint may be a copy.
-            parent = JournalIndex().catch_up(RunFolder(Path(point["dir"])).journal)
-            saves += [mark.location for mark in parent.bookmarks.values() if mark.location]
-        if not any(Path(os.path.realpath(save)).is_relative_to(given) for save in saves):
-            return os.fspath(folder)
+        given, own = os.fspath(folder), os.path.join(folder, self.run.id)
+        is_own = self.run.id in Path(os.path.abspath(given)).parts or own in self._taken_as_given
+        if is_own or not (self.is_recording and self.parent_id):
+            return given
+        if not os.path.isdir(own):
+            if not (self._is_new_fork and any(Path(given).glob(pattern))):
+                self._taken_as_given += (own,)
+                return given
+            with self.guarding(f"checkpoints in {own}"):
+                os.mkdir(own)
         say_once(f"the fork saves its checkpoints in {own}.")
         return own
 
@@ -261,6 +267,8 @@ class Adapter(Closing):
         """Drop what was logged after a checkpoint, if it is this run's, as training resumes."""
         if self.run._state.is_primary and point["id"] == self.run.id:
             self.run._state.rewind(point["step"], point["position"])
+        elif self._has_fork_from and not self._is_new_fork and point["id"] == self.parent_id:
+            self.run.rewind(point["step"])  # The fork's job has been started again.
 
     def add_bookmark(self, fingerprint: str, step: int, location: StrPath = "") -> None:
         """For a checkpoint with no room for a resume point: note its step under a hash of it."""
@@ -282,6 +290,10 @@ class Adapter(Closing):
     def last_point(self, key: str) -> tuple[int, float] | None:
         """The step and value that a curve ends with, also from before a resume."""
         return self.run._state.index().last_point(self.run._state.folder.journal, key)
+
+    def value_at(self, key: str, step: int) -> float | None:
+        """A curve's value at exactly this step."""
+        return value_at(self.run._state.index(), self.run._state.folder.journal, key, step)
 
     def hparams(self) -> dict[str, Any]:
         """Those that the journal has, under the values that a sweep's agent has chosen."""
@@ -355,6 +367,16 @@ class Adapter(Closing):
             run.finish(status or state.default_status)
         elif run._original is None:  # A copy never ends its run.
             state.close(status, deadline_in(state.settings.close_timeout))
+
+    @property
+    def _has_fork_from(self) -> bool:
+        """Unlike `parent_id`, it is the same on every rank."""
+        return self.run._state.settings.fork is not None
+
+    @property
+    def _is_new_fork(self) -> bool:
+        state = self.run._state
+        return state.forked_to == state.folder.path or not state.folder.exists()
 
     def _cancel_fork(self) -> None:
         """For when the checkpoint that was to be resumed has given way to another."""

@@ -23,8 +23,8 @@ class _Save(NamedTuple):
     step: int | None
     metadata: Mapping[str, Any] | None
     immutable: bool
-    goal: Goal | None
-    name: str | None
+    goal: Goal | None = None
+    name: str | None = None
 
 
 class CheckpointLog:
