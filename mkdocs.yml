@@ -63,6 +63,7 @@ nav:
       - media.md
       - checkpoints.md
       - monitoring.md
+      - process.md
       - results.md
       - forks.md
   - Frameworks:

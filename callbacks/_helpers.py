@@ -17,6 +17,7 @@ from runcast._media.pending import is_gallery
 from runcast._process.distributed import gather
 from runcast._process.imports import import_safely, is_installed
 from runcast._process.marks import Mark, marks_of
+from runcast._process.patches import replace_attribute
 from runcast._process.rank import NullExperiment
 from runcast._process.shutdown import SIGTERM_SECONDS
 from runcast._process.status import Closing
@@ -56,6 +57,7 @@ __all__ = [
     "is_shard",
     "marks_of",
     "read_json",
+    "replace_attribute",
     "replacing",
     "say",
     "say_once",

@@ -13,7 +13,7 @@ import torch
 from runcast import Run
 from runcast.adapter import Adapter, Backends, LogModel, status_after
 from runcast.callbacks._helpers import warn
-from runcast.callbacks.lightning._bases import Logger, pass_for, take_log_dir_from
+from runcast.callbacks.lightning._bases import Logger, give_log_dir_of, pass_for
 from runcast.callbacks.lightning._calls import running_trainer, trainer_setting_up
 from runcast.callbacks.lightning._experiments import OtherRank
 from runcast.callbacks.lightning._saves import blank_state, give_fork_its_folders
@@ -84,6 +84,7 @@ class RunLogger(Logger):
         self._experiment: Any = None
         self._default_step = DefaultStep()
         adapter.set_media_step(self._default_step)
+        give_log_dir_of(self)
 
     def __getstate__(self) -> dict[str, Any]:
         run = self.run  # Its folder must be settled before there are copies.
@@ -92,6 +93,7 @@ class RunLogger(Logger):
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._adapter.set_media_step(self._default_step)
+        give_log_dir_of(self)
 
     @functools.cached_property
     def run(self) -> Run:
@@ -296,4 +298,3 @@ def _has_summary_writer(kind: type) -> bool:
 
 
 pass_for("TensorBoardLogger", _has_summary_writer)
-take_log_dir_from(RunLogger)

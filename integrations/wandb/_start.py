@@ -18,6 +18,7 @@ from runcast.integrations.wandb._monitoring import sends_console
 from runcast.integrations.wandb._settings import SET_UP, RunOptions, is_offline
 
 _SOURCE_WITHIN_BYTES = 4 << 20
+_SWITCHES = (("system", "x_disable_stats"), ("source", "disable_git"))
 _INIT_SECONDS = 30.0
 _DELETED = "previously created and deleted"
 # The SDK would retry one upload for a quarter of an hour, and hold up the rows meanwhile.
@@ -156,6 +157,7 @@ def _run_settings(
         "x_update_finish_state": may_end,
         **_stopping.settings_without_watch(settings),
         **_settings_of_origin(context),
+        **{name: True for part, name in _SWITCHES if part in context.uncaptured},
     }
     for name in ours.keys() - type(settings).model_fields.keys():
         del ours[name]

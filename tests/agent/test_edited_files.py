@@ -12,7 +12,7 @@ JOB = """
     parser.add_argument("--splits", nargs="+", default={splits!r})
     parser.add_argument("--scores", default={scores!r})
     args = parser.parse_args()
-    with runcast.Run("clearml") as run:
+    with runcast.Run("clearml", config_files="split.json") as run:
         run.log_metrics(values := json.loads(pathlib.Path(args.splits[0]).read_text()))
     pathlib.Path(args.scores).write_text(json.dumps(values))
 """

@@ -140,7 +140,7 @@ def test_click_and_a_configuration_file(project, agent):
         @click.option("--config", type=click.File())
         @click.argument("other")
         def train(lr, size, config, other):
-            with runcast.Run("clearml") as run:
+            with runcast.Run("clearml", config_files=["*.yaml"]) as run:
                 run.log_metrics({"lr": lr, "size": size, **yaml.safe_load(open(other))})
 
         main()

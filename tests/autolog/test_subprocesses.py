@@ -1,7 +1,7 @@
 import pytest
 
 from support import trackers
-from support.processes import cli, only_run, script
+from support.processes import cli, only_run, python, script
 
 CHILD = """
 import os, sys, sitecustomize, visualdl
@@ -40,3 +40,16 @@ def test_a_subprocess_with_an_exec_of_its_own_is_a_run_of_its_own():
     told = run_parent(f"subprocess.run([sys.executable, *{words}], check=True)").stderr
     assert only_run("own").metrics == {"loss": [(1, 0.5)]}
     assert "no point or save was captured" in told
+
+
+def test_a_childs_environment_gets_no_credential_and_an_empty_one_stays_empty():
+    source = """
+        import base64, subprocess, runcast
+        options = {"wandb": {"settings": {"api_key": "k" * 40}}}
+        runcast.autolog(options, delivery="later")
+        assert subprocess.check_output(["/usr/bin/env"], env={}) == b""
+        given = subprocess.check_output(["printenv", "RUNCAST_PARENT"])
+        assert b"wandb" in base64.b64decode(given) and b"k" * 40 not in base64.b64decode(given)
+        print("checked")
+    """
+    assert python(script(source)).stdout == "checked\n"

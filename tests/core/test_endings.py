@@ -24,6 +24,14 @@ run.log_metrics({"x": 1}, 0)
         ("", 0, "finished"),
         ("sys.exit()", 0, "finished"),
         ("1 / 0", 1, "failed"),
+        ("try: sys.exit(3)\nfinally: print()", 3, "failed"),
+        ("try: sys.exit(3)\nexcept SystemExit: pass", 0, "finished"),
+        ("import threading; threading.Timer(0.5, lambda: 1 / 0).start()", 0, "failed"),
+        (
+            "import threading; (t := threading.Thread(target=[].pop)).start(); t.join()",
+            0,
+            "finished",
+        ),
         ("try: 1 / 0\nexcept Exception: pass", 0, "finished"),
         ("signal.raise_signal(signal.SIGINT)", -signal.SIGINT, "interrupted"),
         ("os.kill(os.getpid(), signal.SIGTERM); time.sleep(60)", -signal.SIGTERM, "interrupted"),
@@ -64,6 +72,21 @@ libc.pthread_mutex_lock(mutex)
         process.terminate()
         finished(process, 128 + signal.SIGTERM)
     assert only_run().status == "interrupted"
+
+
+@pytest.mark.parametrize("more", ["", "earlier(*given)"])
+def test_a_handler_that_puts_ours_back_gets_to_save(more):
+    source = f"""
+def note(*given):
+    signal.signal(signal.SIGTERM, earlier)
+    {more}
+earlier = signal.signal(signal.SIGTERM, note)
+signal.raise_signal(signal.SIGTERM)
+ctypes.CDLL(None).usleep(500_000)
+print("saved")
+"""
+    waits = "_process.shutdown._STUCK_SECONDS=0.05 _process.shutdown.SIGTERM_SECONDS=0.05"
+    assert python(script(BEGIN + source), TEST_WAITS=waits).stdout == "saved\n"
 
 
 def test_the_users_own_sigterm_handler_decides():

@@ -201,3 +201,18 @@ def test_the_monitors_set_the_goals():
     assert best == {"best/m-score", "best/m-other", "best/m-train/loss_epoch"}
     found = data.best("m-score")
     assert (found.value, found.metrics["m-epoch"], data.best("m-other").value) == (1, 1, -1)
+
+
+def test_lightning_is_patched_only_while_a_logger_lives():
+    source = """
+        import gc, lightning
+        stock = vars(lightning.Trainer)["log_dir"]
+        from runcast.callbacks.lightning import RunLogger
+        print(vars(lightning.Trainer)["log_dir"] is stock)
+        logger = RunLogger([])
+        print(lightning.Trainer(logger=logger).log_dir == logger.log_dir)
+        del logger
+        gc.collect()
+        print(vars(lightning.Trainer)["log_dir"] is stock)
+    """
+    assert python(script(source)).stdout.split() == ["True"] * 3

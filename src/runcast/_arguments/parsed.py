@@ -6,12 +6,12 @@ import contextlib
 import os
 import re
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from runcast._arguments import edits
-from runcast._errors import warn
+from runcast._errors import say_once, warn
 from runcast._values.config_text import redact_config
 from runcast._values.hparams import to_hparams
 from runcast._values.overrides import set_in_place
@@ -21,6 +21,11 @@ MAX_CONFIG_BYTES = 500_000
 
 CONFIG_SUFFIXES = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".gin")
 _OUTPUT_NAME = re.compile(r"(?<![a-z])(out|output|outfile|results?|save)(?![a-z])[^./]*$", re.I)
+_CONFIG_NAME = re.compile(
+    r"(^|[._/-])(c|conf|config(uration)?|cfg|gin|hyp|hparams|opt|recipe|settings)s?"
+    r"([_-]?(file|path|name|ya?ml|json|toml)s?)?$",
+    re.I,
+)
 _MOST_CONFIGS = 10
 _MOST_PARSES = 100
 
@@ -48,17 +53,28 @@ def describe(section: str, values: Mapping[str, Any], applied: Iterable[str] = (
     return Arguments(time.time(), shown, {}, [*applied, *files])
 
 
-def config_files(arguments: Arguments) -> Arguments:
-    """The configuration files that these name, less those that the task has supplied."""
-    inputs = (value for name, value in arguments.values.items() if not _OUTPUT_NAME.search(name))
+def config_files(arguments: Arguments, globs: Sequence[str]) -> Arguments:
+    """The configuration files that these name, less those that the task has supplied.
+
+    Data has the same suffixes, so the argument's name or one of the user's globs must say so.
+    """
+    inputs = (
+        path
+        for name, value in arguments.values.items()
+        for path in _words_in([value])
+        if (_CONFIG_NAME.search(name) and not _OUTPUT_NAME.search(name))
+        or any(Path(path).match(glob) for glob in globs if glob)
+    )
     texts: dict[str, str] = {}
-    for path in dict.fromkeys(_words_in(inputs)):
+    for path in dict.fromkeys(inputs):
         is_supplied = f"{edits.CONFIGS}/{path}" in arguments.applied
         if path.lower().endswith(CONFIG_SUFFIXES) and not is_supplied:
             with contextlib.suppress(OSError, ValueError):
                 is_small = os.path.isfile(path) and os.path.getsize(path) <= MAX_CONFIG_BYTES
                 if is_small and len(texts) < _MOST_CONFIGS:
                     texts[path] = redact_config(Path(path).read_text("utf-8-sig"))
+    if texts:
+        say_once(f"recorded as configuration: {', '.join(texts)}")
     return Arguments(time.time(), {}, texts, [])
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
+from collections.abc import Sequence
 
 from runcast._arguments import edits, for_argparse, for_click, for_hydra, for_jsonargparse, parsed
 from runcast._process.packages import is_users_file
@@ -22,8 +23,9 @@ def watch() -> None:
 class ArgumentFeed:
     """Owns one session's place in what the process has parsed. Use it under the run's lock."""
 
-    def __init__(self) -> None:
-        self._taken = 0
+    def __init__(self, config_globs: Sequence[str] | None) -> None:
+        """With None, no file is recorded."""
+        self._taken, self._globs = 0, config_globs
 
     def first(self) -> list[Arguments]:
         """As the run opens. Most scripts have parsed by then, with nothing watching."""
@@ -34,14 +36,14 @@ class ArgumentFeed:
         script = getattr(sys.modules.get("__main__"), "__file__", None)
         if is_users_file(script) and not any(arguments.values for arguments in found):
             values = for_jsonargparse.find() or {**for_argparse.find(), **for_click.find()}
-            found += _with_configs(parsed.describe(edits.ARGUMENTS, values))
+            found += self._with_configs(parsed.describe(edits.ARGUMENTS, values))
         return found
 
     def new(self) -> list[Arguments]:
         taken, self._taken = self._taken, len(parsed.history)
-        return [one for new in parsed.history[taken : self._taken] for one in _with_configs(new)]
+        unseen = parsed.history[taken : self._taken]
+        return [one for new in unseen for one in self._with_configs(new)]
 
-
-def _with_configs(arguments: Arguments) -> list[Arguments]:
-    both = (arguments, parsed.config_files(arguments))
-    return [one for one in both if one.values or one.configs or one.applied]
+    def _with_configs(self, arguments: Arguments) -> list[Arguments]:
+        files = [] if self._globs is None else [parsed.config_files(arguments, self._globs)]
+        return [one for one in (arguments, *files) if one.values or one.configs or one.applied]

@@ -12,6 +12,9 @@ from runcast._values.hparams import to_hparams
 
 
 def watch(capture: Capture) -> None:
+    if "arguments" not in capture.run._state.settings.capture:
+        return
+
     def record(namespace: object) -> None:
         # Converted now, since scripts go on to change the namespace.
         if values := to_hparams(namespace, warn):

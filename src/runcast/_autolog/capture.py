@@ -74,7 +74,7 @@ class Capture(Closing):
         self._pid = os.getpid()
         self.reset()
         process_runs.current().before_exit.append(self._release_all)
-        process_runs.current().watch()
+        process_runs.current().watch(self.run._state)
 
     @property
     def run(self) -> Run:

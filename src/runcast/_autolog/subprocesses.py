@@ -21,6 +21,7 @@ from typing import cast
 from runcast._autolog.capture import Capture
 from runcast._delivery.manager import sync_command
 from runcast._delivery.process import DeliveryPopen
+from runcast._delivery.registry import BackendSpec
 from runcast._errors import ErrorReporter, say
 from runcast._process.handshake import ChildHandshake, ParentAddress
 from runcast._process.patches import Call
@@ -43,8 +44,11 @@ def watch(capture: Capture) -> None:
     @contextlib.contextmanager
     def starting(call: Call) -> Iterator[None]:
         is_worker = threading.current_thread().name.startswith("runcast-")
-        if capture.run.is_primary and not (is_worker or isinstance(call.args[0], DeliveryPopen)):
-            given = call.named()["env"]
+        given = call.named()["env"]
+        # An environment that the script has made from scratch is meant to be as it is.
+        is_inherited = given is None or 2 * len(given) > len(os.environ)
+        is_ours = is_worker or isinstance(call.args[0], DeliveryPopen)
+        if capture.run.is_primary and is_inherited and not is_ours:
             pairs = (os.environ if given is None else given).items()
             env = {os.fsdecode(name): os.fsdecode(value) for name, value in pairs}
             env["PYTHONPATH"] = with_startup(env.get("PYTHONPATH", ""))
@@ -63,7 +67,10 @@ def with_startup(path: str) -> str:
 
 def inherited_capture() -> Capture:
     """In a subprocess, a capture that reports to the run of the program that started it."""
-    run, address, log_model, keep = pickle.loads(base64.b64decode(os.environ[VARIABLE]))
+    (restore, parts), address, log_model, keep = pickle.loads(
+        base64.b64decode(os.environ[VARIABLE])
+    )
+    run = restore(*parts)
     state = run._state
     capture = Capture(Adapter(run=run, log_model=log_model, keep=keep), log_model, keep)
     capture.is_subprocess = True
@@ -105,7 +112,11 @@ class _Server:
         if self._handshake is None:
             self._handshake = ChildHandshake(self._answer, ErrorReporter())
             capture.before_end.append(self._take_status)
-        content = (capture.run, self._handshake.address, capture.log_model, capture.keep)
+        # Any program may print its environment, and only this process needs the credentials.
+        restore, (settings, *rest) = capture.run.__reduce__()
+        specs = (BackendSpec(s.name, s.public_options()) for s in settings.backends if not s.given)
+        run = (restore, (dataclasses.replace(settings, backends=tuple(specs)), *rest))
+        content = (run, self._handshake.address, capture.log_model, capture.keep)
         return base64.b64encode(pickle.dumps(content)).decode()
 
     def _answer(self, request: str, pid: str, value: str, name: str = "", path: str = "") -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import warnings
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,6 @@ from runcast._cli.options import dir_option, project_option, tags_option, tracke
 from runcast._cli.sync import sync
 from runcast._errors import RuncastError, say
 from runcast._logs.importing import Importer, Log, find_logs
-from runcast._process import switches
 from runcast._run.run import Run
 
 
@@ -45,10 +43,9 @@ def import_logs(
             f"There is no VisualDL or TensorBoard log in {root}, outside runcast's own runs. "
             "To send one of those to a tracker, use: runcast sync --to NAME"
         )
-    # This process is not the one that wrote the logs.
-    os.environ.update(dict.fromkeys([switches.SOURCE, switches.CONSOLE, switches.SYSTEM], "off"))
     warnings.showwarning = lambda message, *where, **more: say(str(message))
-    ours: dict[str, Any] = {"delivery": "later", "rank": 0, "disabled": False}
+    # This process is not the one that wrote the logs, so nothing of it is captured.
+    ours: dict[str, Any] = {"delivery": "later", "rank": 0, "disabled": False, "capture": ()}
     importer, folders = Importer(), []
     for log in logs:
         name = _name(log, root.resolve())

@@ -8,8 +8,10 @@ import os
 import sys
 import threading
 import weakref
+from collections.abc import Callable
 from typing import Any
 
+from runcast._process.patches import replace_attribute
 from runcast._process.screen import Screen
 from runcast._values.redaction import redact_text
 
@@ -23,6 +25,7 @@ _CUT = "[...]"
 _FULL = "[The console has reached its limit. Of the rest, only the end is kept.]"
 
 _captures: weakref.WeakValueDictionary[int, ConsoleCapture] = weakref.WeakValueDictionary()
+_undo: list[Callable[[], object]] = []
 
 
 class _Copying(threading.local):
@@ -46,9 +49,9 @@ class ConsoleCapture:
         self._screen = Screen(MAX_CHARACTERS)
         self._lines: list[str] = []
         self._folding = threading.Lock()
+        _captures[id(self)] = self
         _tap_streams()
         _follow_notebook_cells()
-        _captures[id(self)] = self
 
     def add(self, text: str) -> None:
         self._pieces.append(text)
@@ -57,10 +60,17 @@ class ConsoleCapture:
             with self._folding:
                 self._fold()
 
+    def stop(self) -> None:
+        """The last one to stop gives the streams back."""
+        _captures.pop(id(self), None)
+        while _undo and not _captures:
+            with contextlib.suppress(IndexError, ValueError):  # Another thread has done it.
+                _undo.pop()()
+
     def read(self, *, is_last: bool = False) -> str:
         """The whole lines since the last reading. Of a progress bar only its last state is left."""
         if is_last:
-            _captures.pop(id(self), None)
+            self.stop()
         else:
             _tap_streams()  # The program may have put others in their place.
             if self._total > MAX_IN_ALL:
@@ -89,7 +99,7 @@ class ConsoleCapture:
 
 
 def _tap_streams(*cell: object) -> None:
-    for stream in (sys.stdout, sys.stderr):
+    for stream in (sys.stdout, sys.stderr) if _captures else ():
         # While rich draws a bar, it puts a proxy in their place, whose text it prints again.
         _tap(getattr(stream, "rich_proxied_file", stream))
 
@@ -99,10 +109,11 @@ def _follow_notebook_cells() -> None:
     shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
     if shell is not None:
         shell.events.register("pre_run_cell", _tap_streams)
+        _undo.append(lambda: shell.events.unregister("pre_run_cell", _tap_streams))
 
 
 def _tap(stream: Any) -> None:
-    """On the stream itself, to copy a log handler that holds it too. It stays in place."""
+    """On the stream itself, to copy a log handler that holds it too."""
     write = getattr(stream, "write", None)
     if write is None or getattr(write, "_is_runcast_tap", False) is True:
         return
@@ -121,4 +132,4 @@ def _tap(stream: Any) -> None:
 
     write_and_copy._is_runcast_tap = True  # type: ignore[attr-defined]
     with contextlib.suppress(AttributeError):
-        stream.write = write_and_copy
+        _undo.append(replace_attribute(stream, "write", write_and_copy))

@@ -60,6 +60,7 @@ class ChildHandshake:
         self._listener = Listener(name, backlog=_BACKLOG)
         self._answer = answer
         self._errors = errors
+        self._is_stopped = False
         self.address = ParentAddress(os.getpid(), self._listener.address, secrets.token_hex(16))
         if not start_thread("children", self._serve, errors):
             self.close()
@@ -67,9 +68,15 @@ class ChildHandshake:
     def close(self) -> None:
         self._listener.close()
 
+    def stop(self) -> None:
+        """End the thread, which closes the socket."""
+        self._is_stopped = True
+        with contextlib.suppress(OSError):
+            Client(self.address.socket).close()
+
     def _serve(self) -> None:
         with self._listener:
-            while True:
+            while not self._is_stopped:
                 with (
                     self._listener.accept() as connection,
                     self._errors.surviving("open a run for a child process"),

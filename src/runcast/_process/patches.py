@@ -130,6 +130,18 @@ class Patches:
             self._errors.report_later(message, topic=(what, type(error).__name__), cause=error)
 
 
+def replace_attribute(owner: object, name: str, new: object) -> Callable[[], None]:
+    """Returns what undoes it. That leaves alone whatever someone else has put on top since."""
+    before = vars(owner).get(name) if hasattr(owner, "__dict__") else None
+    setattr(owner, name, new)
+
+    def undo() -> None:
+        if getattr(owner, "__dict__", {}).get(name) is new:
+            delattr(owner, name) if before is None else setattr(owner, name, before)
+
+    return undo
+
+
 def _swap(owner: object, name: str, old: object, new: object) -> None:
     if not isinstance(owner, ModuleType):
         if vars(owner).get(name) is old:

@@ -1,20 +1,26 @@
-"""Calls back when the process ends: at exit, and on SIGTERM."""
+"""Calls back when the process ends: at exit, on SIGTERM, and when it fails."""
 
 from __future__ import annotations
 
 import atexit
 import contextlib
+import dis
+import faulthandler
 import os
 import signal
 import socket
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable
 from types import FrameType
+from typing import Any
 
 from runcast._errors import ErrorReporter
 from runcast._process.interrupt import is_interactive
+from runcast._process.patches import replace_attribute
+from runcast._process.status import status_after
 from runcast._process.threads import start_thread
 
 # Schedulers commonly follow SIGTERM with SIGKILL after 30 seconds.
@@ -61,6 +67,53 @@ def ignore_dying_workers() -> None:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
 
 
+class FailureWatch:
+    """Owns the hooks for the failures that Python tells no exit hook of. Any thread calls them."""
+
+    def __init__(self, on_thread_error: Callable[[BaseException], None]) -> None:
+        self._on_thread_error = on_thread_error
+        self._undo: list[Callable[[], None]] = []
+        self._exit: tuple[SystemExit, FrameType] | None = None
+
+    def install(self) -> None:
+        if self._undo:
+            return
+        exit, hook = sys.exit, threading.excepthook
+
+        def noting_exit(code: Any = None, /) -> None:
+            try:
+                exit(code)
+            except SystemExit as error:
+                if threading.current_thread() is threading.main_thread():
+                    *_, (outermost, _) = traceback.walk_stack(sys._getframe())
+                    has_failed = status_after(error) == "failed"
+                    self._exit = (SystemExit(error.code), outermost) if has_failed else None
+                raise
+
+        def noting_error(arguments: threading.ExceptHookArgs) -> None:
+            hook(arguments)
+            if self._undo and isinstance(arguments.exc_value, Exception):
+                self._on_thread_error(arguments.exc_value)
+
+        self._undo = [
+            replace_attribute(sys, "exit", noting_exit),
+            replace_attribute(threading, "excepthook", noting_error),
+        ]
+
+    def uninstall(self) -> None:
+        undo, self._undo, self._exit = self._undo, [], None
+        for one in undo:
+            one()
+
+    def failing_exit(self) -> SystemExit | None:
+        """At exit. One that the program has caught is none, since it then returns as usual."""
+        if self._exit is None or is_interactive():
+            return None
+        error, frame = self._exit
+        has_returned = dis.opname[frame.f_code.co_code[frame.f_lasti]].startswith("RETURN")
+        return None if has_returned else error
+
+
 class SigtermHandler:
     """Owns SIGTERM where it would kill the process outright, and still lets it do so.
 
@@ -71,40 +124,54 @@ class SigtermHandler:
     def __init__(self, on_signal: Callable[[], None], before_death: Callable[[], None]) -> None:
         self._on_signal = on_signal
         self._before_death = before_death
-        self._wakeup: tuple[socket.socket, socket.socket] | None = None
+        self._pipe: tuple[socket.socket, socket.socket] | None = None
         self._dying = threading.Lock()
 
     def install(self) -> None:
         """On the main thread."""
         # Again if it is ours already: importing Paddle replaces it without Python's knowledge.
-        if signal.getsignal(signal.SIGTERM) in (signal.SIG_DFL, self._handle):
-            signal.signal(signal.SIGTERM, self._handle)
-            if self._wakeup is None:
-                self._wakeup = reader, writer = socket.socketpair()
-                writer.setblocking(False)
-                _replace_wakeup_descriptor(-1, writer.fileno())
-                start_thread("sigterm", lambda: self._enforce(reader), ErrorReporter())
+        if signal.getsignal(signal.SIGTERM) not in (signal.SIG_DFL, self._handle):
+            return
+        self._disarm()
+        signal.signal(signal.SIGTERM, self._handle)
+        if not hasattr(faulthandler, "register"):  # Windows sends no SIGTERM.
+            return
+        if self._pipe is None:
+            self._pipe = reader, writer = socket.socketpair()
+            writer.setblocking(False)
+            start_thread("sigterm", lambda: self._enforce(reader), ErrorReporter())
+        # This writes as the signal comes, and any `signal.signal` takes it off. So the thread never
+        # hears of a signal that another handler has taken, even if that one puts ours back.
+        faulthandler.register(signal.SIGTERM, self._pipe[1], all_threads=False, chain=True)
+        signal.siginterrupt(signal.SIGTERM, True)
 
     def uninstall(self) -> None:
-        if self._is_installed():
+        """On the main thread. A handler that has been put on top stays."""
+        current = signal.getsignal(signal.SIGTERM)
+        if self._pipe is not None and current is not None:
+            self._disarm()
+            signal.signal(signal.SIGTERM, current)  # Disarming puts an earlier action back.
+        if current == self._handle:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        if self._wakeup is not None:
-            _replace_wakeup_descriptor(self._wakeup[1].fileno(), -1)
-            for end in self._wakeup:
-                end.close()
+        pipe, self._pipe = self._pipe, None
+        for end in reversed(pipe or ()):
+            end.close()
 
-    def _is_installed(self) -> bool:
-        return signal.getsignal(signal.SIGTERM) == self._handle
+    def _disarm(self) -> None:
+        if self._pipe is not None:
+            faulthandler.unregister(signal.SIGTERM)
 
     def _handle(self, signum: int, frame: FrameType | None) -> None:
         self._on_signal()
-        if not self._is_installed():
-            return  # A later handler, such as Lightning's, called this one, and it decides.
+        # A later handler, such as Lightning's, has called this one, and it decides.
+        if signal.getsignal(signal.SIGTERM) != self._handle or sys._getframe().f_back is not frame:
+            return
         if self._dying.locked() and "PADDLE_TRAINER_ID" in os.environ:
             return  # Paddle's launcher sends three in a row, and then waits 30 seconds.
         try:
             if self._dying.acquire(blocking=False):  # A second SIGTERM does not wait.
                 ignore_dying_workers()
+                start_thread("sigterm-limit", _exit_when_time_is_up, ErrorReporter())
                 self._before_death()
         finally:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
@@ -112,14 +179,13 @@ class SigtermHandler:
             os._exit(_TERMINATED)  # A container's first process outlives the default action.
 
     def _enforce(self, reader: socket.socket) -> None:
-        reader.settimeout(None)
-        while signals := reader.recv(64):
-            if signal.SIGTERM in signals and self._is_installed():
+        with contextlib.suppress(OSError):  # The pipe is closed.
+            reader.settimeout(None)
+            if reader.recv(1):
                 time.sleep(_STUCK_SECONDS)
                 if self._dying.acquire(blocking=False):
                     start_thread("sigterm-exit", self._die, ErrorReporter())
-                time.sleep(SIGTERM_SECONDS + _STUCK_SECONDS)
-                os._exit(_TERMINATED)
+                _exit_when_time_is_up()
 
     def _die(self) -> None:
         try:
@@ -129,7 +195,6 @@ class SigtermHandler:
             os._exit(_TERMINATED)
 
 
-def _replace_wakeup_descriptor(expected: int, new: int) -> None:
-    found = signal.set_wakeup_fd(new, warn_on_full_buffer=False)
-    if found != expected:
-        signal.set_wakeup_fd(found)  # An event loop's.
+def _exit_when_time_is_up() -> None:
+    time.sleep(SIGTERM_SECONDS + 2 * _STUCK_SECONDS)
+    os._exit(_TERMINATED)

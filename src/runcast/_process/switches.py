@@ -1,20 +1,29 @@
-"""The variables that switch a part of runcast off, or all of it."""
+"""What switches a part of runcast off, or all of it."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 
-SOURCE = "RUNCAST_SOURCE"
-CONSOLE = "RUNCAST_CONSOLE"
-SYSTEM = "RUNCAST_SYSTEM"
+from runcast._values.checks import check_choice
+
+CAPTURED = ("console", "source", "system", "arguments", "configs", "signals", "failures")
+"""What a run records or hooks unasked. `RUNCAST_<NAME>=off` takes one out of the default."""
 DISABLED = "RUNCAST_DISABLED"
 ALLOW_STOP = "RUNCAST_ALLOW_STOP"
 
 _NO = ("0", "off", "false", "no")
 
 
-def is_recorded(variable: str) -> bool:
-    return _value_of(variable) not in _NO
+def captured(given: Iterable[str] | None) -> frozenset[str]:
+    if given is None:
+        return frozenset(n for n in CAPTURED if _value_of(f"RUNCAST_{n.upper()}") not in _NO)
+    if not isinstance(given, Iterable):
+        raise ValueError(f"capture={given!r} must list some of {', '.join(CAPTURED)}, or be ().")
+    names = given.replace(",", " ").split() if isinstance(given, str) else list(given)
+    for name in names:
+        check_choice("capture", name, CAPTURED)
+    return frozenset(names)
 
 
 def allows_stop() -> bool:

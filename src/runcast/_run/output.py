@@ -7,7 +7,6 @@ import time
 import traceback
 
 from runcast._errors import ErrorReporter
-from runcast._process import switches
 from runcast._process.console import ConsoleCapture
 from runcast._process.status import status_after
 from runcast._values.redaction import redact_text
@@ -20,9 +19,9 @@ _LONGEST_TRACEBACK = 64_000
 class RunOutput:
     """Owns the console until a session takes it, and the latest exception, for any thread."""
 
-    def __init__(self, errors: ErrorReporter, *, is_on: bool) -> None:
+    def __init__(self, errors: ErrorReporter, *, has_console: bool) -> None:
         self._errors = errors
-        self._has_console = is_on and switches.is_recorded(switches.CONSOLE)
+        self._has_console = has_console
         self._console: ConsoleCapture | None = None
         self._failure: Failure | None = None
 
@@ -35,6 +34,12 @@ class RunOutput:
         self.start_console()
         console, self._console = self._console, None
         return console
+
+    def drop_console(self) -> None:
+        """The run has ended without opening."""
+        console, self._console = self._console, None
+        if console:
+            console.stop()
 
     def note_failure(self, error: BaseException, is_printed: bool) -> None:
         """On its way up, one exception can reach a logger, then `with`, and then exit."""

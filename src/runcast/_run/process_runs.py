@@ -25,7 +25,7 @@ EXIT_MEDIA_SECONDS = 60.0
 
 
 class ProcessRuns:
-    """Owns the process's SIGTERM handler and handshake, and ends its runs with it.
+    """Owns the hooks that the process's runs share, and ends those runs with the process.
 
     There is one, which a fork replaces in the child. Any thread may use it, and it has no lock:
     each collection is changed by single operations, and copied before it is walked.
@@ -47,22 +47,44 @@ class ProcessRuns:
         self._sigterm = shutdown.SigtermHandler(
             lambda: self._expect("interrupted"), self._on_sigterm
         )
+        self._failures = shutdown.FailureWatch(self._on_thread_error)
         self._earlier_error: BaseException | None = None
+        self._watched: weakref.WeakSet[RunState] = weakref.WeakSet()
+        """Those that need the hooks, until they end."""
+        self._open_at_exit: list[RunState] = []
 
     def all_states(self) -> list[RunState]:
         return [state for ref in self.states.valuerefs() if (state := ref())]
 
-    def watch(self) -> None:
+    def watch(self, state: RunState) -> None:
         """Opening a run does this. An adapter does it sooner if its framework handles SIGTERM."""
+        self._watched.add(state)
+        if self.exit_status is None and "failures" in state.settings.capture:
+            self._failures.install()
         # Another thread may get here after the exception that ends the main one.
         if self.exit_status is None and threading.current_thread() is threading.main_thread():
             self._earlier_error = shutdown.uncaught_error()
-            self._sigterm.install()
+            if "signals" in state.settings.capture:
+                self._sigterm.install()
+
+    def unwatch(self, state: RunState) -> None:
+        self._watched.discard(state)
+
+    def unhook_if_idle(self) -> None:
+        """After the last run has been delivered. Only the main thread may give a signal back."""
+        is_main = threading.current_thread() is threading.main_thread()
+        if is_main and not (self._watched or self.sessions or self.exit_status or self.has_exited):
+            self._sigterm.uninstall()
+            self._failures.uninstall()
+            handshake, self._handshake = self._handshake, None
+            if handshake:
+                handshake.stop()
 
     def expect_children(self) -> ParentAddress | None:
         """Where a copy of a run in a child process can ask this one to open it."""
-        if any(not state.is_silent for state in self.all_states()):
-            self.watch()
+        for state in (state for state in self.all_states() if not state.is_silent):
+            if state.session is None or state.session.is_open:
+                self.watch(state)
             with self._errors.surviving("listen for child processes"):
                 self._handshake = self._handshake or ChildHandshake(self._open_run, self._errors)
         return self._handshake.address if self._handshake else None
@@ -70,13 +92,20 @@ class ProcessRuns:
     def on_exit(self, *, is_last: bool) -> None:
         error = shutdown.uncaught_error()
         error = None if error is self._earlier_error else error
-        status = self.exit_status or status_after(error)
+        exit = None if error or self.exit_status else self._failures.failing_exit()
+        status = self.exit_status or status_after(error or exit)
         is_first = self.exit_status is None
         self.has_exited = is_last
         if error and is_first:
             self._expect(status)
             for state in self.all_states():
                 state.note_failure(error, is_printed=True)
+        for state in self.all_states() if exit else ():
+            if state.expected_status in (None, "finished") and state in self._watched:
+                state.expected_status = "failed"
+                state.note_failure(exit)
+        if is_first:
+            self._open_at_exit = [state for state in self._watched if state.session]
         self._close_all(status, EXIT_MEDIA_SECONDS)
         self._wait_for_delivery(math.inf)
         if is_last:
@@ -92,6 +121,7 @@ class ProcessRuns:
     def pass_to_child(self, child: ProcessRuns) -> None:
         """In a forked child, let go of what is the parent's without disturbing it."""
         self._sigterm.uninstall()
+        self._failures.uninstall()
         if self._handshake:
             self._handshake.close()
         for session in self.sessions:
@@ -110,6 +140,17 @@ class ProcessRuns:
         for state in self.all_states():
             if state.session is None or state.session.is_open:
                 state.expected_status = status
+
+    def _on_thread_error(self, error: BaseException) -> None:
+        """It fails the runs that the thread has made, and all if the program was waiting for it."""
+        thread = threading.current_thread()
+        is_last = not (thread.daemon or threading.main_thread().is_alive())
+        for state in {*self._watched, *(self._open_at_exit if is_last else ())}:
+            if (is_last or state.thread == thread.ident) and "failures" in state.settings.capture:
+                state.expected_status = "failed"
+                state.note_failure(error, is_printed=True)
+                if state in self._open_at_exit:  # It was ended as the main thread returned.
+                    state.open()
 
     def _on_sigterm(self) -> None:
         deadline = deadline_in(shutdown.SIGTERM_SECONDS)

@@ -71,6 +71,10 @@ class Run(MediaCalls, Annotations, Closing):
             `RUNCAST_ALLOW_STOP` is 0.
         fork_from: Another run, its folder or its id. This run begins with a copy of its history.
         fork_step: The last step of that history. By default all of it.
+        capture: What is recorded or hooked unasked: any of "console", "source", "system",
+            "arguments", "configs", "signals" and "failures". By default all, and () for none.
+        config_files: Globs of further files that are configurations, if an argument names them.
+            By default `RUNCAST_CONFIG_FILES`.
 
     Example::
 
@@ -98,6 +102,8 @@ class Run(MediaCalls, Annotations, Closing):
         allow_stop: bool | None = None,
         fork_from: Run | StrPath | None = None,
         fork_step: int | None = None,
+        capture: Iterable[str] | None = None,
+        config_files: Iterable[StrPath] | None = None,
     ) -> None:
         if isinstance(fork_from, Run):
             fork_from._state.save(deadline_in(MEDIA_SECONDS))
@@ -118,6 +124,8 @@ class Run(MediaCalls, Annotations, Closing):
             allow_stop=allow_stop,
             fork_from=fork_from,
             fork_step=fork_step,
+            capture=capture,
+            config_files=config_files,
         )
         self._adopt(RunState(settings, settings.folder_of(settings.id or new_id(settings.name))))
 
@@ -374,6 +382,7 @@ class Run(MediaCalls, Annotations, Closing):
         self._state.restore_folder()
         if session := self._state.close(status, deadline):
             session.wait_for_delivery(deadline)
+        process_runs.current().unhook_if_idle()
         self._state.errors.raise_postponed()
 
     def __repr__(self) -> str:

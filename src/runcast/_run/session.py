@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import threading
 import time
 from collections.abc import Callable
 
 from runcast._arguments.parsers import ArgumentFeed
 from runcast._delivery.manager import DeliveryManager, sync_command
 from runcast._errors import RunInUseError, describe, log, say, say_once
-from runcast._process import switches
 from runcast._process.console import ConsoleCapture
 from runcast._process.status import status_after
 from runcast._process.threads import Notifier, deadline_in, start_thread
@@ -36,6 +36,8 @@ from runcast.events import (
 )
 
 TIMER_SECONDS = 5.0
+
+_CONSOLE_SECONDS = 1.0
 
 
 class RunSession:
@@ -82,10 +84,15 @@ class RunSession:
         self._task_ended = Notifier()
         self._indexer = Indexer(folder.journal)
         self._console: ConsoleCapture | None = None
-        self._arguments = ArgumentFeed() if settings.is_rerun_by_agents else None
-        self._writer = (
-            WriterLock(folder, owner_token, settings.allows_stop) if owner_token else None
-        )
+        self._console_turn = threading.RLock()
+        self._arguments = None
+        if settings.is_rerun_by_agents and "arguments" in settings.capture:
+            self._arguments = ArgumentFeed(
+                settings.config_files if "configs" in settings.capture else None
+            )
+        self._writer = None
+        if owner_token:
+            self._writer = WriterLock(folder, owner_token, settings.allows_stop, settings.capture)
         self._specs = (
             specs_of_job(inputs) if self._writer and ends_as is None else settings.backends
         )
@@ -191,9 +198,9 @@ class RunSession:
         self.media.wait(deadline)
         if self.is_open:
             self._tick()
+            self._record_console(is_last=True)
         with self._lock:
             if self.is_open:
-                self._record_console(is_last=True)
                 if failure:
                     self.appender.append(encode(failure))
                 if self._writer:
@@ -288,11 +295,12 @@ class RunSession:
                 delivery=settings.delivery,
                 close_timeout=settings.close_timeout,
             )
-        if switches.is_recorded(switches.SYSTEM):
+        if "system" in settings.capture:
             sampling = (self.folder.path, self._closes_within, self._record_sample)
             start_thread("system", lambda: sample_until_closed(*sampling), self._errors)
-        if switches.is_recorded(switches.SOURCE):
-            source = source_of(self._writer.info.origin, [spec.build() for spec in self._specs])
+        if "source" in settings.capture:
+            backends = [spec.build() for spec in self._specs]
+            source = source_of(self._writer.info.origin, backends, settings.capture)
             self.submit("the source code", 0, lambda _: source())
 
     def _closes_within(self, seconds: float) -> bool:
@@ -321,10 +329,10 @@ class RunSession:
         with self._errors.surviving("update the run's folder"):
             if not self.restore_folder(only_if_in_use=True):
                 return
+            self._record_console()
             with self._lock:
                 if not self.is_open:
                     return
-                self._record_console()
                 self.record_arguments()
                 index, size = self._inputs.index, self.folder.journal_size()
                 if self.has_children:
@@ -338,8 +346,17 @@ class RunSession:
                     self._writer.publish(position=size, last_step=last_step, backends=backends)
 
     def _record_console(self, is_last: bool = False) -> None:
-        if self._console and (text := self._console.read(is_last=is_last)):
-            self.appender.append(encode(Console(time.time(), text)))
+        """Redacting a burst takes long, so the timer does it outside the run's lock."""
+        # An ending waits for the timer's reading, which must not land after its own.
+        has_turn = self._console_turn.acquire(timeout=_CONSOLE_SECONDS)
+        try:
+            if self._console and self.is_open and (text := self._console.read(is_last=is_last)):
+                with self._lock:
+                    if self.is_open:
+                        self.appender.append(encode(Console(time.time(), text)))
+        finally:
+            if has_turn:
+                self._console_turn.release()
 
     def _finish_writing(self) -> None:
         """After the end and the last media item."""

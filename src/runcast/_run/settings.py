@@ -58,6 +58,8 @@ class Settings:
     is_rerun_by_agents: bool = False
     trial_suffix: str | None = None
     fork: Cut | None = None
+    capture: frozenset[str] = frozenset(switches.CAPTURED)
+    config_files: tuple[str, ...] = ()
 
     def is_other_trials(self, folder: RunFolder) -> bool:
         """Whether an agent runs this job, and the folder has a run that must not get its points."""
@@ -94,6 +96,8 @@ def make_settings(
     allow_stop: bool | None,
     fork_from: str | os.PathLike[str] | None,
     fork_step: int | None,
+    capture: Iterable[str] | None,
+    config_files: Iterable[str | os.PathLike[str]] | None,
 ) -> Settings:
     project = str(project or default_project())
     job = hydra.current_job()
@@ -135,6 +139,8 @@ def make_settings(
         allows_stop=bool(allow_stop) and delivery != "later" and any(map(_has_stop_probe, specs)),
         is_rerun_by_agents=any(spec.build().reruns_jobs for spec in specs),
         trial_suffix=trial.suffix,
+        capture=switches.captured(capture),
+        config_files=_globs(config_files),
     )
     if settings.id and settings.is_other_trials(settings.folder_of(settings.id)):
         settings = replace(settings, id=f"{settings.id[:90]}-{trial.suffix}")
@@ -163,6 +169,12 @@ def new_id(name: str | None) -> str:
     slug = re.sub(r"[^A-Za-z0-9_]+", "-", name or "")[:32].strip("-")
     parts = (time.strftime("%Y%m%d-%H%M%S", time.gmtime()), slug, secrets.token_hex(4))
     return "-".join(filter(None, parts))
+
+
+def _globs(given: Iterable[str | os.PathLike[str]] | None) -> tuple[str, ...]:
+    if given is None:
+        given = os.environ.get("RUNCAST_CONFIG_FILES", "").split(os.pathsep)
+    return tuple(map(str, [given] if isinstance(given, (str, os.PathLike)) else given))
 
 
 def _has_stop_probe(spec: BackendSpec) -> bool:

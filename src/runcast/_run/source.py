@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from runcast._arguments import command
-from runcast._process import switches
 from runcast._process.machine import describe_hardware
 from runcast._process.origin import Origin, describe_source, import_path
 from runcast._process.packages import needed, users_modules
@@ -16,10 +15,13 @@ from runcast.backend import Backend
 from runcast.events import Source
 
 
-def source_of(origin: Origin, backends: Sequence[Backend]) -> Callable[[], Source]:
+def source_of(
+    origin: Origin, backends: Sequence[Backend], capture: Collection[str]
+) -> Callable[[], Source]:
     """What may change is noted now. The function does the slow part, in the background."""
     is_rerun = any(backend.reruns_jobs for backend in backends)
-    start = {"launcher": command.launcher(), "arguments": command.arguments()}
+    arguments = command.arguments() if "arguments" in capture else []
+    start = {"launcher": command.launcher(), "arguments": arguments}
     sdks = tuple(module for backend in backends for module in backend.requires)
     loaded = tuple(sys.modules.copy()) if is_rerun else ()
     files = [str(module.__file__) for module in users_modules()] if is_rerun else []
@@ -28,7 +30,7 @@ def source_of(origin: Origin, backends: Sequence[Backend]) -> Callable[[], Sourc
         fields: dict[str, Any] = {**describe_source(origin.program, origin.folder), **start}
         if is_rerun:
             fields["needed"] = needed(import_path(), files, loaded, sdks)
-        if is_rerun and switches.is_recorded(switches.SYSTEM):
+        if is_rerun and "system" in capture:
             fields["hardware"] = describe_hardware()
         return Source(time.time(), **fields)
 

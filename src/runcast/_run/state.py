@@ -105,7 +105,10 @@ class RunState:
         self._earlier_hparams: dict[str, Any] | None = None
         """Those that the run had before this job. None until it has opened."""
         self._held_hparams: dict[str, Any] = {}
-        self._output = RunOutput(self.errors, is_on=not self.is_silent)
+        has_console = not self.is_silent and "console" in self.settings.capture
+        self.thread = threading.get_ident()
+        """The one that has made the run."""
+        self._output = RunOutput(self.errors, has_console=has_console)
         self.stopping = Stopping(self.owner_token, self._end_if_idle)
         self._parent = parent
         self._earlier_status: Status | None = None
@@ -155,7 +158,7 @@ class RunState:
                 session.appender.append(record)
             else:
                 self._pending.add(record)
-                process_runs.current().watch()
+                process_runs.current().watch(self)
 
     def record_hparams(self, values: dict[str, Any], *, may_open: bool = True) -> None:
         with self._lock:
@@ -327,6 +330,8 @@ class RunState:
         with self._lock:  # Another thread may be opening a session, which must end too.
             session = self.open_if_owed(has_failed=status == "failed")
             self._as_current.close()
+            self._output.drop_console()
+            process_runs.current().unwatch(self)
         if session:
             session.close(status, deadline, self._output.take_failure(status))
             # Records that are still pending open the run once more, which must end alike.
@@ -370,7 +375,9 @@ class RunState:
 
     def _become_current(self) -> None:
         self._as_current.close()
-        for spec in self.settings.backends if self._parent is None else ():
+        for spec in (
+            self.settings.backends if self._parent is None and self.settings.capture else ()
+        ):
             native = functools.partial(self.native, spec.name)
             self._as_current.enter_context(spec.build().as_current(native))
 
@@ -402,7 +409,7 @@ class RunState:
 
     def _begin(self) -> None:
         process = process_runs.current()
-        process.watch()
+        process.watch(self)
         is_fork = self._write_fork()
         request = (self.owner_token, self.folder.id, str(self.folder.path))
         is_child = self._parent is not None and self._parent.ask_to_open(*request)
@@ -410,7 +417,7 @@ class RunState:
             self._replace_older_run(process)
         self._earlier_status = self.session.status if self.session else None
         earlier = {} if is_fork else self._index.catch_up(self.folder.journal).hparams
-        if self.session:
+        if self.session and not process.has_exited:
             self._become_current()
         self.session = session = RunSession(
             SessionInputs(

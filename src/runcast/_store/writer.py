@@ -5,12 +5,14 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import time
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from runcast._errors import RunInUseError
 from runcast._files import read_json, write_json
 from runcast._process.origin import Origin, current_origin
+from runcast._process.switches import CAPTURED
 from runcast._store.folder import RunFolder
 from runcast._store.lock import FileLock, is_locked
 
@@ -34,6 +36,8 @@ class WriterInfo:
     last_step: int | None = None
     backends: dict[str, dict[str, Any]] = field(default_factory=dict)
     allows_stop: bool = False
+    uncaptured: Sequence[str] = ()
+    """What the job has left out of `capture`."""
 
     @classmethod
     def read(cls, folder: RunFolder) -> WriterInfo:
@@ -43,6 +47,7 @@ class WriterInfo:
             is_sound = (
                 isinstance(info.alive_at, (int, float))
                 and all(isinstance(number, int) for number in (info.position, info.last_step or 0))
+                and isinstance(info.uncaptured, (list, tuple))
                 and all(isinstance(options, dict) for options in info.backends.values())
             )
             return info if is_sound else cls()
@@ -59,8 +64,17 @@ class WriterInfo:
 class WriterLock:
     """Owns a run's `writer.lock` and `writer.json`, for the session's timer and its closer."""
 
-    def __init__(self, folder: RunFolder, owner_token: str, allows_stop: bool = False) -> None:
-        self.info = WriterInfo(owner_token, current_origin(), allows_stop=allows_stop)
+    def __init__(
+        self,
+        folder: RunFolder,
+        owner_token: str,
+        allows_stop: bool = False,
+        capture: Collection[str] = CAPTURED,
+    ) -> None:
+        origin, left_out = current_origin(), [name for name in CAPTURED if name not in capture]
+        if "arguments" in left_out:
+            origin = dataclasses.replace(origin, arguments=())
+        self.info = WriterInfo(owner_token, origin, allows_stop=allows_stop, uncaptured=left_out)
         self._folder = folder
         self._lock = FileLock(folder.lock)
 

@@ -102,7 +102,7 @@ class Adapter(Closing):
     def prepare(self) -> None:
         """Call it before the framework sets a SIGTERM handler, so that the run learns of one."""
         if self.run._state.is_primary:
-            process_runs.current().watch()
+            process_runs.current().watch(self.run._state)
 
     def hold_hparams(self, params: object) -> None:
         """Log hyperparameters without opening the run, which a checkpoint may yet replace."""

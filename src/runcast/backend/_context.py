@@ -85,6 +85,8 @@ class Context:
         """Tells the `Run` object that logs, or last did, from any that resumes the run later."""
         self.allows_stop = writer.allows_stop
         """Whether a person may stop that job from a tracker."""
+        self.uncaptured = tuple(writer.uncaptured)
+        """What that job has left out of `capture`, and the SDK should not record either."""
         self.may_end = may_end
         """False if `close` will be given no status, because the run goes on elsewhere."""
         self.is_sync = is_sync
