@@ -30,8 +30,9 @@ def test_the_demo_learns_and_prints_one_line_per_tracker(framework):
 def test_a_handler_for_another_framework_resumes_its_run():
     python(EXAMPLES / "ignite_handler.py", 2)
     first = only_run("ignite")
-    with runcast.Run([], project="ignite", id=first.id) as run:
-        run.log_metrics({"train/loss": -1}, 10)  # As by a job that died after its checkpoint.
+    run = runcast.Run([], project="ignite", id=first.id)
+    run.log_metrics({"train/loss": -1}, 10)  # As by a job that died after its checkpoint.
+    run.finish("failed")
     python(EXAMPLES / "ignite_handler.py", 3)
 
     data = only_run("ignite")

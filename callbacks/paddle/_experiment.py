@@ -308,6 +308,8 @@ class Experiment:
             if self._places_run:
                 point["dir"] = str(project_dir / point["id"])
             adapter.continue_run(point)
+            if adapter.parent_id == point["id"]:  # A fork belongs with its own output.
+                project_dir = _absolute(self.output_dir) / "runs" / project_dir.name
         if self._places_run and not run.dir.exists():
             adapter.switch_to(run.id, project_dir / run.id)
 

@@ -19,6 +19,8 @@ _SET_UP_OF_SDK = ("clearml.task", "clearml.backend_interface", "clearml.binding"
 
 
 class _Offer(NamedTuple):
+    """One open run's way to its task, and where that run was made."""
+
     native: Callable[[], Any]
     pid: int
     thread: int

@@ -36,6 +36,15 @@ def test_a_bare_fit_is_reported_as_run_callback_does():
     assert (found.hparams, found.status) == (expected.hparams, "finished")
 
 
+@pytest.mark.parametrize("has_writer", [False, True])
+def test_an_evaluation_after_a_fit_with_validation_is_a_test(has_writer):
+    with runcast.autolog([]):
+        pad.fit(model := pad.model(), *[paddle.callbacks.VisualDL("log")] * has_writer)
+        result = model.evaluate(pad.Data(3), verbose=0)
+    metrics = only_run().metrics
+    assert (len(metrics["eval/acc"]), metrics["test/acc"][0][1]) == (2, result["acc"])
+
+
 def test_a_fit_that_raises_still_does():
     class Broken(paddle.callbacks.Callback):
         def on_epoch_end(self, epoch, logs=None):

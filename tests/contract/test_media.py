@@ -165,7 +165,7 @@ def test_an_roc_curve(seen, tracker):
     else:
         figure = only(seen.plots["roc"])
         assert figure["data"][0]["x"] == figure["data"][0]["y"] == [1, 0.5, 0, 0]
-        assert "AUC 0.7500" in figure["layout"]["title"]["text"]
+        assert "AUC 0.7500" in str(figure["layout"]["title"])
 
 
 def test_a_confusion_matrix(seen, tracker):

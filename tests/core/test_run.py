@@ -175,7 +175,7 @@ def test_native_gives_the_sdks_own_objects(project):
         assert isinstance(run.native("wandb"), wandb.sdk.wandb_run.Run)
         assert isinstance(run.native("clearml"), clearml.Task)
         assert wandb.run is None
-        assert clearml.Task.current_task() is None
+        assert clearml.Task.current_task() is run.native("clearml")
     with pytest.raises(RuncastError, match="needs delivery='thread'"):
         Run("wandb", delivery="later").native("wandb")
 

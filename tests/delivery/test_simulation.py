@@ -1,4 +1,5 @@
 """After any faults and one `sync`, the vendor's reader finds exactly what `ls` claims.
+A fork then has its whole curve, and changes nothing of its parent.
 
 FAULT_SEEDS=300 runs more seeds, and FAULT_SEEDS=100-120 a range of them.
 """
@@ -78,3 +79,10 @@ def test_the_tracker_has_what_ls_says(seed, servers, project, monkeypatch):
     assert (seen.hparams, seen.status) == (data.hparams, STATUSES[tracker.name][data.status])
     if data.checkpoints:
         assert seen.model("latest").metadata["step"] == data.checkpoints[-1].step
+
+    journal = (data.dir / "journal.bin").read_bytes()
+    history.fork(other := f"{project}-fork")
+    command("sync", "--retry")
+    assert sorted(tracker.read(other).scalars["x"]) == list(history.scalars.items())
+    assert (data.dir / "journal.bin").read_bytes() == journal
+    assert items_in_tracker(tracker.read(project)) == found

@@ -140,5 +140,5 @@ def test_the_best_from_before_a_resume_has_its_own_step_whatever_its_name():
         trainer = lit.trainer(logger, max_epochs=epochs, callbacks=[ResumeRun(), saving])
         last = next(Path().rglob("last.ckpt"), None)
         trainer.fit(lit.Model(), lit.loader(), lit.loader(), ckpt_path=last)
-        logger.run.finish()
+        logger.run.finish("interrupted")
     assert store.steps[0] == (8, 8)

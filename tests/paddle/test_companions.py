@@ -226,6 +226,7 @@ def test_log_model_with_nothing_that_saves_warns():
 
 
 def test_branching_from_a_finished_fit_leaves_its_saves_alone():
+    @paddle.utils.unique_name.guard()
     def train(rate, start=None, status="finished"):
         model, saves = (
             pad.model(rate),

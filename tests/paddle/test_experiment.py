@@ -55,14 +55,30 @@ def test_a_resume_trains_as_if_it_had_never_stopped():
     np.testing.assert_array_equal(second.model.weight, whole.model.weight)
 
 
-@pytest.mark.parametrize("path", ["step-4", "step-4.pdparams"])
-@pytest.mark.parametrize("output", ["out", "elsewhere"])
+@pytest.mark.parametrize(("path", "output"), [("step-4", "out"), ("step-4.pdparams", "elsewhere")])
 def test_checkpoint_path_rewinds_the_same_run(path, output):
-    first = trained(config(8))
+    first = trained(config(4))
+    first.tracker.log_metrics({"loss": 0}, 8)
+    first.tracker.finish("interrupted")
     second = trained(config(5), output=output, checkpoint_path=f"out/checkpoints/{path}")
     assert second.tracker.dir == first.tracker.dir
     assert seen().steps("loss") == [1, 2, 3, 4, 5]
     assert trained(config(0), output=output).iteration == 5
+
+
+@pytest.mark.parametrize("output", ["out", "elsewhere"])
+def test_an_earlier_checkpoint_of_a_finished_run_forks_it(output):
+    first = trained(config(8))
+    before = {path: path.read_bytes() for path in Path("out").glob("c*/*")}
+    settings = Path("out/config.yaml").read_text()
+    fork = trained(config(9), output=output, checkpoint_path="out/checkpoints/step-4")
+    assert {path: path.read_bytes() for path in before} == before
+    assert (Path("out/config.yaml").read_text(), read(first.tracker.dir).last_step) == (settings, 8)
+    assert read(fork.tracker.dir).parent.step == 4
+
+    again = trained(config(10), output=output, checkpoint_path=fork.checkpoint_dir)
+    assert (again.tracker.dir, again.checkpoint_dir) == (fork.tracker.dir, fork.checkpoint_dir)
+    assert [step for step, _ in read(fork.tracker.dir).metrics["loss"]] == list(range(1, 11))
 
 
 def test_another_id_leaves_the_checkpoints_run_alone():

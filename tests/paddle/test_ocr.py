@@ -6,7 +6,7 @@ import numpy as np
 import paddle
 import pytest
 
-from runcast import RuncastWarning
+from runcast import RuncastWarning, read
 from runcast.callbacks.paddle import PaddleOCRLogger
 from support import trackers
 from support.processes import only_run
@@ -74,7 +74,7 @@ def test_log_model_true_uploads_only_the_best_and_the_last():
         best["acc"] += 1
     logger.close()
     uploads = [(c.name, c.metadata["acc"]) for c in only_run().checkpoints]
-    assert uploads == [("best_accuracy", 1), ("iter_epoch_2", 3)]
+    assert uploads == [("best_accuracy-at-0", 1), ("iter_epoch_2", 3)]
 
 
 @pytest.mark.parametrize("steps", [[1, 2], [4, 5]], ids=["counts anew", "counts on"])
@@ -85,7 +85,7 @@ def test_a_resume_continues_the_run_and_its_steps(steps):
         save(name)
         logger.log_model(name != "latest", name)
     log_steps(logger, [4])
-    logger.close()
+    logger.run.finish("interrupted")
 
     logger = PaddleOCRLogger(config=config(checkpoints="output/latest"))
     log_steps(logger, steps, value=1)
@@ -93,6 +93,27 @@ def test_a_resume_continues_the_run_and_its_steps(steps):
     logger.close()
     assert only_run().metrics["TRAIN/loss"] == [(1, 0), (2, 0), (3, 0), (4, 1), (5, 1)]
     assert len(only_run().checkpoints) == 2
+
+
+def test_a_fork_is_given_a_folder_of_its_own_and_ranks_its_own_saves():
+    def train(settings, steps, accuracy):
+        logger = PaddleOCRLogger(config={**settings, "Metric": {"main_indicator": "acc"}})
+        for step in steps:
+            logger.log_metrics({"acc": accuracy}, "EVAL", step)
+            folder = Path(settings["Global"]["save_model_dir"]).relative_to("output")
+            save(folder / f"iter_epoch_{step}")
+            logger.log_model(True, f"iter_epoch_{step}")
+        logger.close()
+        return read(logger.run.dir)
+
+    first = train(config(), [1, 2], 0.5)
+    weights = Path("output/iter_epoch_2.pdparams").read_bytes()
+    fork = train(config(checkpoints="output/iter_epoch_1"), [2], 0.25)
+    assert (fork.parent.id, Path("output/iter_epoch_2.pdparams").read_bytes()) == (
+        first.id,
+        weights,
+    )
+    assert [(c.score, c.goal) for c in fork.checkpoints] == [(0.25, "max")]
 
 
 def test_a_logger_that_is_never_called_leaves_nothing():

@@ -109,7 +109,7 @@ def command(*arguments):
     return code, json.loads(Path("stdout").read_text())
 
 
-def _train(pipe, tracker, project, delivery):
+def _train(pipe, tracker, project, delivery, fork=None):
     options = {"settings": _QUICK_WANDB} if tracker == "wandb" else {}
     run = runcast.Run(
         {tracker: options, "tensorboard": {}},
@@ -117,6 +117,7 @@ def _train(pipe, tracker, project, delivery):
         id="job",
         delivery=delivery,
         close_timeout=_CLOSE_TIMEOUT,
+        **(fork or {}),
     )
     usual = resource.getrlimit(resource.RLIMIT_FSIZE)
     while True:
@@ -149,6 +150,17 @@ class History:
                 self._job(is_resume=number > 0)
                 if self.chance.random() < 0.3:
                     self._sync_and_kill()
+
+    def fork(self, project):
+        """A job in that project goes on from some step. Its curve is in `scalars` afterwards."""
+        self._step = self.chance.choice(list(self.scalars))
+        self.scalars = {s: value for s, value in self.scalars.items() if s <= self._step}
+        self._note("a fork")
+        fork = {"fork_from": f"runs/{self.project}/job", "fork_step": self._step}
+        with self._fault, Process(_train, self.tracker, project, "thread", fork) as job:
+            self._change_fault()
+            self._log(job)
+            job.call("flush", 0.3)
 
     def _job(self, is_resume):
         chance = self.chance

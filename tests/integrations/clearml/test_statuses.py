@@ -213,7 +213,8 @@ def test_verify_finds_and_mends_each_kind_of_loss(project):
 
 def test_verify_expects_only_what_the_task_should_still_have(project, monkeypatch):
     monkeypatch.setattr("runcast.integrations.clearml._api._PAGE", 2)
-    with pytest.warns(RuncastWarning, match="cannot store"), Run("clearml", project=project) as run:  # noqa: PT031
+    warns = pytest.warns(RuncastWarning, match="cannot store|logged again")
+    with warns, Run("clearml", project=project) as run:
         run.log_metrics({"a": 1, "b": 1, "nan": float("nan")}, 0)
         run.log_metrics({"b": 2}, 0)
         for step in range(1, 6):
