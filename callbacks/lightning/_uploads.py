@@ -35,7 +35,6 @@ class SaveFinder:
         self._as_wandb_logger = as_wandb_logger
         self._takes_top_k = takes_top_k
         self._seen: set[str] = set()
-        self._held: dict[str, Save] = {}
         self._queued: list[tuple[Save, str, Future[None]]] = []
         """Those in `AsyncCheckpointIO`'s queue, each with the `state_key` of its callback."""
         self._unwritten: dict[str, Save] = {}
@@ -79,11 +78,6 @@ class SaveFinder:
                     self._take(save)
                 else:
                     self._report_missed(save)
-        held, self._held = self._held, {}
-        for save in held.values():
-            with self._adapter.guarding(f"the checkpoint {save.path}"):
-                if exists(save.path):
-                    self._pass_on(save)
         self._adapter.checkpoints.flush()
 
     def _wait_for_discarded(self, callback: Any) -> None:
@@ -125,16 +119,18 @@ class SaveFinder:
             self._unwritten[save.path] = save
 
     def _take(self, save: Save) -> None:
-        self._held.pop(save.path, None)
-        if save.is_held:
-            self._held[save.path] = save
-        else:
-            self._pass_on(save)
+        def if_still_kept(is_last: bool) -> list[str] | None:
+            with self._adapter.guarding(f"the checkpoint {save.path}"):
+                return [save.path] * exists(save.path) if is_last else None
+            return []
 
-    def _pass_on(self, save: Save) -> None:
-        self._adapter.checkpoints.add([save.path], save.step, save.aliases, save.metadata)
-        if self._takes_top_k:
-            self._adapter.checkpoints.flush()
+        self._adapter.checkpoints.add(
+            [save.path],
+            save.step,
+            save.aliases,
+            save.metadata,
+            when_ready=if_still_kept if save.is_held else None,
+        )
 
     def _report_missed(self, save: Save) -> None:
         self._adapter.report(

@@ -74,7 +74,8 @@ class WandbLogger(RunLogger, StockWandbLogger):
             set_global=False,
             **options,
         )
-        self._start(Adapter(run=run, log_model=log_model, keep=keep), False, prefix)
+        uploads: LogModel = "all" if log_model is True else log_model  # All that are kept.
+        self._start(Adapter(run=run, log_model=uploads, keep=keep), False, prefix)
         self._adapter.owns_run = True
         self._saves = SaveFinder(self._adapter, as_wandb_logger=True, takes_top_k=log_model is True)
         # Subclasses read what Lightning's constructor keeps. It refuses `offline` with `log_model`.

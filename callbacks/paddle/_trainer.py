@@ -82,7 +82,11 @@ class TrainerCallback(Closing):
         resumed = _save_in(folder) if done else None
         self._log.begin(config, resumed=resumed, done=done, counter=done)
         if args.world_size == 1:
-            args.output_dir = self._adapter.folder_for_saves(args.output_dir, "checkpoint-*")
+            own = self._adapter.folder_for_saves(args.output_dir, "checkpoint-*")
+            args.output_dir, best = own, state.best_model_checkpoint
+            # The trainer's rotation raises if its best checkpoint is not in its folder.
+            if args.save_total_limit and best and Path(best).parent != Path(own):
+                state.best_model_checkpoint = state.best_metric = None
         elif self._adapter.parent_id:  # Each rank saves, and only this one knows.
             warn(
                 f"This run is a fork, and saves in {args.output_dir}. If that folder has its "

@@ -14,16 +14,16 @@ from runcast.events import Goal, Status
 
 
 class TrainingLog:
-    """Owns the step of a suite's training, and the saves of that step, which wait for the next.
+    """Owns the step of a suite's training. The thread that trains uses it, on rank zero.
 
-    They wait because a suite goes on adding files to a save, and saves its best model last. The
-    thread that trains uses it, on rank zero.
+    A save waits for the next step, because a suite goes on adding files to it, evaluates it, and
+    saves its best model last.
 
     Args:
         open_run: Opens the run, once a resume has settled which run it is.
     """
 
-    _main: tuple[str, Goal] | None = None
+    _main: str | None = None
 
     def __init__(self, adapter: Adapter, open_run: Callable[[], object] | None = None) -> None:
         self.adapter = adapter
@@ -31,7 +31,6 @@ class TrainingLog:
         self._open_run = open_run or (lambda: adapter.run.log_hparams({}))
         self._offset = 0
         self._folder: SaveFolder | None = None
-        self._waiting: dict[Path, Save] = {}
 
     def begin(
         self, config: object, *, resumed: Save | None = None, done: int = 0, counter: int = 0
@@ -57,8 +56,8 @@ class TrainingLog:
 
     def rank_by(self, key: str, goal: Goal = "max") -> None:
         """Name the suite's main metric, whose value at a save's step is that save's score."""
-        if self._main != (key, goal):
-            self._main = (key, goal)
+        if self._main != key:
+            self._main = key
             self.adapter.infer_goal(key, goal)
 
     def advance(self, counter: int) -> None:
@@ -85,23 +84,15 @@ class TrainingLog:
         """Of a save that is still being written in the background, only the location is logged."""
         run = self.adapter.run
         if is_whole:
-            self._waiting[save.paths[0]] = save
+            self._add_whole(save)
         elif self.adapter.checkpoints.is_on:
             run.log_checkpoint(save.paths, self.step, save.aliases, reference=True)
         with self.adapter.guarding("where a resume from this save continues"):
             self.adapter.add_bookmark(save.fingerprint(), self.step, save.key_files[0])
 
     def upload(self) -> None:
-        """The best goes first, so that `latest` names the save that training resumes from."""
-        for save in sorted(self._waiting.values(), key=lambda save: not save.aliases):
-            self._pass_on(save)
-            del self._waiting[save.paths[0]]  # Only now, as Ctrl-C may come during the copy.
-
-    def forget(self, torn: Path) -> None:
-        """Upload no save with this file, whose writing was cut short."""
-        for path, save in list(self._waiting.items()):
-            if torn in save.paths or torn.is_relative_to(path):
-                del self._waiting[path]
+        """Call it once the step's saves are complete."""
+        self.adapter.checkpoints.collect()
 
     def end(self, status: Status) -> None:
         self.upload()
@@ -109,18 +100,18 @@ class TrainingLog:
         self.adapter.expect(status)
         self.adapter.save()
 
-    def _pass_on(self, save: Save) -> None:
-        # The averaged weights are not those that the main metric was measured with.
-        key, goal = self._main if self._main and "best-ema" not in save.aliases else ("", None)
-        point = self.adapter.last_point(key) if goal else None
-        scored = {"monitor": key, "score": point[1]} if point and point[0] == self.step else {}
+    def _add_whole(self, save: Save) -> None:
+        step, metadata = self.step, dict[str, Any]()
+
+        def as_it_is_now(is_last: bool) -> Iterable[Path]:
+            # The averaged weights are not those that the main metric was measured with.
+            if self._main and "best-ema" not in save.aliases:
+                score = self.adapter.value_at(self._main, step)
+                metadata.update({} if score is None else {"monitor": self._main, "score": score})
+            return ((save.paths[0].is_file() and save_at(save.paths[0])) or save).paths
+
         self.adapter.checkpoints.add(
-            _as_it_is_now(save),
-            self.step,
-            save.aliases,
-            scored,
-            goal=goal,
-            name=save.name(self.step),
+            save.paths, step, save.aliases, metadata, name=save.name(step), when_ready=as_it_is_now
         )
 
     def _continue(self, point: ResumePoint) -> None:
@@ -134,9 +125,3 @@ class TrainingLog:
             warn(f"Run {point['id']} made this save and is still running, so this is a new run.")
             self.adapter.switch_to(own_id)
         self.adapter.rewind_to(point)
-
-
-def _as_it_is_now(save: Save) -> Iterable[Path]:
-    """With the files that were written after its weights, such as its score."""
-    now = save_at(save.paths[0]) if save.paths[0].is_file() else None
-    return (now or save).paths

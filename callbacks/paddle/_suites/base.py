@@ -66,7 +66,7 @@ class Suite:
 
         def upload_whole_saves() -> None:
             if capture.unfinished_save:
-                log.forget(capture.unfinished_save)
+                log.adapter.checkpoints._forget(capture.unfinished_save)
             log.upload()
 
         self.log, capture.suite_folder = log, Path(os.path.abspath(save_dir))

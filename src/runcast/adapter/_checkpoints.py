@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -14,6 +14,8 @@ from runcast._values.checks import check_choice, check_count
 from runcast.events import Goal
 
 LogModel = bool | Literal["all", "reference"]
+WhenReady = Callable[[bool], Iterable[StrPath] | None]
+"""From whether training has ended: a save's files, none if it is gone, or None if it must wait."""
 
 
 class _Save(NamedTuple):
@@ -25,12 +27,14 @@ class _Save(NamedTuple):
     immutable: bool
     goal: Goal | None = None
     name: str | None = None
+    aliases: Sequence[str] = ()
+    when_ready: WhenReady | None = None
 
 
 class CheckpointLog:
     """Applies `log_model=` and `keep=` to what a framework saves. It is `Adapter.checkpoints`.
 
-    It owns the saves that wait for the end, and is used on the thread that trains.
+    It owns the saves that wait, and is used on the thread that trains.
     """
 
     def __init__(self, run: Run, log_model: LogModel, keep: int | None) -> None:
@@ -42,7 +46,15 @@ class CheckpointLog:
         self._log_model = log_model
         self._keep = keep
         self._modes: dict[str, str] = {}
-        self._held: dict[str, _Save] = {}
+        self._waiting: dict[str, _Save] = {}
+        """By their first file, the oldest first."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The original uploads what waits."""
+        return {**vars(self), "_waiting": {}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _waiting={})
 
     def best_aliases(self, monitor: str | None, mode: str) -> list[str]:
         """Each monitor has an alias of its own. Plain `best` goes to the first one that saves."""
@@ -63,19 +75,34 @@ class CheckpointLog:
         immutable: bool = False,
         goal: Goal | None = None,
         name: str | None = None,
+        when_ready: WhenReady | None = None,
     ) -> None:
         """Take one whole save. With `log_model=True` it waits for `flush`, as a better may come.
 
         `immutable`, `goal` and `name` are as in `Run.log_checkpoint`. If `metadata` has a "monitor"
         and a "score", the run's earlier scores decide whether it gets an alias such as "best".
+
+        `when_ready` is for a save that must wait. `collect` and `flush` call it with whether this
+        is the end. It returns the files, none if they are gone, or None to wait longer.
         """
-        save = _Save([os.fspath(file) for file in files], step, metadata, immutable, goal, name)
-        aliases = list(aliases)
+        paths = [os.fspath(file) for file in files]
         self._is_unused = False
-        if self._log_model is True:
-            self._held.update(dict.fromkeys([*aliases, "latest"], save))
-        elif self._log_model:
-            self._upload(save, aliases)
+        if self.is_on:
+            # With `log_model=True`, a file that is written again keeps the aliases that it had.
+            earlier = self._waiting.pop(paths[0], None)
+            names = [*(earlier.aliases if earlier and not earlier.when_ready else ()), *aliases]
+            save = _Save(paths, step, metadata, immutable, goal, name, names, when_ready)
+            self._waiting[paths[0]] = save
+            if when_ready is None:
+                self._take(paths[0], save)
+
+    def collect(self, *, is_last: bool = False) -> None:
+        """Take the saves that have become ready. Of one step's, the best goes first."""
+        waiting = sorted(self._waiting.items(), key=lambda e: (e[1].step or 0, not e[1].aliases))
+        for file, save in waiting:
+            if save.when_ready and (files := save.when_ready(is_last)) is not None:
+                paths = [os.fspath(path) for path in files]
+                self._take(file, save._replace(files=paths, when_ready=None))
 
     def has(self, location: StrPath) -> bool:
         """Whether the run has a checkpoint from this path or URL, also from before a resume."""
@@ -84,11 +111,9 @@ class CheckpointLog:
 
     def flush(self) -> None:
         """Upload the saves that were held back: the last, and the last with each alias."""
-        held, self._held = self._held, {}
-        by_file = {save.files[0]: save for save in held.values()}
-        # Each upload takes the alias `latest`, so the latest goes last.
-        for file in sorted(by_file, key=lambda file: file == held["latest"].files[0]):
-            self._upload(by_file[file], [a for a, save in held.items() if save.files[0] == file])
+        self.collect(is_last=True)
+        while self._waiting:  # Each upload takes the alias `latest`, and the latest is last.
+            self._upload(self._waiting.pop(next(iter(self._waiting))))
 
     def warn_if_unused(self, fix: str) -> None:
         """After a training, warn once if it saved nothing. `fix` says how to have it save."""
@@ -99,17 +124,32 @@ class CheckpointLog:
 
     def _forget(self, torn: Path) -> None:
         """Drop what is held of a file whose writing was cut short."""
-        kept = {a: s for a, s in self._held.items() if not any(map(torn.is_relative_to, s.files))}
-        self._held = {"latest": next(reversed(kept.values())), **kept} if kept else {}
+        for file, save in list(self._waiting.items()):
+            if any(map(torn.is_relative_to, save.files)):
+                del self._waiting[file]
 
-    def _upload(self, save: _Save, aliases: list[str]) -> None:
+    def _take(self, file: str, save: _Save) -> None:
+        if save.files and self._log_model is not True:
+            self._upload(save)
+        del self._waiting[file]  # Only now, as Ctrl-C may come during the copy.
+        if save.files and self._log_model is True:
+            for other, held in list(self._waiting.items()):
+                aliases = [alias for alias in held.aliases if alias not in save.aliases]
+                self._waiting[other] = held._replace(aliases=aliases)
+                if not (aliases or held.when_ready):
+                    del self._waiting[other]
+            self._waiting[file] = save
+
+    def _upload(self, save: _Save) -> None:
         reference, metadata = self._log_model == "reference", save.metadata or {}
-        goal: Any = save.goal or self._modes.get(metadata.get("monitor", ""))
-        monitor = metadata.get("monitor") if goal else None
+        monitor = metadata.get("monitor") if "score" in metadata else None
+        goal: Any = save.goal or self._modes.get(monitor or "")
+        if not (goal or self._run._state.index().definitions.goal_of(monitor or "")):
+            monitor = None
         self._run.log_checkpoint(
             save.files,
             save.step,
-            aliases,
+            save.aliases,
             save.metadata,
             reference=reference,
             keep=self._keep,
