@@ -4,23 +4,23 @@ Nothing here touches a run: that goes through `runcast.adapter`. No other module
 imports a private one of the core, but for the two in `paddle/` that are a part of `autolog`.
 """
 
-from runcast._config.defaults import default_dir, default_project
+from runcast._config.environment import default_dir, default_project
 from runcast._delivery.registry import default_backends
 from runcast._errors import say, say_once, warn
-from runcast._files import StrPath, read_json, replacing, write_json
+from runcast._files import Mark, StrPath, marks_of, read_json, replacing, write_json
+from runcast._hooks.held_signals import SIGNALS, HeldSignals
+from runcast._hooks.imports import import_safely, is_installed
+from runcast._hooks.patches import Hook, Patches
+from runcast._hooks.signals import SIGTERM_SECONDS
 from runcast._media.binning import bin_all, is_shard
 from runcast._media.classification import DEFAULT_THRESHOLDS
 from runcast._media.figures import is_figure
 from runcast._media.histograms import DEFAULT_BINS, MAX_BINS, is_count_of_bins
 from runcast._media.images import CHANNEL_COUNTS, ValueRange, check_range
 from runcast._media.pending import is_gallery
-from runcast._process.distributed import gather
-from runcast._process.imports import import_safely, is_installed
-from runcast._process.marks import Mark, marks_of
-from runcast._process.patches import replace_attribute
-from runcast._process.rank import NullExperiment
-from runcast._process.shutdown import SIGTERM_SECONDS
-from runcast._process.status import Closing
+from runcast._ranks.distributed import gather
+from runcast._ranks.rank import NullExperiment
+from runcast._status import Closing
 from runcast._values.arrays import is_array, is_data_frame, to_numpy
 from runcast._values.checks import check_choice, check_count
 from runcast._values.hparams import to_hparams
@@ -32,11 +32,15 @@ __all__ = [
     "DEFAULT_BINS",
     "DEFAULT_THRESHOLDS",
     "MAX_BINS",
+    "SIGNALS",
     "SIGTERM_SECONDS",
     "Closing",
+    "HeldSignals",
+    "Hook",
     "Mark",
     "Network",
     "NullExperiment",
+    "Patches",
     "StrPath",
     "ValueRange",
     "bin_all",
@@ -57,7 +61,6 @@ __all__ = [
     "is_shard",
     "marks_of",
     "read_json",
-    "replace_attribute",
     "replacing",
     "say",
     "say_once",

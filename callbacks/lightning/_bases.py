@@ -9,11 +9,10 @@ from __future__ import annotations
 import contextlib
 import importlib
 import types
-import weakref
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from runcast.callbacks._helpers import replace_attribute
+from runcast.callbacks._helpers import Hook, Patches
 
 __all__ = [
     "Callback",
@@ -22,8 +21,8 @@ __all__ = [
     "Logger",
     "StockTensorBoardLogger",
     "StockWandbLogger",
-    "give_log_dir_of",
     "is_model_checkpoint",
+    "log_dir_hook",
     "pass_for",
     "save_hparams_to_yaml",
 ]
@@ -40,8 +39,6 @@ if not _PACKAGES:
     raise ModuleNotFoundError("Lightning is not installed. Run: pip install 'runcast[lightning]'")
 
 _OWN = {"__module__": __name__}
-_loggers: set[int] = set()
-_undo: list[Callable[[], None]] = []
 _witnesses: list[type] = []
 """A class lists its subclasses only weakly."""
 
@@ -85,8 +82,8 @@ def pass_for(name: str, qualifies: Callable[[type], bool]) -> None:
         _witnesses.append(type(stock)(f"_{name}", (stock,), {**_OWN, "__subclasshook__": hook}))
 
 
-def give_log_dir_of(logger: Any) -> None:
-    """Have `trainer.log_dir` be this logger's `log_dir`, for as long as the logger lives.
+def _give_loggers_log_dir(patches: Patches) -> None:
+    """Have `trainer.log_dir` be the `log_dir` of a logger that holds the hook.
 
     For all but its own two file loggers, Lightning takes `save_dir`, which every run shares.
     LightningCLI would then find the previous run's `config.yaml` there, and abort.
@@ -94,19 +91,14 @@ def give_log_dir_of(logger: Any) -> None:
 
     def wrapping(stock: property) -> property:
         def log_dir(trainer: Any) -> Any:
-            if id(trainer.logger) in _loggers:
+            if any(trainer.logger is logger for logger in log_dir_hook.holders):
                 return trainer.strategy.broadcast(trainer.logger.log_dir)
             return stock.__get__(trainer)
 
         return property(log_dir, doc=stock.__doc__)
 
-    _loggers.add(id(logger))
-    weakref.finalize(logger, _forget_logger, id(logger)).atexit = False
-    for trainer in () if _undo else [package.Trainer for package in _PACKAGES]:
-        _undo.append(replace_attribute(trainer, "log_dir", wrapping(trainer.log_dir)))
+    for package in _PACKAGES:
+        patches.replace(package.Trainer, "log_dir", wrapping(package.Trainer.log_dir))
 
 
-def _forget_logger(key: int) -> None:
-    _loggers.discard(key)
-    while _undo and not _loggers:
-        _undo.pop()()
+log_dir_hook = Hook(_give_loggers_log_dir)

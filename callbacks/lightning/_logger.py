@@ -13,7 +13,7 @@ import torch
 from runcast import Run
 from runcast.adapter import Adapter, Backends, LogModel, status_after
 from runcast.callbacks._helpers import warn
-from runcast.callbacks.lightning._bases import Logger, give_log_dir_of, pass_for
+from runcast.callbacks.lightning._bases import Logger, StockWandbLogger, log_dir_hook, pass_for
 from runcast.callbacks.lightning._calls import running_trainer, trainer_setting_up
 from runcast.callbacks.lightning._experiments import OtherRank
 from runcast.callbacks.lightning._saves import blank_state, give_fork_its_folders
@@ -84,7 +84,7 @@ class RunLogger(Logger):
         self._experiment: Any = None
         self._default_step = DefaultStep()
         adapter.set_media_step(self._default_step)
-        give_log_dir_of(self)
+        log_dir_hook.hold(self)
 
     def __getstate__(self) -> dict[str, Any]:
         run = self.run  # Its folder must be settled before there are copies.
@@ -92,8 +92,14 @@ class RunLogger(Logger):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+        if old := state.get("_model_log"):  # The first release's loggers were all plain ones.
+            adapter = Adapter(run=self.run, log_model=old._log_model, keep=old._keep)
+            adapter.owns_run = state["_owns_run"]
+            if issubclass(type(self), StockWandbLogger):
+                self.__class__ = RunLogger
+            self._start(adapter, self._logs_graph, self._prefix)
         self._adapter.set_media_step(self._default_step)
-        give_log_dir_of(self)
+        log_dir_hook.hold(self)
 
     @functools.cached_property
     def run(self) -> Run:

@@ -49,3 +49,7 @@ class VisualDLLogger(RunLogger):
 
     def __init__(self, **options: Any) -> None:
         super().__init__("visualdl", **options)
+
+
+TensorBoardLogger = RunLogger
+"""For the pickles of the first release, which had it here."""

@@ -7,18 +7,19 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
-import wrapt
-
+from runcast._hooks.patches import Hook, Patches
 from runcast.backend import RuncastError
 
 # These ask in order to learn whether `Task.init` has been called.
 _SET_UP_OF_SDK = ("clearml.task", "clearml.backend_interface", "clearml.binding")
 
 
-class _Offer(NamedTuple):
+@dataclass(frozen=True)
+class _Offer:
     """One open run's way to its task, and where that run was made."""
 
     native: Callable[[], Any]
@@ -26,30 +27,25 @@ class _Offer(NamedTuple):
     thread: int
 
 
-_offers: list[_Offer] = []
-"""Any thread may change it, by single operations."""
-
-
 @contextlib.contextmanager
 def as_current_task(native: Callable[[], Any]) -> Iterator[None]:
-    _offers.append(offer := _Offer(native, os.getpid(), threading.get_ident()))
-    if len(_offers) == 1:
-        wrapt.register_post_import_hook(_wrap, "clearml")
+    _hook.hold(offer := _Offer(native, os.getpid(), threading.get_ident()))
     try:
         yield
     finally:
-        _offers.remove(offer)
-        task_class: Any = getattr(sys.modules.get("clearml"), "Task", None)
-        method = getattr(task_class, "current_task", None)
-        if not _offers and isinstance(method, _CurrentTask):
-            task_class.current_task = method.original
+        _hook.release(offer)
 
 
-def _wrap(_: ModuleType) -> None:
-    from clearml import Task
+def _install(patches: Patches) -> None:
+    def wrap(_: ModuleType) -> None:
+        from clearml import Task
 
-    if _offers and not isinstance(method := vars(Task)["current_task"], _CurrentTask):
-        Task.current_task = _CurrentTask(method)
+        patches.replace(Task, "current_task", _CurrentTask(vars(Task)["current_task"]))
+
+    patches.on_import("clearml", wrap)
+
+
+_hook = Hook(_install)
 
 
 class _CurrentTask:
@@ -65,7 +61,7 @@ class _CurrentTask:
         is_set_up = sys._getframe(1).f_globals.get("__name__", "").startswith(_SET_UP_OF_SDK)
         if task or is_set_up or threading.current_thread().name.startswith("runcast-"):
             return task
-        offers = [offer for offer in _offers.copy() if offer.pid == os.getpid()]
+        offers = [offer for offer in _hook.holders if offer.pid == os.getpid()]
         # Of runs in several threads, only a thread's own is known to be meant.
         own = [offer for offer in offers if offer.thread == threading.get_ident()]
         with contextlib.suppress(RuncastError):  # As offline, or while the server is down.

@@ -28,9 +28,8 @@ from runcast.events import (
     Upload,
 )
 from runcast.integrations._common import TO_UPLOAD, as_text, record_of, write_json
-from runcast.integrations.clearml._arguments import SECTION_OF_ARGUMENTS, without_arguments
 from runcast.integrations.clearml._edits import description_of
-from runcast.integrations.clearml._parameters import key_of
+from runcast.integrations.clearml._parameters import SECTION_OF_ARGUMENTS, key_of, without_arguments
 from runcast.integrations.clearml._script import runtime_of, script_of
 from runcast.integrations.clearml._sdk import setting
 from runcast.integrations.clearml._target import (

@@ -25,11 +25,15 @@ from runcast.events import (
 )
 from runcast.integrations.clearml._abort import AGENT_WAITS
 from runcast.integrations.clearml._api import Api
-from runcast.integrations.clearml._arguments import arguments_in, without_arguments
 from runcast.integrations.clearml._attempts import ATTEMPTS, keep_earlier
 from runcast.integrations.clearml._errors import AnswerError, StoreError, TaskLostError
 from runcast.integrations.clearml._models import Models
-from runcast.integrations.clearml._parameters import EditedParameters, Parameters
+from runcast.integrations.clearml._parameters import (
+    EditedParameters,
+    Parameters,
+    arguments_in,
+    without_arguments,
+)
 from runcast.integrations.clearml._reports import SUMMARY
 from runcast.integrations.clearml._script import runtime_of, script_of, times_of
 from runcast.integrations.clearml._stores import Store, exists

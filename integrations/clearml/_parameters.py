@@ -7,6 +7,7 @@ from typing import Any
 
 from runcast.backend import REDACTED, Context
 from runcast.events import Arguments
+from runcast.integrations._common import as_text
 from runcast.integrations.clearml._api import Api
 from runcast.integrations.clearml._edits import (
     CONFIGS,
@@ -22,6 +23,7 @@ from runcast.integrations.clearml._task import RemoteTask
 TAG = "edits not applied"
 
 _LONGEST_QUOTE = 60
+SECTION_OF_ARGUMENTS = "Args"
 
 
 def key_of(item: Item) -> str:
@@ -161,3 +163,19 @@ def _complaint(key: str, edit: Entry, used: Mapping[str, Any] | None) -> str:
         f"the edit {what} is not applied. {outcome}, and the task shows the edit under "
         f'"{NOT_APPLIED}". {advice}.'
     )
+
+
+def arguments_in(task: Mapping[str, Any]) -> dict[str, Any]:
+    """Of a task as the server gives it."""
+    entries = task.get("hyperparams", {}).get(SECTION_OF_ARGUMENTS, {}).values()
+    return {entry["name"]: entry.get("value") for entry in entries}
+
+
+def without_arguments(hparams: Mapping[str, Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The hyperparameters, less those that the task shows with the same name and value."""
+
+    def is_shown(name: str, value: object) -> bool:
+        spellings = ("", "None") if value is None else (str(value), as_text(value))
+        return name in arguments and (value == REDACTED or str(arguments[name]) in spellings)
+
+    return {name: value for name, value in hparams.items() if not is_shown(name, value)}

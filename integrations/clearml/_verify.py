@@ -13,7 +13,6 @@ from runcast.events import Event
 from runcast.integrations._common import as_text, record_of
 from runcast.integrations.clearml import _task
 from runcast.integrations.clearml._api import Api
-from runcast.integrations.clearml._arguments import arguments_in, without_arguments
 from runcast.integrations.clearml._contents import (
     SAMPLE,
     Contents,
@@ -27,7 +26,7 @@ from runcast.integrations.clearml._edits import entries_in, is_same
 from runcast.integrations.clearml._errors import RefusedError
 from runcast.integrations.clearml._models import entry_name
 from runcast.integrations.clearml._offline import input_key
-from runcast.integrations.clearml._parameters import key_of
+from runcast.integrations.clearml._parameters import arguments_in, key_of, without_arguments
 from runcast.integrations.clearml._plots import repaired
 from runcast.integrations.clearml._reports import Reports
 from runcast.integrations.clearml._sdk import setting

@@ -11,12 +11,13 @@ Example::
 
 from importlib.metadata import version as _version
 
-from runcast._arguments.agent import prepare as _prepare_for_agent
-from runcast._arguments.command import note_import as _note_import
 from runcast._autolog import Autolog, autolog
+from runcast._config.environment import captured as _captured
 from runcast._download import download_checkpoint
 from runcast._errors import RuncastError, RuncastWarning, RunInUseError
-from runcast._process.debug_log import follow_log_variable as _follow_log_variable
+from runcast._hooks.debug_log import follow_log_variable as _follow_log_variable
+from runcast._origin.command import prepare_for_agents as _prepare_for_agents
+from runcast._pickles import offer_old_names as _offer_old_names
 from runcast._reading.run import RunData, read
 from runcast._reading.runs import RunList, read_runs
 from runcast._run.run import Run
@@ -26,8 +27,8 @@ from runcast.backend import Backend
 __version__ = _version("runcast")
 
 _follow_log_variable()
-_note_import()
-_prepare_for_agent()
+_offer_old_names()
+_prepare_for_agents(keeps_arguments="arguments" in _captured(None))
 
 __all__ = [
     "Autolog",

@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 
-from runcast._config.defaults import default_project
+from runcast._config.environment import default_project
 from runcast._delivery.cursor import Cursor
 from runcast._delivery.registry import Backends, BackendSpec, recorded, resolve
 from runcast._delivery.trust import check_location, check_places

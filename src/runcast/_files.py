@@ -1,4 +1,4 @@
-"""File operations that leave either the old state or the new one, and that follow no link."""
+"""File operations that leave the old state or the new one and follow no link, and files' marks."""
 
 from __future__ import annotations
 
@@ -7,11 +7,12 @@ import json
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
 StrPath = str | os.PathLike[str]
+Mark = tuple[int, int, int]
 
 
 @contextlib.contextmanager
@@ -67,3 +68,16 @@ def delete(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
+
+
+def mark_of(file: Path) -> Mark | None:
+    """It outlasts a renaming, but not a change. None if there is no such file."""
+    try:
+        seen = file.stat()
+    except OSError:
+        return None
+    return seen.st_ino, seen.st_mtime_ns, seen.st_size
+
+
+def marks_of(files: Iterable[Path]) -> dict[Path, Mark]:
+    return {file: mark for file in files if (mark := mark_of(file))}

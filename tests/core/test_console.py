@@ -5,8 +5,8 @@ import pytest
 from tqdm import tqdm
 
 import runcast
-from runcast._process import console
-from runcast._process.console import MAX_CHARACTERS, ConsoleCapture
+from runcast._hooks import console
+from runcast._hooks.console import MAX_CHARACTERS, ConsoleCapture
 from support.processes import only_run, python, script
 
 

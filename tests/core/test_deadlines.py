@@ -108,9 +108,9 @@ def test_sigterm_says_how_much_media_it_drops():
     source = """
         import threading, time, runcast
         from runcast._media import images
-        from runcast._process import shutdown
+        from runcast._hooks import signals
 
-        shutdown.SIGTERM_SECONDS = 1
+        signals.SIGTERM_SECONDS = 1
         run = runcast.Run([])
         run.log_image("image", [[0]], 0)
         run.flush()
@@ -185,6 +185,6 @@ def test_sigterm_during_the_wait_of_finish_says_what_is_not_delivered():
         with runcast.Run(Hanging()) as run:
             run.log_metrics({"x": 0}, 0)
     """
-    waits = "_process.shutdown.SIGTERM_SECONDS=0.2"
+    waits = "_hooks.signals.SIGTERM_SECONDS=0.2"
     stderr = python(script(source), code=-signal.SIGTERM, TEST_WAITS=waits).stderr
     assert ("not delivered to recording" in stderr, only_run().status) == (True, "finished")

@@ -6,7 +6,7 @@ import pytest
 
 from runcast import Run, RuncastError, RuncastWarning
 from runcast._errors import ErrorReporter
-from runcast._process.threads import start_thread
+from runcast._threads import start_thread
 from runcast.backend import UnavailableError
 from support.backends import Recording
 from support.processes import python, script, wait_until

@@ -85,7 +85,7 @@ signal.raise_signal(signal.SIGTERM)
 ctypes.CDLL(None).usleep(500_000)
 print("saved")
 """
-    waits = "_process.shutdown._STUCK_SECONDS=0.05 _process.shutdown.SIGTERM_SECONDS=0.05"
+    waits = "_hooks.signals._STUCK_SECONDS=0.05 _hooks.signals.SIGTERM_SECONDS=0.05"
     assert python(script(BEGIN + source), TEST_WAITS=waits).stdout == "saved\n"
 
 

@@ -141,3 +141,51 @@ def test_with_nothing_captured_the_folder_has_only_what_was_logged():
 def test_a_wrong_capture_names_the_choices(capture):
     with pytest.raises(ValueError, match="console"):
         Run([], capture=capture)
+
+
+def test_the_libraries_are_left_as_they_were():
+    pytest.importorskip("lightning")
+    source = """
+        import argparse, gc, json, sys
+        import clearml, lightning, tensorboard, visualdl, wandb
+        from lightning.pytorch import Trainer, callbacks, loggers
+
+        owners = (
+            *(argparse, argparse.ArgumentParser, clearml, clearml.Task, wandb, wandb.Run),
+            *(lightning, Trainer, callbacks.ModelCheckpoint, loggers.WandbLogger, visualdl),
+        )
+
+        def snapshot():
+            return {
+                f"{owner.__name__}.{name}": value
+                for owner in owners
+                for name, value in vars(owner).items()
+                if not isinstance(value, type(sys)) and name != "__annotations__"
+            }
+
+        def changes():
+            now = snapshot()
+            return sorted(name for name in {*now, *before} if now.get(name) is not before.get(name))
+
+        before = snapshot()
+        from runcast.callbacks.lightning import RunLogger
+        found = {"imported": changes()}
+        logger = RunLogger(["clearml", "visualdl", "wandb", "tensorboard"], delivery="process")
+        logger.log_metrics({"x": 1})
+        found["open"] = changes()
+        logger.run.finish()
+        del logger
+        gc.collect()
+        print(json.dumps({**found, "finished": changes()}))
+    """
+    kinds = ("", "intermixed_", "known_", "known_intermixed_")
+    for_agents = [f"ArgumentParser.parse_{kind}args" for kind in kinds]
+    held = ["Task.current_task", "Trainer.log_dir"]
+    found = json.loads(python(script(source)).stdout)
+    assert found == {"imported": for_agents, "open": for_agents + held, "finished": for_agents}
+
+
+def test_argparse_is_left_alone_if_no_arguments_are_wanted():
+    source = "import argparse, runcast; print(bool(vars(argparse.ArgumentParser.parse_args)))"
+    found = [python("-c", source, RUNCAST_ARGUMENTS=value).stdout for value in ("on", "off")]
+    assert found == ["True\n", "False\n"]

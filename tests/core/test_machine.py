@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import runcast
-from runcast._process.machine import Machine
-from runcast._run import sampling
+from runcast._machine import load
+from runcast._machine.load import Machine
 from support.processes import TESTS, only_run, python, script, wait_until
 
 
@@ -28,7 +28,7 @@ def test_a_sample_shows_the_work_since_the_last_one():
 
 
 def test_samples_move_no_step_and_can_be_switched_off(monkeypatch):
-    monkeypatch.setattr(sampling, "FIRST_PAUSE", 0.02)
+    monkeypatch.setattr(load, "FIRST_PAUSE", 0.02)
     with runcast.Run([]) as quiet, runcast.Run([]) as run:
         with monkeypatch.context() as patch:
             patch.setenv("RUNCAST_SYSTEM", "off")
@@ -49,7 +49,7 @@ def test_gpus_are_read_through_nvidias_binding_from_a_stand_in_for_the_driver():
     )
     job = """
         import json, time, runcast
-        from runcast._process.machine import describe_hardware
+        from runcast._machine.load import describe_hardware
         print(json.dumps(describe_hardware()))
         with runcast.Run([]) as run:
             run.log_metrics({"x": 1}, 3)
@@ -57,7 +57,7 @@ def test_gpus_are_read_through_nvidias_binding_from_a_stand_in_for_the_driver():
                 time.sleep(0.02)
     """
     done = python(
-        script(job), LD_LIBRARY_PATH=Path.cwd(), TEST_WAITS="_run.sampling.FIRST_PAUSE=0.05"
+        script(job), LD_LIBRARY_PATH=Path.cwd(), TEST_WAITS="_machine.load.FIRST_PAUSE=0.05"
     )
     gpus = {key: points[0] for key, points in only_run().system.items() if key.startswith("gpu/")}
     shared = {"memory_gb": 20, "memory_percent": 25, "power_w": 250.5}

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from runcast import RuncastWarning
-from runcast._process.origin import describe_source
+from runcast._origin.process import describe_source
 from runcast._values.hparams import to_hparams
 from runcast._values.redaction import redact_arguments, redact_text, redact_url
 

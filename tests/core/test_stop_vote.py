@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from runcast._process import stop_vote
+from runcast._ranks import stop_vote
 
 
 @pytest.mark.parametrize("seconds", [[0.003], [0.02] * 7 + [2.0], [4.0]], ids=str)

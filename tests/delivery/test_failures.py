@@ -7,7 +7,7 @@ import pytest
 
 import runcast
 from runcast import Run
-from runcast._run import sampling
+from runcast._machine import load as sampling
 from support import trackers
 from support.commands import command
 from support.processes import cli, only_run, python, script, wait_until

@@ -11,7 +11,7 @@ from omegaconf import OmegaConf
 from yacs.config import CfgNode
 
 from runcast import Run, RuncastWarning
-from runcast._process.packages import requirements
+from runcast._origin.packages import requirements
 from runcast._values.overrides import apply_overrides
 from support.processes import only_run
 

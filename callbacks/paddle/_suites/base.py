@@ -13,16 +13,18 @@ from pathlib import Path
 from typing import Any
 
 from runcast import RuncastWarning
-from runcast._arguments.parsed import edit_config
 from runcast._autolog.capture import Capture
 from runcast._autolog.writers import writer_at
-from runcast._process.patches import Call
+from runcast._hooks.patches import Call
+from runcast._origin.command import agents
 from runcast.adapter import status_after
 from runcast.callbacks._helpers import SIGTERM_SECONDS, StrPath, to_hparams, warn
-from runcast.callbacks.paddle._autolog import giving_way, sharing_a_tracker
-from runcast.callbacks.paddle._training import TrainingLog
+from runcast.callbacks.paddle._fit.autolog import giving_way, sharing_a_tracker
+from runcast.callbacks.paddle._suites.training import TrainingLog
 
 __all__ = ["Call", "Suite", "Tee", "edit_config"]
+
+edit_config = agents().edit_config
 
 _WRITERS = ("visualdl", "tensorboardX")
 

@@ -9,9 +9,9 @@ from types import ModuleType
 from typing import Any
 
 from runcast.callbacks.paddle._config import lookup
-from runcast.callbacks.paddle._save_folder import save_at
 from runcast.callbacks.paddle._suites.base import Call, Suite, edit_config
-from runcast.callbacks.paddle._training import TrainingLog
+from runcast.callbacks.paddle._suites.save_folder import save_at
+from runcast.callbacks.paddle._suites.training import TrainingLog
 
 
 def watch(suite: Suite, module: ModuleType) -> None:

@@ -9,8 +9,12 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
-from runcast.callbacks.paddle._detection import DetectionCallback, resolved, save_dir_of
 from runcast.callbacks.paddle._suites.base import Call, Suite, edit_config
+from runcast.callbacks.paddle._suites.detection_callback import (
+    DetectionCallback,
+    resolved,
+    save_dir_of,
+)
 
 
 def watch(suite: Suite, engine: ModuleType) -> None:

@@ -10,9 +10,9 @@ from types import ModuleType
 from typing import Any
 
 from runcast.callbacks.paddle._config import lookup
-from runcast.callbacks.paddle._ocr import PaddleOCRLogger
-from runcast.callbacks.paddle._save_folder import save_at
 from runcast.callbacks.paddle._suites.base import Call, Suite, Tee, edit_config
+from runcast.callbacks.paddle._suites.ocr_logger import PaddleOCRLogger
+from runcast.callbacks.paddle._suites.save_folder import save_at
 
 # The second is that of the KIE models.
 _RESUME_KEYS = ("Global.checkpoints", "Architecture.Backbone.checkpoints")

@@ -12,8 +12,8 @@ from types import ModuleType
 from typing import Any
 
 from runcast.callbacks.paddle._config import lookup
-from runcast.callbacks.paddle._save_folder import save_at
 from runcast.callbacks.paddle._suites.base import Call, Suite, Tee, edit_config
+from runcast.callbacks.paddle._suites.save_folder import save_at
 
 _ITERATION = re.compile(r"_(\d+)[/\\]*$")
 _SAVED_AT = re.compile(r"iter_(\d+)[/\\][^/\\]+$")

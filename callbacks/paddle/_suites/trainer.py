@@ -12,7 +12,7 @@ from typing import Any
 
 from runcast.callbacks._helpers import marks_of
 from runcast.callbacks.paddle._suites.base import Call, Suite
-from runcast.callbacks.paddle._trainer import (
+from runcast.callbacks.paddle._suites.trainer_callback import (
     ReportToCallback,
     TrainerCallback,
     model_name,

@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import sys
 
-from runcast._arguments.for_argparse import after_parsing
 from runcast._autolog.capture import Capture
 from runcast._errors import warn
 from runcast._values.hparams import to_hparams
@@ -20,7 +19,7 @@ def watch(capture: Capture) -> None:
         if values := to_hparams(namespace, warn):
             capture.hold(lambda run: run.log_hparams(values))
 
-    after_parsing(capture.patches, lambda parser, namespace: record(namespace))
+    capture.patches.after_argparse(lambda parser, namespace: record(namespace))
     with capture.patches.guarding("the arguments that were parsed before"):
         for value in list(vars(sys.modules["__main__"]).values()):
             if issubclass(type(value), argparse.Namespace):

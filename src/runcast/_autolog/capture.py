@@ -18,16 +18,16 @@ from typing import Any
 from runcast._autolog.keys import Keys, Writer
 from runcast._autolog.models import Loads, Saves
 from runcast._errors import say_once
+from runcast._hooks.patches import Patches
+from runcast._hooks.signals import ignore_dying_workers
 from runcast._logs.formats import Entry, log_entry
-from runcast._process.patches import Patches
-from runcast._process.shutdown import ignore_dying_workers
-from runcast._process.status import Closing
-from runcast._process.threads import deadline_in
 from runcast._run import process_runs
 from runcast._run.run import Run
 from runcast._run.settings import new_id
 from runcast._run.state import MEDIA_SECONDS
 from runcast._run.uploads import outlets_of
+from runcast._status import Closing
+from runcast._threads import deadline_in
 from runcast.adapter import Adapter, LogModel
 from runcast.events import Status
 

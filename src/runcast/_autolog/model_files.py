@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from runcast._process.marks import Mark, mark_of
+from runcast._files import Mark, mark_of
 
 # PaddleNLP's trainer gives each checkpoint a folder, in which the files have these names.
 _TRAINER_FILE = re.compile(

@@ -16,9 +16,9 @@ from pathlib import Path
 
 from runcast._autolog import model_events, model_files
 from runcast._errors import ErrorReporter, warn
-from runcast._process.marks import Mark, marks_of
-from runcast._process.threads import start_thread
+from runcast._files import Mark, marks_of
 from runcast._run.run import Run
+from runcast._threads import start_thread
 from runcast.adapter import LogModel
 from runcast.events import InputModel
 

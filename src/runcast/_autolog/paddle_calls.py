@@ -11,11 +11,11 @@ from types import ModuleType
 
 from runcast._autolog import model_files
 from runcast._autolog.capture import Capture
-from runcast._process.marks import marks_of
-from runcast._process.patches import Around, Call
+from runcast._files import marks_of
+from runcast._hooks.patches import Around, Call
 from runcast._values import arrays
 
-_FIT_HOOK = "runcast.callbacks.paddle._autolog"
+_FIT_HOOK = "runcast.callbacks.paddle._fit.autolog"
 
 Finder = Callable[[Call, Path], list[Path]]
 

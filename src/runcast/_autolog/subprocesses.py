@@ -23,11 +23,11 @@ from runcast._delivery.manager import sync_command
 from runcast._delivery.process import DeliveryPopen
 from runcast._delivery.registry import BackendSpec
 from runcast._errors import ErrorReporter, say
-from runcast._process.handshake import ChildHandshake, ParentAddress
-from runcast._process.patches import Call
-from runcast._process.shutdown import uncaught_error
-from runcast._process.status import status_after
-from runcast._process.threads import deadline_in
+from runcast._hooks.exits import uncaught_error
+from runcast._hooks.patches import Call
+from runcast._ranks.handshake import ChildHandshake, ParentAddress
+from runcast._status import status_after
+from runcast._threads import deadline_in
 from runcast.adapter import Adapter
 from runcast.events import Status
 
@@ -76,7 +76,7 @@ def inherited_capture() -> Capture:
     capture.is_subprocess = True
     # The parent names the run, and a name of its own would count as a renaming.
     state.settings = dataclasses.replace(state.settings, name=None)
-    state.reset(_Parent(**vars(address), name=lambda: capture.suggested_name))
+    state.reset(state.process, _Parent(**vars(address), name=lambda: capture.suggested_name))
 
     def tell_status() -> None:
         if state.session is not None:

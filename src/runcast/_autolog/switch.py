@@ -13,7 +13,8 @@ from runcast._autolog import arguments, paddle_calls, subprocesses, suites, writ
 from runcast._autolog.capture import Capture
 from runcast._delivery.registry import Backends
 from runcast._errors import warn
-from runcast._process.patches import Call
+from runcast._hooks.exits import call_at_fork
+from runcast._hooks.patches import Call
 from runcast._run.run import Run
 from runcast.adapter import Adapter, LogModel
 
@@ -113,5 +114,4 @@ def _after_fork() -> None:
         capture.reset()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+call_at_fork(_after_fork)

@@ -16,11 +16,11 @@ from typing import Any
 
 from runcast._autolog.capture import Capture
 from runcast._autolog.keys import Writer
+from runcast._hooks.patches import Call
 from runcast._logs.formats import Entry
 from runcast._logs.tensorboard import TensorBoardFormat
 from runcast._logs.visualdl import VisualDLFormat
 from runcast._media import embeddings
-from runcast._process.patches import Call
 
 _NULL_LISTENER = SimpleNamespace(add_event=lambda *args, **kwargs: None)
 

@@ -14,8 +14,13 @@ from runcast._cli.finder import Finder
 from runcast._cli.options import dry_run_option, folders_argument, json_option
 from runcast._cli.output import print_json, print_table, size_in_words
 from runcast._cli.standing import standing_of
-from runcast._delivery.cursor import Cursor, stored_everywhere, trackers_of
-from runcast._delivery.exclusive import BusyError, exclusive_use
+from runcast._delivery.cursor import (
+    BusyError,
+    Cursor,
+    exclusive_use,
+    stored_everywhere,
+    trackers_of,
+)
 from runcast._delivery.registry import backend_class
 from runcast._errors import say
 from runcast._files import delete, size_on_disk

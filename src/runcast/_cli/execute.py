@@ -10,13 +10,12 @@ from typing import Any
 
 import click
 
-from runcast._arguments import command as rerun_command
-from runcast._arguments import parsers
 from runcast._autolog.capture import Capture
 from runcast._autolog.switch import current, start
 from runcast._cli.options import dir_option, project_option, tags_option, trackers_option
 from runcast._cli.program import Handover, program_of, run_program
-from runcast._process.status import status_after
+from runcast._origin import command as rerun_command
+from runcast._status import status_after
 from runcast.adapter import LogModel
 
 _LAUNCHERS = ("paddle.distributed.launch", "paddle.distributed.fleet.launch")
@@ -99,7 +98,7 @@ def _prepare_for_agents(capture: Capture, options: dict[str, Any]) -> None:
     launcher = json.loads(os.environ.pop(_LAUNCHER_VARIABLE, "[]"))
     rerun_command.set_launcher(["-m", "runcast", "exec", *flags, "--", *launcher])
     if settings.is_rerun_by_agents:
-        parsers.watch()
+        rerun_command.agents().watch()
 
 
 def _run_captured(words: list[str], is_module: bool) -> None:

@@ -8,10 +8,9 @@ from pathlib import Path
 
 import click
 
-from runcast._config.defaults import default_dir
+from runcast._config.environment import default_dir
 from runcast._errors import RuncastError, say
-from runcast._store.folder import RunFolder
-from runcast._store.search import MAX_DEPTH, runs_below
+from runcast._store.folder import MAX_DEPTH, RunFolder, runs_below
 from runcast._store.summary import RunSummary, summarize
 
 _MOST_LISTED = 10

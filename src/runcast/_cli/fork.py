@@ -27,11 +27,10 @@ from runcast._errors import printable, say
 from runcast._files import delete, write_json
 from runcast._run.forks import mark_of
 from runcast._run.settings import check_id, new_id
-from runcast._store.folder import RunFolder
+from runcast._store.folder import RunFolder, store_media
 from runcast._store.forking import Cut, History, before_rewind, is_timeless, write_fork
 from runcast._store.index import JournalIndex
 from runcast._store.journal import read_events
-from runcast._store.media import store_media
 from runcast._store.ranking import holders_among
 from runcast._store.summary import RunSummary
 from runcast._store.writer import WriterInfo

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from runcast._config.defaults import default_dir
+from runcast._config.environment import default_dir
 from runcast._delivery.registry import resolve
 
 

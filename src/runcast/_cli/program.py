@@ -15,8 +15,8 @@ from pathlib import Path
 
 import click
 
-from runcast._arguments import edits
 from runcast._autolog.subprocesses import with_startup
+from runcast._origin.command import agents
 
 
 class Handover(BaseException):
@@ -46,7 +46,7 @@ def run_program(words: list[str], is_module: bool) -> None:
     sys.argv[:] = words
     if not getattr(sys.flags, "safe_path", False):
         sys.path[0] = os.getcwd() if is_module else os.path.dirname(os.path.realpath(words[0]))
-    if edits.current().values or edits.current().files:
+    if (edits := agents().current_edits()).values or edits.files:
         # Lightning starts the other ranks as plain scripts, which may parse before they import us.
         os.environ["PYTHONPATH"] = with_startup(os.environ.get("PYTHONPATH", ""))
     try:

@@ -13,9 +13,8 @@ from runcast._cli.standing import standing_of
 from runcast._cli.sync import sync
 from runcast._delivery.cursor import trackers_of
 from runcast._errors import say
-from runcast._store.folder import RunFolder
+from runcast._store.folder import RunFolder, relabelling, write_labels
 from runcast._store.journal import encode, make_durable
-from runcast._store.labels import relabelling, write_labels
 from runcast._store.summary import RunSummary
 from runcast._store.writer import WriterInfo
 

@@ -13,12 +13,11 @@ from runcast._cli.finder import Finder
 from runcast._cli.options import dry_run_option, json_option
 from runcast._cli.output import print_json, print_table, size_in_words
 from runcast._cli.standing import describe
-from runcast._delivery.exclusive import BusyError, exclusive_use
+from runcast._delivery.cursor import BusyError, exclusive_use
 from runcast._delivery.registry import backend_class
 from runcast._errors import say
 from runcast._files import delete
-from runcast._store.folder import RunFolder
-from runcast._store.search import runs_below
+from runcast._store.folder import RunFolder, runs_below
 
 Row = dict[str, Any]
 

@@ -19,7 +19,7 @@ from runcast._cli.output import print_json
 from runcast._delivery.catch_up import CatchUp
 from runcast._delivery.cursor import trackers_of
 from runcast._errors import say
-from runcast._process.imports import is_installed
+from runcast._hooks.imports import is_installed
 
 _HOST = "127.0.0.1"
 _VIEWERS = {

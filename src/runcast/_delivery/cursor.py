@@ -1,19 +1,22 @@
-"""How far one destination is known to have a run."""
+"""How far each destination is known to have a run, and who may change that."""
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from runcast._errors import RuncastError
 from runcast._files import read_json, write_json
 from runcast._store import staging
 from runcast._store.folder import RunFolder
 from runcast._store.index import JournalIndex
 from runcast._store.journal import read_events
+from runcast._store.lock import FileLock
 from runcast._store.unstored import Unstored, from_json, to_json
 from runcast.events import Status
 
@@ -131,3 +134,19 @@ def _is_stored(position: int, cursors: list[Cursor]) -> bool:
     """At one destination, and missed at none."""
     is_missed = any(cursor.lacks(position) for cursor in cursors)
     return not is_missed and any(cursor.has(position) for cursor in cursors)
+
+
+class BusyError(RuncastError):
+    """Another process is logging to the run, or delivering it."""
+
+
+@contextlib.contextmanager
+def exclusive_use(folder: RunFolder) -> Iterator[None]:
+    reasons = dict.fromkeys(folder.delivery.glob("*/lock"), "it is being delivered")
+    with contextlib.ExitStack() as held:
+        for path, reason in {folder.lock: "it is running", **reasons}.items():
+            if folder.holds(path):
+                if not (lock := FileLock(path)).acquire():
+                    raise BusyError(reason)
+                held.callback(lock.release)
+        yield

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
-from runcast._process.threads import Notifier
+from runcast._threads import Notifier, deadline_in
 from runcast.events import Status
 
 
@@ -54,6 +54,9 @@ class DeliveryHandle(ABC):
         self._changed.wait_for(
             lambda: self.progress.is_done or (until and until(self.progress)), deadline
         )
+
+    def ends_within(self, seconds: float) -> bool:
+        return self._changed.wait_for(lambda: self.progress.is_done, deadline_in(seconds))
 
     def publish(self, **changes: Any) -> None:
         self.progress = dataclasses.replace(self.progress, **changes)

@@ -18,9 +18,9 @@ from runcast._delivery.registry import BackendSpec
 from runcast._delivery.remote import RemoteHandle
 from runcast._delivery.worker import DeliveryWorker
 from runcast._errors import ErrorReporter, RuncastError, say, say_once
-from runcast._process.imports import forestall_half_imports
-from runcast._process.threads import deadline_in
+from runcast._hooks.imports import forestall_half_imports
 from runcast._store.folder import RunFolder
+from runcast._threads import deadline_in
 from runcast.backend import Backend
 from runcast.events import Status
 

@@ -19,9 +19,9 @@ from typing import IO, NamedTuple
 
 from runcast._delivery.remote import RemoteHandle
 from runcast._errors import ErrorReporter, RuncastError, describe, log
-from runcast._process.debug_log import LOG_VARIABLE
-from runcast._process.origin import import_path, working_dir
-from runcast._process.threads import deadline_in, start_thread
+from runcast._hooks.debug_log import LOG_VARIABLE
+from runcast._origin.process import import_path, working_dir
+from runcast._threads import deadline_in, start_thread
 
 # The parent decides what a signal to the whole job means, and the child never outlives it for long.
 # It leaves the process group, since a notebook's kernel cannot end while it has a child there.

@@ -15,11 +15,11 @@ from runcast._delivery.process import GREETING, Surroundings
 from runcast._delivery.remote import Assignment
 from runcast._delivery.worker import DeliveryWorker
 from runcast._errors import ErrorReporter, RuncastError, describe, log
-from runcast._process.debug_log import send_log_to
-from runcast._process.threads import deadline_in, start_thread
+from runcast._hooks.debug_log import send_log_to
 from runcast._store.folder import RunFolder
 from runcast._store.summary import summarize
 from runcast._store.writer import WriterInfo
+from runcast._threads import deadline_in, start_thread
 from runcast.events import Status
 
 GRACE_SECONDS = 10.0

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from importlib import metadata
 from typing import Any
 
-from runcast._process.imports import is_installed
+from runcast._hooks.imports import is_installed
 from runcast._values.checks import suggest
 from runcast._values.hparams import to_hparams
 from runcast._values.secrets import REDACTED

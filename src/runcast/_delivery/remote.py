@@ -12,9 +12,9 @@ from runcast._delivery.handle import DeliveryHandle
 from runcast._delivery.registry import BackendSpec
 from runcast._delivery.worker import DeliveryWorker
 from runcast._errors import ErrorReporter, RuncastError, log, say_once
-from runcast._process.imports import forestall_half_imports
-from runcast._process.threads import deadline_in
+from runcast._hooks.imports import forestall_half_imports
 from runcast._store.folder import RunFolder
+from runcast._threads import deadline_in
 from runcast.backend import Backend
 from runcast.events import Status
 

@@ -1,18 +1,21 @@
-"""Offers a backend the items that it has postponed, until it has stored them."""
+"""Offers a backend the items that it has postponed or that `sync --verify` finds missing."""
 
 from __future__ import annotations
 
 import dataclasses
 import time
+from collections import Counter
 from collections.abc import Sequence
 
 from runcast._delivery.cursor import Cursor
-from runcast._process.threads import deadline_in
 from runcast._store.folder import RunFolder
 from runcast._store.index import JournalIndex
 from runcast._store.journal import read_event_ending_at
+from runcast._store.unstored import Unstored, kind_of
+from runcast._threads import deadline_in
+from runcast._values.redaction import redact_text
 from runcast.backend import Backend, Context
-from runcast.events import Checkpoint, Event, Relabel, Rewind, Upload
+from runcast.events import Checkpoint, End, Event, Relabel, Rewind, Upload
 
 _FIRST_PAUSE = 2.0
 _LONGEST_PAUSE = 300.0
@@ -125,3 +128,23 @@ class Resender:
             for alias in later.aliases
         }
         return dataclasses.replace(event, aliases=[a for a in event.aliases if a not in taken])
+
+
+def verify(backend: Backend, context: Context, cursor: Cursor) -> tuple[list[str], list[str]]:
+    """Have what is missing sent again. Returns that, and what sending cannot fix, in words."""
+    missing: Counter[tuple[str, str]] = Counter()
+    unfixable = []
+    for event, reason in backend.verify(context):
+        reason = redact_text(reason)
+        if event is None:
+            unfixable.append(reason)
+        elif isinstance(event, End):
+            cursor.ended = None
+            missing["status", reason] += 1
+        elif event.position not in cursor.unstored:
+            cursor.unstored[event.position] = Unstored("waiting", kind_of(event), reason)
+            missing[kind_of(event), reason] += 1
+    if cursor.position == 0:
+        missing["whole run", "the tracker has lost it"] += 1
+    cursor.save()
+    return [f"{kind} ({count}): {reason}" for (kind, reason), count in missing.items()], unfixable

@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
 
 from runcast._delivery.cursor import Cursor, discard_stored_copies
 from runcast._delivery.resending import Resender
-from runcast._delivery.summaries import SummarySender
 from runcast._errors import log
 from runcast._store.best import RunningSummary
-from runcast._store.folder import RunFolder
+from runcast._store.folder import RunFolder, relabelled
 from runcast._store.hashing import hashed_once
 from runcast._store.index import JournalIndex
 from runcast._store.journal import make_durable, read_batches
-from runcast._store.labels import relabelled
+from runcast._threads import deadline_in
 from runcast._values.redaction import redact_text
 from runcast.backend import Backend, Context
 from runcast.events import Console, Event, Relabel, Status, Upload
 
 _BATCH_BYTES = 256 << 10
+# Working it out can mean reading the journal again, which gets a fiftieth of the time.
+_REST = 50
+_NOT_WORTH_A_REST = 0.05
 
 
 class JournalSender:
@@ -107,3 +110,25 @@ class JournalSender:
         cursor.save()
         self._saved_unstored = dict(cursor.unstored)
         discard_stored_copies(self._folder, self._index)
+
+
+class SummarySender:
+    """Owns what one open backend was last given of the summary, on that backend's thread."""
+
+    def __init__(self, backend: Backend, summary: RunningSummary) -> None:
+        self._backend, self._summary = backend, summary
+        self.note = summary.note
+        self._sent: dict[str, float] | None = None
+        self._rests_until = 0.0
+
+    def send(self, *, is_last: bool = False) -> None:
+        started = time.monotonic()
+        is_resting = started < self._rests_until and self._summary.needs_reading
+        if not self._summary.is_in_use or (is_resting and not is_last):
+            return
+        values = self._summary.values()
+        if (seconds := time.monotonic() - started) > _NOT_WORTH_A_REST:
+            self._rests_until = deadline_in(_REST * seconds)
+        if values != self._sent or is_last:
+            self._backend.write_summary(values)
+            self._sent = values

@@ -17,19 +17,19 @@ from typing import Any
 
 from runcast._delivery.cursor import Cursor, lock_of
 from runcast._delivery.handle import DeliveryHandle
+from runcast._delivery.resending import verify
 from runcast._delivery.sender import JournalSender
-from runcast._delivery.stopping import watch_for_stop
 from runcast._delivery.trust import check_links, check_places
-from runcast._delivery.verifying import verify
 from runcast._errors import ErrorReporter, RuncastError, describe, log
-from runcast._process.imports import import_safely
-from runcast._process.threads import Notifier, deadline_in, start_thread
+from runcast._hooks.imports import import_safely
+from runcast._stopping import watch_for_stop
 from runcast._store.appender import report_disk_error
 from runcast._store.folder import RunFolder
 from runcast._store.index import JournalIndex
 from runcast._store.journal import read_events
 from runcast._store.lock import FileLock
 from runcast._store.unstored import count_in_words
+from runcast._threads import Notifier, deadline_in, start_thread
 from runcast._values.redaction import redact_text
 from runcast.backend import Backend, Context, UnavailableError
 from runcast.events import Status
@@ -238,7 +238,7 @@ class DeliveryWorker(DeliveryHandle):
             self.publish(is_open=True, error=None)
             if not (self._watches_for_stop or self._sync or self.is_ending):
                 self._watches_for_stop = True
-                watch_for_stop(self.backend, context, self._folder, self, self._errors)
+                watch_for_stop(self.backend, context, self._folder, self.ends_within, self._errors)
             self._follow(sender)
             # The other half of the time is for closing, so that the tracker gets its status.
             sender.send_the_rest(self._retry_seconds / 2)

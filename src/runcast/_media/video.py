@@ -13,9 +13,9 @@ from typing import Any
 import PIL.Image
 import PIL.ImageSequence
 
+from runcast._hooks.imports import import_safely, is_installed
 from runcast._media import images
 from runcast._media.pending import EncodeContext, PendingMedia, is_path, numbers_of, read_file
-from runcast._process.imports import import_safely, is_installed
 from runcast._values import arrays
 from runcast._values.scalars import to_float
 from runcast.events import Video

@@ -7,16 +7,15 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, get_args
 
-from runcast._config.defaults import default_dir
+from runcast._config.environment import default_dir
 from runcast._errors import RuncastError, warn
 from runcast._files import StrPath
-from runcast._reading.frames import frame_of_runs
-from runcast._reading.run import RunData, read_folder
-from runcast._store.folder import RunFolder
-from runcast._store.search import runs_below
+from runcast._reading.run import RunData, import_pandas, read_folder
+from runcast._store.folder import RunFolder, runs_below
 from runcast._store.snapshot import SMALLEST_GAIN
 from runcast._store.summary import State, summarize
 from runcast._values.checks import check_choice
+from runcast._values.hparams import flatten
 
 _STATES = tuple(state for kind in get_args(State) for state in get_args(kind))
 
@@ -37,7 +36,17 @@ class RunList(list[RunData]):
                 `status`, `tags`, `last_step`, and each `hparams/<name>`, `summary/<name>` and
                 `last/<metric>`.
         """
-        return frame_of_runs(self)
+        labels = ["id", "project", "name", "group", "status", "tags", "last_step"]
+        rows = [
+            {
+                **{label: getattr(run, label) for label in labels},
+                **{f"hparams/{name}": value for name, value in flatten(run.hparams).items()},
+                **{f"summary/{name}": value for name, value in run.summary.items()},
+                **{f"last/{key}": value for key, value in run.last_values.items()},
+            }
+            for run in self
+        ]
+        return import_pandas().DataFrame(rows, columns=None if rows else labels)
 
 
 def read_runs(

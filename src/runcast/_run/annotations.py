@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 from runcast import events
 from runcast._run.state import RunState, now
-from runcast._store.labels import relabelling
+from runcast._store.folder import relabelling
 from runcast._values.checks import check_choice
 from runcast._values.scalars import to_scalars
 from runcast.events import Goal

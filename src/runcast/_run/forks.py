@@ -11,10 +11,9 @@ from pathlib import Path
 from runcast import events
 from runcast._delivery.cursor import urls_of
 from runcast._files import StrPath, read_json
-from runcast._store.folder import RunFolder, RunInfo
+from runcast._store.folder import RunFolder, RunInfo, runs_below
 from runcast._store.forking import Cut, History, is_timeless, write_fork
 from runcast._store.index import JournalIndex
-from runcast._store.search import runs_below
 from runcast.events import Event, Point
 
 SUFFIX = "-fork"

@@ -26,8 +26,7 @@ from runcast._media.classification import DEFAULT_THRESHOLDS
 from runcast._media.images import ValueRange
 from runcast._media.pending import Captions, EncodeContext, PendingMedia, each
 from runcast._run.state import RunState, now
-from runcast._store.folder import RunFolder
-from runcast._store.media import store_media
+from runcast._store.folder import RunFolder, store_media
 
 
 class MediaCalls:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from runcast._errors import ErrorReporter
-from runcast._process.threads import Notifier, start_thread
+from runcast._threads import Notifier, start_thread
 
 QUEUE_BYTES = 256 << 20
 

@@ -7,8 +7,8 @@ import time
 import traceback
 
 from runcast._errors import ErrorReporter
-from runcast._process.console import ConsoleCapture
-from runcast._process.status import status_after
+from runcast._hooks.console import ConsoleCapture
+from runcast._status import status_after
 from runcast._values.redaction import redact_text
 from runcast.events import Failure, Status
 

@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 import math
-import os
 import threading
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from runcast._delivery.process import disown_shared_process, stop_shared_process
 from runcast._errors import ErrorReporter
-from runcast._process import shutdown
-from runcast._process.handshake import ChildHandshake, ParentAddress
-from runcast._process.status import status_after
-from runcast._process.threads import deadline_in
+from runcast._hooks import exits, signals
+from runcast._hooks.patches import Hook
+from runcast._ranks.handshake import ChildHandshake, ParentAddress
 from runcast._run.session import RunSession
+from runcast._run.state import RunState
+from runcast._status import status_after
+from runcast._threads import deadline_in
 from runcast.events import Status
-
-if TYPE_CHECKING:
-    from runcast._run.state import RunState
 
 EXIT_MEDIA_SECONDS = 60.0
 
@@ -32,7 +29,7 @@ class ProcessRuns:
     """
 
     def __init__(self) -> None:
-        self.states: weakref.WeakValueDictionary[str, RunState] = weakref.WeakValueDictionary()
+        self._states: weakref.WeakValueDictionary[str, RunState] = weakref.WeakValueDictionary()
         """By their owner tokens."""
         self.sessions: set[RunSession] = set()
         """Those that are open, or that exit must still wait for."""
@@ -44,26 +41,30 @@ class ProcessRuns:
         """Whether nothing is left to end a run that opens from now on."""
         self._errors = ErrorReporter()
         self._handshake: ChildHandshake | None = None
-        self._sigterm = shutdown.SigtermHandler(
+        self._sigterm = signals.SigtermHandler(
             lambda: self._expect("interrupted"), self._on_sigterm
         )
-        self._failures = shutdown.FailureWatch(self._on_thread_error)
+        self._failures = exits.FailureWatch(self._on_thread_error)
+        self._failure_hook = Hook(self._failures.install)
         self._earlier_error: BaseException | None = None
         self._watched: weakref.WeakSet[RunState] = weakref.WeakSet()
         """Those that need the hooks, until they end."""
         self._open_at_exit: list[RunState] = []
 
+    def add(self, state: RunState) -> None:
+        self._states[state.owner_token] = state
+
     def all_states(self) -> list[RunState]:
-        return [state for ref in self.states.valuerefs() if (state := ref())]
+        return [state for ref in self._states.valuerefs() if (state := ref())]
 
     def watch(self, state: RunState) -> None:
         """Opening a run does this. An adapter does it sooner if its framework handles SIGTERM."""
         self._watched.add(state)
         if self.exit_status is None and "failures" in state.settings.capture:
-            self._failures.install()
+            self._failure_hook.hold(self)
         # Another thread may get here after the exception that ends the main one.
         if self.exit_status is None and threading.current_thread() is threading.main_thread():
-            self._earlier_error = shutdown.uncaught_error()
+            self._earlier_error = exits.uncaught_error()
             if "signals" in state.settings.capture:
                 self._sigterm.install()
 
@@ -75,7 +76,7 @@ class ProcessRuns:
         is_main = threading.current_thread() is threading.main_thread()
         if is_main and not (self._watched or self.sessions or self.exit_status or self.has_exited):
             self._sigterm.uninstall()
-            self._failures.uninstall()
+            self._failure_hook.release(self)
             handshake, self._handshake = self._handshake, None
             if handshake:
                 handshake.stop()
@@ -90,7 +91,7 @@ class ProcessRuns:
         return self._handshake.address if self._handshake else None
 
     def on_exit(self, *, is_last: bool) -> None:
-        error = shutdown.uncaught_error()
+        error = exits.uncaught_error()
         error = None if error is self._earlier_error else error
         exit = None if error or self.exit_status else self._failures.failing_exit()
         status = self.exit_status or status_after(error or exit)
@@ -111,7 +112,7 @@ class ProcessRuns:
         if is_last:
             stop_shared_process()
         if type(error) is KeyboardInterrupt:
-            shutdown.keep_exit_by_sigint()
+            signals.keep_exit_by_sigint()
 
     def interrupt(self) -> None:
         """End the runs as SIGTERM does, for another signal handler that will kill the process."""
@@ -121,7 +122,7 @@ class ProcessRuns:
     def pass_to_child(self, child: ProcessRuns) -> None:
         """In a forked child, let go of what is the parent's without disturbing it."""
         self._sigterm.uninstall()
-        self._failures.uninstall()
+        self._failure_hook.release(self)
         if self._handshake:
             self._handshake.close()
         for session in self.sessions:
@@ -130,10 +131,10 @@ class ProcessRuns:
         disown_shared_process()
         child.before_exit = self.before_exit
         for state in self.all_states():
-            state.reset(self._handshake.address if self._handshake else None)
+            state.reset(child, self._handshake.address if self._handshake else None)
 
     def _open_run(self, owner_token: str, id: str, path: str) -> bool:
-        state = self.states.get(owner_token)
+        state = self._states.get(owner_token)
         return state is not None and state.open_for_child(id, path)
 
     def _expect(self, status: Status) -> None:
@@ -153,12 +154,12 @@ class ProcessRuns:
                     state.open()
 
     def _on_sigterm(self) -> None:
-        deadline = deadline_in(shutdown.SIGTERM_SECONDS)
+        deadline = deadline_in(signals.SIGTERM_SECONDS)
         for state in self.all_states():
             state.release_lock()
         self.has_exited = True
         # Some supervisors kill after 10 seconds, so media may not hold the status back for long.
-        self._close_all("interrupted", shutdown.SIGTERM_SECONDS / 4)
+        self._close_all("interrupted", signals.SIGTERM_SECONDS / 4)
         self._wait_for_delivery(deadline)
         stop_shared_process()
 
@@ -204,12 +205,7 @@ def _after_fork_in_child() -> None:
 
 
 # On import, so that the last hook follows those that the user registers before a run opens.
-shutdown.call_at_exit(
-    lambda: _current.on_exit(is_last=False), lambda: _current.on_exit(is_last=True)
-)
-if shutdown.is_in_exit_hook():
+exits.call_at_exit(lambda: _current.on_exit(is_last=False), lambda: _current.on_exit(is_last=True))
+if exits.is_in_exit_hook():
     _current.on_exit(is_last=True)
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=lambda: _current.expect_children(), after_in_child=_after_fork_in_child
-    )
+exits.call_at_fork(_after_fork_in_child, before=lambda: _current.expect_children())

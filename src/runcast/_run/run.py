@@ -10,26 +10,25 @@ from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 from runcast import events
-from runcast._arguments import parsed
 from runcast._config.arguments import Config, build_run
 from runcast._delivery.cursor import urls_of
 from runcast._delivery.registry import Backends, backend_class
 from runcast._delivery.trust import remember_location
 from runcast._errors import OnError
 from runcast._files import StrPath
-from runcast._process import distributed
-from runcast._process.handshake import ParentAddress
-from runcast._process.rank import NullExperiment, is_primary
-from runcast._process.status import Closing, status_after
-from runcast._process.threads import deadline_in
+from runcast._origin.command import agents
+from runcast._ranks import distributed
+from runcast._ranks.rank import NullExperiment, is_primary
 from runcast._run import process_runs
 from runcast._run.annotations import Annotations
 from runcast._run.media_calls import MediaCalls
 from runcast._run.settings import Delivery, Settings, make_settings, new_id
 from runcast._run.state import MEDIA_SECONDS, RunState, now
 from runcast._run.uploads import fields_of_upload, scored
+from runcast._status import Closing, status_after
 from runcast._store.folder import RunFolder
 from runcast._store.forking import Cut
+from runcast._threads import deadline_in
 from runcast._values.checks import check_choice, check_count, suggest
 from runcast._values.hparams import flatten, to_hparams
 from runcast._values.overrides import apply_overrides
@@ -127,7 +126,8 @@ class Run(MediaCalls, Annotations, Closing):
             capture=capture,
             config_files=config_files,
         )
-        self._adopt(RunState(settings, settings.folder_of(settings.id or new_id(settings.name))))
+        folder = settings.folder_of(settings.id or new_id(settings.name))
+        self._adopt(RunState(settings, folder, process_runs.current()))
 
     @classmethod
     def from_config(cls, config: Config, *, section: str | None = None, **overrides: Any) -> Run:
@@ -247,7 +247,7 @@ class Run(MediaCalls, Annotations, Closing):
         for changed in filter(None, changes) if state.is_primary else ():
             values = to_hparams(changed, state.errors.notice)
             state.record(events.Hparams(now(), values, pinned=True))
-            parsed.note_connected(flatten(values))
+            agents().note_connected(flatten(values))
         if state.session:
             state.session.record_arguments()
         return params
@@ -405,15 +405,17 @@ class Run(MediaCalls, Annotations, Closing):
 
 def _copy(
     settings: Settings,
-    folder: RunFolder,
+    folder: RunFolder | str,
     owner_token: str,
-    parent: ParentAddress | None,
+    parent: Any,
     fork: Cut | None = None,
 ) -> Run:
+    if isinstance(folder, str):  # The first release gave an id and a process id.
+        folder, parent = settings.folder_of(folder), None
     run = Run.__new__(Run)
     if original := _originals.get(owner_token):
         run._state, run._original = original._state, original
     else:
-        run._adopt(RunState(settings, folder, owner_token, parent))
+        run._adopt(RunState(settings, folder, process_runs.current(), owner_token, parent))
         run._state.fork = fork
     return run

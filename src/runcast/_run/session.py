@@ -3,27 +3,32 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import threading
 import time
 from collections.abc import Callable
 
-from runcast._arguments.parsers import ArgumentFeed
+from runcast._config.environment import CAPTURED
 from runcast._delivery.manager import DeliveryManager, sync_command
-from runcast._errors import RunInUseError, describe, log, say, say_once
-from runcast._process.console import ConsoleCapture
-from runcast._process.status import status_after
-from runcast._process.threads import Notifier, deadline_in, start_thread
-from runcast._run.inputs import SessionInputs, read_or_make_info, specs_of_job
+from runcast._delivery.registry import BackendSpec
+from runcast._delivery.trust import remember_places
+from runcast._errors import ErrorReporter, RunInUseError, describe, log, say, say_once
+from runcast._hooks.console import ConsoleCapture
+from runcast._machine.load import sample_until_closed
+from runcast._origin.command import agents
+from runcast._run.forks import SUFFIX
 from runcast._run.media_queue import MediaQueue
-from runcast._run.sampling import sample_until_closed
+from runcast._run.settings import Settings
 from runcast._run.source import source_of
-from runcast._run.stopping import Stopping
-from runcast._store.appender import JournalAppender, report_disk_error
-from runcast._store.folder import RunFolder
-from runcast._store.indexer import Indexer
+from runcast._status import status_after
+from runcast._stopping import Stopping
+from runcast._store.appender import JournalAppender, PendingRecords, report_disk_error
+from runcast._store.curves import Indexer
+from runcast._store.folder import RunFolder, RunInfo, write_labels
+from runcast._store.index import JournalIndex
 from runcast._store.journal import encode, make_durable
-from runcast._store.labels import write_labels
 from runcast._store.writer import WriterLock
+from runcast._threads import Notifier, deadline_in, start_thread
 from runcast.events import (
     Console,
     End,
@@ -38,6 +43,43 @@ from runcast.events import (
 TIMER_SECONDS = 5.0
 
 _CONSOLE_SECONDS = 1.0
+
+
+@dataclasses.dataclass
+class SessionInputs:
+    """What a `RunState` lends to each of its sessions in turn, and goes on using itself."""
+
+    settings: Settings
+    folder: RunFolder
+    errors: ErrorReporter
+    lock: threading.RLock
+    """The run's lock, which log calls need. It guards the journal and the two fields below."""
+    pending: PendingRecords
+    index: JournalIndex = dataclasses.field(default_factory=JournalIndex)
+
+
+def specs_of_job(inputs: SessionInputs) -> tuple[BackendSpec, ...]:
+    """The job decides where its run belongs, whichever process delivers it."""
+    specs = []
+    for spec in inputs.settings.backends:
+        with inputs.errors.surviving(f"read the settings of {spec.name}"):
+            spec = spec.for_job()
+            remember_places(spec.build())
+        specs.append(spec)
+    return tuple(specs)
+
+
+def read_or_make_info(inputs: SessionInputs) -> RunInfo:
+    settings, folder = inputs.settings, inputs.folder
+    if not folder.exists():
+        return settings.new_info(folder.id)
+    info = folder.read_info()
+    if settings.name not in (None, info.name, (info.name or "").removesuffix(SUFFIX)):
+        inputs.errors.notice(
+            f"This continues run {info.id}, which is not renamed from {info.name!r} to "
+            f"{settings.name!r}. To rename it, call rename(). To start a new run, give another id."
+        )
+    return info
 
 
 class RunSession:
@@ -87,12 +129,13 @@ class RunSession:
         self._console_turn = threading.RLock()
         self._arguments = None
         if settings.is_rerun_by_agents and "arguments" in settings.capture:
-            self._arguments = ArgumentFeed(
+            self._arguments = agents().ArgumentFeed(
                 settings.config_files if "configs" in settings.capture else None
             )
         self._writer = None
         if owner_token:
-            self._writer = WriterLock(folder, owner_token, settings.allows_stop, settings.capture)
+            left_out = [name for name in CAPTURED if name not in settings.capture]
+            self._writer = WriterLock(folder, owner_token, settings.allows_stop, left_out)
         self._specs = (
             specs_of_job(inputs) if self._writer and ends_as is None else settings.backends
         )

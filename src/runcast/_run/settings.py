@@ -11,11 +11,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, get_args
 
-from runcast._config.defaults import default_dir, default_project
+from runcast._config import environment
+from runcast._config.environment import default_dir, default_project
 from runcast._delivery.registry import Backends, BackendSpec, join_trials, resolve
 from runcast._errors import OnError
-from runcast._process import hydra, switches
-from runcast._process.rank import is_primary, requested_rank
+from runcast._origin import hydra
+from runcast._ranks.rank import is_primary, requested_rank
 from runcast._run.forks import check_fork, find_parent
 from runcast._store.folder import RunFolder, RunInfo
 from runcast._store.forking import Cut
@@ -35,7 +36,10 @@ _MAX_FOLDER_BYTES = 200
 
 @dataclass(frozen=True)
 class Settings:
-    """A run's arguments. They never change, so every thread and copy of the run shares them."""
+    """A run's arguments. They never change, so every thread and copy of the run shares them.
+
+    A new field needs a default, which an earlier release's pickle then has.
+    """
 
     backends: tuple[BackendSpec, ...]
     project: str
@@ -50,16 +54,21 @@ class Settings:
     on_error: OnError
     rank: int | None
     staging_limit: int
-    is_disabled: bool
-    switched_off: tuple[str, ...]
+    is_disabled: bool = False
+    switched_off: tuple[str, ...] = ()
     """The backends that the user named, and that their SDK's own switch leaves out."""
     allows_stop: bool = False
     """Whether the user allows it, and there is a tracker in which a person can stop the run."""
     is_rerun_by_agents: bool = False
     trial_suffix: str | None = None
     fork: Cut | None = None
-    capture: frozenset[str] = frozenset(switches.CAPTURED)
+    given_capture: frozenset[str] | None = None
     config_files: tuple[str, ...] = ()
+
+    @property
+    def capture(self) -> frozenset[str]:
+        """The variables count as they are when the run opens."""
+        return environment.captured(self.given_capture)
 
     def is_other_trials(self, folder: RunFolder) -> bool:
         """Whether an agent runs this job, and the folder has a run that must not get its points."""
@@ -115,8 +124,8 @@ def make_settings(
     id = None if id is None else check_id(id)
     check_choice("disabled", disabled, (None, True, False))
     check_choice("allow_stop", allow_stop, (None, True, False))
-    allow_stop = switches.allows_stop() if allow_stop is None else allow_stop
-    is_disabled = switches.is_disabled() if disabled is None else bool(disabled)
+    allow_stop = environment.allows_stop() if allow_stop is None else allow_stop
+    is_disabled = environment.is_disabled() if disabled is None else bool(disabled)
     named = () if is_disabled else resolve(backends)
     off = tuple(spec.name for spec in named if spec.build().is_switched_off())
     specs, trial = join_trials(spec for spec in named if spec.name not in off)
@@ -139,7 +148,7 @@ def make_settings(
         allows_stop=bool(allow_stop) and delivery != "later" and any(map(_has_stop_probe, specs)),
         is_rerun_by_agents=any(spec.build().reruns_jobs for spec in specs),
         trial_suffix=trial.suffix,
-        capture=switches.captured(capture),
+        given_capture=None if capture is None else environment.captured(capture),
         config_files=_globs(config_files),
     )
     if settings.id and settings.is_other_trials(settings.folder_of(settings.id)):

@@ -7,10 +7,10 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from runcast._arguments import command
-from runcast._process.machine import describe_hardware
-from runcast._process.origin import Origin, describe_source, import_path
-from runcast._process.packages import needed, users_modules
+from runcast._machine.load import describe_hardware
+from runcast._origin import command
+from runcast._origin.packages import needed, users_modules
+from runcast._origin.process import Origin, describe_source, import_path
 from runcast.backend import Backend
 from runcast.events import Source
 

@@ -10,20 +10,18 @@ import time
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from runcast._errors import ErrorReporter, RuncastError, RunInUseError, say
-from runcast._process import rank
-from runcast._process.handshake import ParentAddress
-from runcast._process.interrupt import is_interactive
-from runcast._process.threads import deadline_in
-from runcast._run import forks, process_runs
+from runcast._hooks.exits import is_interactive
+from runcast._ranks import rank
+from runcast._ranks.handshake import ParentAddress
+from runcast._run import forks
 from runcast._run.changes import RepeatWatch, tell_changes
-from runcast._run.inputs import SessionInputs
 from runcast._run.output import RunOutput
-from runcast._run.session import RunSession
+from runcast._run.session import RunSession, SessionInputs
 from runcast._run.settings import Settings, check_id, new_id
-from runcast._run.stopping import Stopping
+from runcast._stopping import Stopping
 from runcast._store.appender import PendingRecords, report_disk_error
 from runcast._store.definitions import Axes
 from runcast._store.folder import RunFolder
@@ -31,6 +29,7 @@ from runcast._store.forking import Cut
 from runcast._store.index import JournalIndex, Series
 from runcast._store.journal import encode, encode_scalars
 from runcast._store.lock import is_locked
+from runcast._threads import deadline_in
 from runcast._values.hparams import flatten, merge
 from runcast._values.scalars import to_step
 from runcast.events import (
@@ -60,6 +59,19 @@ def now() -> float:
     return given_time.get() or time.time()
 
 
+class Process(Protocol):
+    """What a run needs of `ProcessRuns`, which knows all the runs."""
+
+    sessions: set[RunSession]
+    exit_status: Status | None
+    has_exited: bool
+
+    def add(self, state: RunState) -> None: ...
+    def all_states(self) -> list[RunState]: ...
+    def watch(self, state: RunState) -> None: ...
+    def unwatch(self, state: RunState) -> None: ...
+
+
 class RunState:
     """Owns a run's lock, its step axis and its session, which it opens at first use.
 
@@ -71,6 +83,7 @@ class RunState:
         self,
         settings: Settings,
         folder: RunFolder,
+        process: Process,
         owner_token: str | None = None,
         parent: ParentAddress | None = None,
     ) -> None:
@@ -85,11 +98,11 @@ class RunState:
         self.media_step: Callable[[int | None], int | None] | None = None
         """From the last step, the one for media that is given none."""
         self._as_current = contextlib.ExitStack()
-        self.reset(parent)
+        self.reset(process, parent)
         self._output.start_console()
         self._become_current()
 
-    def reset(self, parent: ParentAddress | None) -> None:
+    def reset(self, process: Process, parent: ParentAddress | None) -> None:
         """In a forked child, this forgets the parent's session without touching it."""
         self.errors = ErrorReporter(self.settings.on_error)
         self.expected_status: Status | None = None
@@ -114,7 +127,8 @@ class RunState:
         self._earlier_status: Status | None = None
         self._was_replaced = False
         self._next_attempt = 0.0
-        process_runs.current().states[self.owner_token] = self
+        self.process = process
+        process.add(self)
 
     @property
     def is_primary(self) -> bool:
@@ -127,7 +141,7 @@ class RunState:
     def default_status(self) -> Status:
         """The status that the run ends with, unless one is given."""
         # What an exit hook logs does not change how the job went.
-        exit_status = process_runs.current().exit_status
+        exit_status = self.process.exit_status
         at_exit = exit_status and (self._earlier_status or exit_status)
         return self.expected_status or at_exit or "finished"
 
@@ -158,7 +172,7 @@ class RunState:
                 session.appender.append(record)
             else:
                 self._pending.add(record)
-                process_runs.current().watch(self)
+                self.process.watch(self)
 
     def record_hparams(self, values: dict[str, Any], *, may_open: bool = True) -> None:
         with self._lock:
@@ -242,7 +256,7 @@ class RunState:
     def fork_if_finished(self, cut: Cut) -> bool:
         """Rather than resume at the cut, if that would drop results. Returns whether it has."""
         parent = cut.parent
-        states = process_runs.current().all_states()
+        states = self.process.all_states()
         # A logger's run stays open after its fit, until the process ends.
         statuses = [
             state.expected_status if state is self else state.default_status
@@ -331,7 +345,7 @@ class RunState:
             session = self.open_if_owed(has_failed=status == "failed")
             self._as_current.close()
             self._output.drop_console()
-            process_runs.current().unwatch(self)
+            self.process.unwatch(self)
         if session:
             session.close(status, deadline, self._output.take_failure(status))
             # Records that are still pending open the run once more, which must end alike.
@@ -389,7 +403,7 @@ class RunState:
 
     def _end_if_idle(self) -> bool:
         """After its training, the run must not interrupt another cell, or another run's fit."""
-        others = (state for state in process_runs.current().all_states() if state is not self)
+        others = (state for state in self.process.all_states() if state is not self)
         is_shared = is_interactive() or any(state._open_session() for state in others)
         if is_idle := self.expected_status == "finished" and is_shared:
             self.close(None, deadline_in(MEDIA_SECONDS))
@@ -408,13 +422,13 @@ class RunState:
             self._axes = Axes(self._index.definitions, latest, self.errors)
 
     def _begin(self) -> None:
-        process = process_runs.current()
+        process = self.process
         process.watch(self)
         is_fork = self._write_fork()
         request = (self.owner_token, self.folder.id, str(self.folder.path))
         is_child = self._parent is not None and self._parent.ask_to_open(*request)
         if not is_child:
-            self._replace_older_run(process)
+            self._replace_older_run()
         self._earlier_status = self.session.status if self.session else None
         earlier = {} if is_fork else self._index.catch_up(self.folder.journal).hparams
         if self.session and not process.has_exited:
@@ -453,9 +467,9 @@ class RunState:
         self.fork, self.forked_to = None, self.folder.path
         return True
 
-    def _replace_older_run(self, process: process_runs.ProcessRuns) -> None:
+    def _replace_older_run(self) -> None:
         """One with this id in this process gives way, as when a notebook's cell is run again."""
-        for other in process.all_states():
+        for other in self.process.all_states():
             if (session := other._open_session()) and session.folder.path == self.folder.path:
                 if self._was_replaced:
                     raise RunInUseError(

@@ -13,6 +13,8 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from runcast._errors import log
+from runcast._store import snapshot
 from runcast._store.index import JournalIndex
 from runcast._store.journal import read_batches
 from runcast._store.snapshot import read_snapshot, write_snapshot
@@ -27,6 +29,8 @@ _MOST_EXTREMES = 20_000
 # A resume rewinds to a recent step, so the newest segments stay short.
 _UNMERGED_SEGMENTS = 8
 _NO_POINT = (math.inf, 0, 0)
+# A run with very many keys has a large snapshot, which must not be most of what it writes.
+_GROWTH_OVER_SIZE = 4
 
 
 class _Extremes(NamedTuple):
@@ -176,3 +180,23 @@ def _of_columns(table: list[Scalars], columns: Iterable[tuple[float, ...]]) -> I
             highest = (-high, at_high.position, at_high.step)
         end = (last_step, table[last].position, column[last])
         yield _Extremes(first_step, end, lowest, highest)
+
+
+class Indexer:
+    """Owns only when the next snapshot is due, so a session's timer and closer may both use it."""
+
+    def __init__(self, journal: Path) -> None:
+        self._journal = journal
+        self._due_at = snapshot.SMALLEST_GAIN
+
+    def update(self, deadline: float) -> None:
+        """What it has not read by the deadline is left for the next call, or for readers."""
+        try:
+            if self._journal.stat().st_size >= self._due_at:
+                curves = CurveIndex(self._journal, deadline=deadline)
+                curves.save()
+                size = snapshot.snapshot_path(self._journal).stat().st_size
+                growth = max(snapshot.SMALLEST_GAIN, _GROWTH_OVER_SIZE * size)
+                self._due_at = curves.index.position + growth
+        except OSError:  # The journal's own writes report a disk that is full or gone.
+            log.debug("cannot update the index of %s", self._journal, exc_info=True)

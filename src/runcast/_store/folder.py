@@ -1,18 +1,22 @@
-"""The layout of a run's folder, and the file that says which run it holds."""
+"""The layout of a run's folder, the file that says which run it holds, and how to find one."""
 
 from __future__ import annotations
 
 import dataclasses
+import hashlib
 import os
-from collections.abc import Collection, Iterator
+import time
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
 
 from runcast._errors import RuncastError
-from runcast._files import read_json, write_json
+from runcast._files import read_json, replacing, write_json
+from runcast.events import Relabel
 
 FORMAT = 1
+MAX_DEPTH = 8
 
 
 @dataclass(frozen=True)
@@ -109,3 +113,58 @@ def _checked(info: RunInfo) -> RunInfo:
     ):
         raise TypeError("a field is not text")
     return info
+
+
+def runs_below(path: Path, depth: int = MAX_DEPTH) -> Iterator[Path]:
+    try:
+        folder = RunFolder(path)
+        # Other tools write a `run.json` too.
+        if folder.exists() and (folder.journal.exists() or folder.lock.exists()):
+            yield path
+        elif depth:
+            for child in sorted(entry.path for entry in os.scandir(path) if entry.is_dir()):
+                if not Path(child).name.startswith(".") and not _leads_back(Path(child)):
+                    yield from runs_below(Path(child), depth - 1)
+    except OSError:
+        return
+
+
+def _leads_back(path: Path) -> bool:
+    return path.is_symlink() and path.parent.resolve().is_relative_to(path.resolve())
+
+
+def store_media(folder: RunFolder, content: bytes, suffix: str) -> str:
+    """Store one item, and return its path relative to the run's folder."""
+    path = folder.media / f"{hashlib.sha256(content).hexdigest()[:32]}{suffix}"
+    if not folder.holds(path):
+        raise OSError(f"{path} leads out of the run's folder")
+    if not path.exists():
+        folder.media.mkdir(exist_ok=True)
+        with replacing(path) as file:
+            file.write(content)
+    return path.relative_to(folder.path).as_posix()
+
+
+def relabelling(
+    name: object = None, added: Iterable[object] = (), removed: Iterable[object] = ()
+) -> Relabel:
+    """Raises ValueError for a label that no tracker can show."""
+    labels = [*added, *removed, *([] if name is None else [name])]
+    for label in labels:
+        if isinstance(label, (list, tuple, set)):
+            raise ValueError(f"give each label as an argument of its own, as in *{label!r}")
+        if not str(label).strip():
+            raise ValueError("a name or tag must not be empty")
+    text = None if name is None else str(name)
+    return Relabel(time.time(), text, list(map(str, added)), list(map(str, removed)))
+
+
+def write_labels(folder: RunFolder, change: Relabel) -> RunInfo:
+    """After the event is in the journal. `run.json` has the outcome, so a listing need not read."""
+    folder.write_info(info := relabelled(folder.read_info(), change))
+    return info
+
+
+def relabelled(info: RunInfo, change: Relabel) -> RunInfo:
+    tags = tuple(change.applied_to(info.tags))
+    return dataclasses.replace(info, name=change.name or info.name, tags=tags)

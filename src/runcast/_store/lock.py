@@ -7,11 +7,12 @@ block a requeued job. Here a child closes its copies at once, and without unlock
 from __future__ import annotations
 
 import errno
-import os
 import sys
 import weakref
 from pathlib import Path
 from typing import BinaryIO
+
+from runcast._hooks.exits import call_at_fork
 
 _held: weakref.WeakSet[FileLock] = weakref.WeakSet()
 
@@ -79,4 +80,5 @@ else:
     def _lock(descriptor: int, shared: bool = False) -> None:
         fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
 
-    os.register_at_fork(after_in_child=_release_all)
+
+call_at_fork(_release_all)

@@ -5,14 +5,13 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from runcast._errors import RunInUseError
 from runcast._files import read_json, write_json
-from runcast._process.origin import Origin, current_origin
-from runcast._process.switches import CAPTURED
+from runcast._origin.process import Origin, current_origin
 from runcast._store.folder import RunFolder
 from runcast._store.lock import FileLock, is_locked
 
@@ -69,12 +68,12 @@ class WriterLock:
         folder: RunFolder,
         owner_token: str,
         allows_stop: bool = False,
-        capture: Collection[str] = CAPTURED,
+        uncaptured: Sequence[str] = (),
     ) -> None:
-        origin, left_out = current_origin(), [name for name in CAPTURED if name not in capture]
-        if "arguments" in left_out:
+        origin = current_origin()
+        if "arguments" in uncaptured:
             origin = dataclasses.replace(origin, arguments=())
-        self.info = WriterInfo(owner_token, origin, allows_stop=allows_stop, uncaptured=left_out)
+        self.info = WriterInfo(owner_token, origin, allows_stop=allows_stop, uncaptured=uncaptured)
         self._folder = folder
         self._lock = FileLock(folder.lock)
 

@@ -4,7 +4,7 @@ runcast's own loggers and callbacks are built on it.
 """
 
 from runcast._delivery.registry import Backends
-from runcast._process.status import status_after
+from runcast._status import status_after
 from runcast.adapter._adapter import Adapter, ResumePoint
 from runcast.adapter._checkpoints import CheckpointLog, LogModel
 

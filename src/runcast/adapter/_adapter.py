@@ -16,17 +16,17 @@ from typing import Any, TypedDict, get_args
 from runcast._delivery.registry import Backends
 from runcast._errors import say_once, warn
 from runcast._files import StrPath, write_json
-from runcast._process.status import Closing
-from runcast._process.threads import deadline_in
 from runcast._run import process_runs
 from runcast._run.changes import REPEATS
 from runcast._run.run import Run
 from runcast._run.settings import check_id
 from runcast._run.state import MEDIA_SECONDS, given_time
+from runcast._status import Closing
 from runcast._store.bookmarks import find_point
 from runcast._store.curves import value_at
 from runcast._store.folder import RunFolder
 from runcast._store.forking import Cut
+from runcast._threads import deadline_in
 from runcast._values.checks import check_choice, suggest
 from runcast._values.hparams import merge, to_hparams
 from runcast.adapter._checkpoints import CheckpointLog, LogModel

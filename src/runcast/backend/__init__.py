@@ -7,11 +7,11 @@ opened again, with backoff, and is given every event that was not known to be st
 A package offers one under the entry-point group ``runcast.backends``.
 """
 
-from runcast._config.defaults import DEFAULT_PROJECT
+from runcast._config.environment import DEFAULT_PROJECT
 from runcast._errors import RuncastError
 from runcast._files import replacing
 from runcast._media.fallbacks import OWN_PREFIX, MediaFallbacks
-from runcast._process.origin import Origin
+from runcast._origin.process import Origin
 from runcast._store.folder import RunInfo
 from runcast._values.hparams import flatten, merge
 from runcast._values.secrets import REDACTED

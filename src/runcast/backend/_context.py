@@ -18,10 +18,9 @@ from runcast._media.fallbacks import MediaFallbacks
 from runcast._media.pending import EncodeContext
 from runcast._store import staging
 from runcast._store.best import RunningSummary
-from runcast._store.folder import RunFolder
+from runcast._store.folder import RunFolder, store_media
 from runcast._store.index import JournalIndex
 from runcast._store.journal import make_durable, read_event_ending_at, read_events
-from runcast._store.media import store_media
 from runcast._store.ranking import surplus_among
 from runcast._store.unstored import State, Unstored, kind_of
 from runcast._store.writer import WriterInfo

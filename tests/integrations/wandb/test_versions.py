@@ -58,7 +58,7 @@ def test_without_a_private_name_all_arrives_with_a_warning(key, server, project,
 
 
 def test_without_the_record_type_a_late_sync_lacks_only_the_machine(server, project, monkeypatch):
-    monkeypatch.setattr("runcast._run.sampling.FIRST_PAUSE", 0.02)
+    monkeypatch.setattr("runcast._machine.load.FIRST_PAUSE", 0.02)
     with open_run(project, delivery="later") as run:
         log(run, [0])
         wait_until(lambda: read(run.dir).system)

@@ -1,0 +1,1 @@
+"""`Experiment`, the template for hand-written loops."""

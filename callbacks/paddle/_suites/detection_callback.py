@@ -1,0 +1,172 @@
+"""The callback for PaddleDetection's `Trainer`."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import numbers
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from runcast import Run
+from runcast.adapter import Adapter, Backends, LogModel
+from runcast.callbacks._helpers import Closing
+from runcast.callbacks.paddle._model import arguments_of
+from runcast.callbacks.paddle._suites.save_folder import Save, save_at
+from runcast.callbacks.paddle._suites.training import TrainingLog
+from runcast.events import Status
+
+TrainerStatus = Mapping[str, Any]
+
+# What follows the mAP in the results of COCO's evaluation of boxes and masks.
+_COCO_SCORES = ("mAP", "AP50", "AP75", "AP-small", "AP-medium", "AP-large")
+_COCO_LENGTH = 12
+# In the order in which the suite looks for one, to choose its best model.
+_MAIN_SCORES = ("bbox-mAP", "keypoint-mAP", "mask-mAP")
+
+
+class DetectionCallback(Closing):
+    """Reports the training of a PaddleDetection `Trainer`, on the thread that trains.
+
+    It creates its own run, unless given one. The step is the count of training batches. It starts
+    at 1, and after `resume_weights` it continues in the run that made the save.
+
+    Args:
+        trainer: The `ppdet.engine.Trainer`.
+        backends: As for `Run`.
+        run: An existing run to report to, in place of `backends` and `options`.
+        log_model: True uploads the best and the last save when training ends. "all" uploads each
+            save, and "reference" records only where each one is.
+        keep: Have the trackers keep only this many checkpoints, and those that hold an alias.
+        options: The other arguments of `Run`. The name is by default that of the config file.
+
+    Example::
+
+        with DetectionCallback(trainer, ["clearml", "visualdl"], log_model="all") as callback:
+            trainer.register_callbacks([callback])
+            trainer.train(validate=True)
+    """
+
+    def __init__(
+        self,
+        trainer: Any,
+        backends: Backends = None,
+        *,
+        run: Run | None = None,
+        log_model: LogModel = False,
+        keep: int | None = None,
+        **options: Any,
+    ) -> None:
+        if not hasattr(trainer, "register_callbacks"):
+            raise TypeError(
+                f"DetectionCallback takes PaddleDetection's Trainer first, not {trainer!r}. "
+                'Write DetectionCallback(trainer, ["clearml"]).'
+            )
+        self.__class__ = _with_suites_base(type(self))  # type: ignore[arg-type]
+        if run is None:
+            options.setdefault("name", trainer.cfg.get("filename"))
+        self._adapter = Adapter(backends, run=run, log_model=log_model, keep=keep, **options)
+        self.run = self._adapter.run
+        """The `Run` that it reports to."""
+        self._trainer = trainer
+        self._log = TrainingLog(self._adapter)
+        self._resumed_from: str | None = trainer.cfg.get("resume")
+        self._batches = 0
+
+    def on_train_begin(self, status: TrainerStatus) -> None:
+        if self.run.is_primary:
+            folder = save_dir_of(self._trainer)
+            self._log.begin(
+                resolved(self._trainer.cfg),
+                resumed=self._resumed_save(folder),
+                done=self._trainer.start_epoch * status["steps_per_epoch"],
+            )
+            if (own := self._log.adapter.folder_for_saves(folder, "*.pdparams")) != folder:
+                for callback in self._trainer._callbacks:
+                    if getattr(callback, "save_dir", None) == folder:
+                        callback.save_dir = own
+            self._log.watch_folder(own)
+            self._batches = 0
+
+    def on_step_end(self, status: TrainerStatus) -> None:
+        if self.run.is_primary and status["mode"] == "train":
+            self._batches += 1
+            self._log.advance(self._batches)
+            # The meters give their medians as text.
+            values = {key: float(text) for key, text in status["training_staus"].get().items()}
+            values["lr"] = status["learning_rate"]
+            self._log.log({"train": values, "epoch": status["epoch_id"]})
+
+    def on_epoch_end(self, status: TrainerStatus) -> None:
+        if not self.run.is_primary:
+            return
+        if status["mode"] == "eval":
+            self._log.step = self._log.step or self.run.last_step or 0
+            for metric in self._trainer._metrics:
+                with self._adapter.guarding(f"the results of {type(metric).__name__}"):
+                    self._log.log({"eval": (scores := _scores(metric.get_results()))})
+                    for key in [key for key in _MAIN_SCORES if key in scores][:1]:
+                        self._log.rank_by(f"eval/{key}")
+        self._log.find_saves()
+
+    def on_train_end(self, status: TrainerStatus) -> None:
+        if self.run.is_primary:
+            self._log.find_saves()
+            self._log.end("finished")
+
+    def _close(self, status: Status | None) -> None:
+        self._log.upload()
+        self._adapter.close(status)
+
+    def _resumed_save(self, folder: str) -> Save | None:
+        """The trainer keeps only the epoch, so without a path this takes the save of that epoch."""
+        if not (epochs := self._trainer.start_epoch):
+            return None
+        if self._resumed_from:
+            return save_at(self._resumed_from)
+        names = (str(epochs - 1), "model_final")
+        return next(filter(None, (save_at(os.path.join(folder, name)) for name in names)), None)
+
+
+def save_dir_of(trainer: Any) -> str:
+    """Up to 2.6, the saves lie one folder below the config's `save_dir`."""
+    folders = (getattr(callback, "save_dir", None) for callback in trainer._callbacks)
+    return str(next(filter(None, folders), trainer.cfg["save_dir"]))
+
+
+def resolved(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The YAML's values. The config also holds an empty section for each class of the suite."""
+    return {key: _plain(value) for key, value in config.items() if not _is_empty(value)}
+
+
+def _is_empty(value: object) -> bool:
+    return isinstance(value, dict) and len(value) == 0
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    # A tag such as `!PiecewiseDecay` has been built into an object.
+    return arguments_of(value) if type(value).__module__.startswith("ppdet.") else value
+
+
+def _scores(results: object) -> dict[str, Any]:
+    scores = {}
+    # The metrics of tracking give a table as text, and some give nothing.
+    for kind, values in results.items() if isinstance(results, Mapping) else ():
+        if isinstance(values, numbers.Real):
+            scores[kind] = values
+            continue
+        names = _COCO_SCORES if len(values) == _COCO_LENGTH else _COCO_SCORES[:1]
+        scores |= {f"{kind}-{name}": value for name, value in zip(names, values, strict=False)}
+    return scores
+
+
+@functools.cache
+def _with_suites_base(kind: type[DetectionCallback]) -> type[DetectionCallback]:
+    """The trainer takes only subclasses of its `Callback`, and importing that takes seconds."""
+    base = importlib.import_module("ppdet.engine.callbacks").Callback
+    return kind if issubclass(kind, base) else type(kind.__name__, (kind, base), {})

@@ -1,0 +1,13 @@
+"""A script's arguments: recorded so that a task shows them, and edited when an agent runs it again.
+
+Each parser has a module with `watch`, which wraps it, and `find`, which looks for what it parsed
+before. Only under an agent or `runcast exec` does a wrapper change or record anything.
+"""
+
+from runcast.integrations.clearml._rerun.agent import prepare
+from runcast.integrations.clearml._rerun.edits import current as current_edits
+from runcast.integrations.clearml._rerun.parsed import edit_config, note_connected
+from runcast.integrations.clearml._rerun.parsers import ArgumentFeed, watch
+
+__all__ = ["ArgumentFeed", "current_edits", "edit_config", "note_connected", "prepare", "watch"]
+"""What the core uses, through `_origin.command.agents`."""

@@ -1,0 +1,1 @@
+"""The machine's hardware and load."""

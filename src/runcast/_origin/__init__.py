@@ -1,0 +1,1 @@
+"""Where a run came from: its process, command, code and packages."""

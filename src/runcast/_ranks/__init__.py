@@ -1,0 +1,1 @@
+"""The job's processes: which one logs, and how the others reach it."""
