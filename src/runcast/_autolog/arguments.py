@@ -11,7 +11,7 @@ from runcast._values.hparams import to_hparams
 
 
 def watch(capture: Capture) -> None:
-    if "arguments" not in capture.run._state.settings.capture:
+    if "arguments" not in capture.state.settings.capture:
         return
 
     def record(namespace: object) -> None:

@@ -24,7 +24,7 @@ from runcast._logs.formats import Entry, log_entry
 from runcast._run import process_runs
 from runcast._run.run import Run
 from runcast._run.settings import new_id
-from runcast._run.state import MEDIA_SECONDS
+from runcast._run.state import MEDIA_SECONDS, RunState
 from runcast._run.uploads import outlets_of
 from runcast._status import Closing
 from runcast._threads import deadline_in
@@ -74,11 +74,15 @@ class Capture(Closing):
         self._pid = os.getpid()
         self.reset()
         process_runs.current().before_exit.append(self._release_all)
-        process_runs.current().watch(self.run._state)
+        self.state.watch()
 
     @property
     def run(self) -> Run:
         return self.adapter.run
+
+    @property
+    def state(self) -> RunState:
+        return self.run._state
 
     def reset(self) -> None:
         """Also in a forked child, which must neither repeat nor wait for its parent."""
@@ -92,7 +96,7 @@ class Capture(Closing):
         """The run, open and with all that was held back."""
         if not self._has_begun and self.run.is_primary:
             self.shares_task = self._would_adopt_task()
-            self.run._state.open()
+            self.state.open()
             self._has_begun = True
             for log in self.take_held():
                 log(self.run)
@@ -118,7 +122,7 @@ class Capture(Closing):
 
     def suggest_name(self, name: str, *, keeps_id: bool = False) -> None:
         """Name the run, unless the user has, or it is open. The first suggestion holds."""
-        state = self.run._state
+        state = self.state
         if self.suggested_name or state.session is not None:
             return
         self.suggested_name = name
@@ -163,7 +167,7 @@ class Capture(Closing):
 
     def _would_adopt_task(self) -> bool:
         """Whether the run, opened now, would report into the task of the user's `Task.init`."""
-        specs = (spec for spec in self.run._state.settings.backends if spec.name == "clearml")
+        specs = (spec for spec in self.state.settings.backends if spec.name == "clearml")
         return any(not spec.given and spec.build().attach(lambda: None) for spec in specs)
 
     def _release_all(self, deadline: float) -> None:
@@ -181,13 +185,13 @@ class Capture(Closing):
             self._say_if_empty()
 
     def _say_if_empty(self) -> None:
-        if self._pid != os.getpid() or not (self.adapter.owns_run and self.run._state.is_primary):
+        if self._pid != os.getpid() or not (self.adapter.owns_run and self.state.is_primary):
             return
-        if self.run._state.session is None:
+        if self.state.session is None:
             what = "point or save" if self.has_run_script else None
         else:
-            what = None if self.run._state.index().latest else "scalar"
+            what = None if self.state.index().latest else "scalar"
         if what:
-            has_failed = self.run._state.default_status != "finished"
+            has_failed = self.state.default_status != "finished"
             why = "The script ended early." if has_failed else _WHAT_TO_TRY
             say_once(f"no {what} was captured for run {self.run.id}. {why}")

@@ -126,7 +126,7 @@ class _Server:
             return True
         if name:
             capture.suggest_name(name, keeps_id=True)
-        if not (capture.patches.is_on and capture.run._state.open_for_child(value, path)):
+        if not (capture.patches.is_on and capture.state.open_for_child(value, path)):
             return False
         self._pid, self._status = int(pid), "failed"  # One that is killed says nothing more.
         capture.begin()
@@ -138,7 +138,7 @@ class _Server:
         deadline = deadline_in(EXIT_SECONDS)
         while _is_running(self._pid) and time.monotonic() < deadline:
             time.sleep(0.05)
-        state = self._capture.run._state
+        state = self._capture.state
         if _is_running(self._pid):
             say(
                 f"process {self._pid} still logs to this run. To deliver the rest when it has "

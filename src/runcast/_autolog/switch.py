@@ -72,7 +72,7 @@ def _switch_on(capture: Capture) -> Capture:
     global _capture
     _capture = capture
     patches = capture.patches
-    if capture.run._state.settings.is_disabled:
+    if capture.state.settings.is_disabled:
         return capture
     patches.on_import("visualdl", lambda module: writers.watch_visualdl(capture, module))
     patches.on_import("tensorboardX", lambda module: writers.watch_tensorboardx(capture, module))

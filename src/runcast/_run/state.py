@@ -157,6 +157,10 @@ class RunState:
                 self.open()
             return self._index.catch_up(self.folder.journal)
 
+    def watch(self) -> None:
+        """Have the process's hooks serve this run. Opening it does so too."""
+        self.process.watch(self)
+
     def checked(self, step: object) -> int | None:
         try:
             return None if step is None else to_step(step)
@@ -172,7 +176,7 @@ class RunState:
                 session.appender.append(record)
             else:
                 self._pending.add(record)
-                self.process.watch(self)
+                self.watch()
 
     def record_hparams(self, values: dict[str, Any], *, may_open: bool = True) -> None:
         with self._lock:

@@ -16,11 +16,10 @@ from typing import Any, TypedDict, get_args
 from runcast._delivery.registry import Backends
 from runcast._errors import say_once, warn
 from runcast._files import StrPath, write_json
-from runcast._run import process_runs
 from runcast._run.changes import REPEATS
 from runcast._run.run import Run
 from runcast._run.settings import check_id
-from runcast._run.state import MEDIA_SECONDS, given_time
+from runcast._run.state import MEDIA_SECONDS, RunState, given_time
 from runcast._status import Closing
 from runcast._store.bookmarks import find_point
 from runcast._store.curves import value_at
@@ -92,46 +91,50 @@ class Adapter(Closing):
         """Whether `close` ends the run. Set it if you built the run that you pass."""
         self.checkpoints = CheckpointLog(self.run, log_model, keep)
 
+    @property
+    def _state(self) -> RunState:
+        return self.run._state
+
     # Starting and logging.
 
     @property
     def is_recording(self) -> bool:
         """Whether log calls do anything here: this is rank zero, and the run is not disabled."""
-        return self.run._state.is_primary
+        return self._state.is_primary
 
     def prepare(self) -> None:
         """Call it before the framework sets a SIGTERM handler, so that the run learns of one."""
-        if self.run._state.is_primary:
-            process_runs.current().watch(self.run._state)
+        if self.is_recording:
+            self._state.watch()
 
     def hold_hparams(self, params: object) -> None:
         """Log hyperparameters without opening the run, which a checkpoint may yet replace."""
-        state = self.run._state
+        state = self._state
         if state.is_primary:
             state.record_hparams(to_hparams(params, state.errors.notice), may_open=False)
 
     def infer_goal(self, key: str, goal: Goal) -> None:
         """Give a key the goal that the framework has for it. The user's `define_metric` wins."""
         check_choice("goal", goal, get_args(Goal))
-        if self.run._state.is_primary:
+        if self.is_recording:
             definition = MetricDefinition(
                 time.time(), glob.escape(key), goal, None, is_inferred=True
             )
-            self.run._state.define(definition)
+            self._state.define(definition)
 
     def set_media_step(self, step_of: Callable[[int | None], int | None]) -> None:
         """Have media and text with no step go to `step_of(run.last_step)`, unless that is None.
 
         The run keeps the function, which must not refer to it. A pickled copy does not.
         """
-        self.run._state.media_step = step_of
+        self._state.media_step = step_of
 
     def accompany(self, first: Run | None) -> None:
         """Say that this run records the same job as `first`, so that `ls` lists them as one.
 
         Call it once both have opened. None takes it back.
         """
-        folder = self.run._state.folder
+        folder = self._state.folder
         if self.is_recording and folder.exists():
             with self.guarding("which run this one accompanies"):
                 if first is not None and (uid := first._state.folder.read_uid()):
@@ -145,9 +148,9 @@ class Adapter(Closing):
         With `only_held` it just writes what is held, and costs nothing once the run is open.
         """
         if only_held:
-            self.run._state.open_if_owed()
+            self._state.open_if_owed()
         else:
-            self.run._state.save(deadline_in(MEDIA_SECONDS))
+            self._state.save(deadline_in(MEDIA_SECONDS))
 
     @contextlib.contextmanager
     def at_time(self, seconds: float | None) -> Iterator[None]:
@@ -160,22 +163,22 @@ class Adapter(Closing):
 
     def report(self, message: str, cause: BaseException | None = None) -> None:
         """Say that something could not be logged: warn once, or raise, by the run's `on_error`."""
-        self.run._state.errors.report(message, cause=cause)
+        self._state.errors.report(message, cause=cause)
 
     def guarding(self, what: str) -> contextlib.AbstractContextManager[None]:
         """A block whose exception is reported as "Cannot log <what>"."""
-        return self.run._state.errors.guarding(what)
+        return self._state.errors.guarding(what)
 
     # Resuming.
 
     @property
     def has_fixed_id(self) -> bool:
         """Whether the user or a sweep chose the id, so that no checkpoint changes it."""
-        return self.run._state.settings.id is not None
+        return self._state.settings.id is not None
 
     def resume_point(self, step: int) -> ResumePoint:
         """What to store in a checkpoint that is saved after `step`."""
-        state = self.run._state
+        state = self._state
         project, position = state.settings.project, state.folder.journal_size()
         point = ResumePoint(project=project, id=self.run.id, step=step, position=position)
         if uid := state.folder.read_uid():
@@ -200,7 +203,7 @@ class Adapter(Closing):
             only_if_found: For an id that other runs may have too, such as `version_0`.
             may_fork: False for an evaluation, which drops nothing.
         """
-        state, id = self.run._state, check_id(point["id"])
+        state, id = self._state, check_id(point["id"])
         if (asked := state.settings.fork) and asked.parent.id == id:
             if state.fork and asked.step is None:
                 state.fork = Cut(asked.parent, point["step"], point["position"])
@@ -226,7 +229,7 @@ class Adapter(Closing):
     @property
     def parent_id(self) -> str | None:
         """The id of the run that this one is a fork of, or will be once it opens."""
-        state = self.run._state
+        state = self._state
         parent = state.fork.parent if state.fork else state.index().parent
         return parent.id if parent else None
 
@@ -257,7 +260,7 @@ class Adapter(Closing):
 
         `folder` is for a framework with a layout of its own. By default `<dir>/<project>/<id>`.
         """
-        state = self.run._state
+        state = self._state
         if folder is not None:
             state.switch(RunFolder(Path(os.path.abspath(folder)), check_id(id)))
         elif id != self.run.id:
@@ -265,15 +268,15 @@ class Adapter(Closing):
 
     def rewind_to(self, point: ResumePoint) -> None:
         """Drop what was logged after a checkpoint, if it is this run's, as training resumes."""
-        if self.run._state.is_primary and point["id"] == self.run.id:
-            self.run._state.rewind(point["step"], point["position"])
+        if self.is_recording and point["id"] == self.run.id:
+            self._state.rewind(point["step"], point["position"])
         elif self._has_fork_from and not self._is_new_fork and point["id"] == self.parent_id:
             self.run.rewind(point["step"])  # The fork's job has been started again.
 
     def add_bookmark(self, fingerprint: str, step: int, location: StrPath = "") -> None:
         """For a checkpoint with no room for a resume point: note its step under a hash of it."""
-        if self.run._state.is_primary:
-            self.run._state.record(Bookmark(time.time(), fingerprint, step, os.fspath(location)))
+        if self.is_recording:
+            self._state.record(Bookmark(time.time(), fingerprint, step, os.fspath(location)))
 
     def find_resume_point(self, fingerprint: str, location: StrPath = "") -> ResumePoint | None:
         """That of a bookmark in any run of the project. `location` tells equal files apart."""
@@ -284,20 +287,20 @@ class Adapter(Closing):
 
     def find_bookmark(self, fingerprint: str) -> int | None:
         """The step that was last noted under this fingerprint."""
-        bookmark = self.run._state.index().bookmarks.get(fingerprint)
+        bookmark = self._state.index().bookmarks.get(fingerprint)
         return None if bookmark is None else bookmark.step
 
     def last_point(self, key: str) -> tuple[int, float] | None:
         """The step and value that a curve ends with, also from before a resume."""
-        return self.run._state.index().last_point(self.run._state.folder.journal, key)
+        return self._state.index().last_point(self._state.folder.journal, key)
 
     def value_at(self, key: str, step: int) -> float | None:
         """A curve's value at exactly this step."""
-        return value_at(self.run._state.index(), self.run._state.folder.journal, key, step)
+        return value_at(self._state.index(), self._state.folder.journal, key, step)
 
     def hparams(self) -> dict[str, Any]:
         """Those that the journal has, under the values that a sweep's agent has chosen."""
-        state = self.run._state
+        state = self._state
         values = state.index().hparams
         for backend in (spec.build() for spec in state.settings.backends):
             values = merge(values, {} if backend.overrides_everything else backend.overrides())
@@ -305,15 +308,15 @@ class Adapter(Closing):
 
     def history(self) -> Iterator[Event]:
         """The run's events, less the points that a rewind dropped. It reads the whole journal."""
-        index = self.run._state.index()
-        return index.surviving(self.run._state.folder.journal, index.position)
+        index = self._state.index()
+        return index.surviving(self._state.folder.journal, index.position)
 
     # Ending.
 
     @property
     def can_be_stopped(self) -> bool:
         """Whether the run has a tracker from which a person may stop it."""
-        return self.run._state.settings.allows_stop
+        return self._state.settings.allows_stop
 
     def should_stop(self) -> bool:
         """Call it once a training step, on every rank. If true, stop in the framework's own way.
@@ -321,32 +324,32 @@ class Adapter(Closing):
         It turns true on all ranks at the same step, after a person has stopped the run in a
         tracker. If some rank does not call it, rank zero gets a `KeyboardInterrupt` instead.
         """
-        outcome = self.run._state.stopping.ask("adapter") if self.can_be_stopped else None
+        outcome = self._state.stopping.ask("adapter") if self.can_be_stopped else None
         if outcome == "alone":
             raise KeyboardInterrupt
         return outcome == "together"
 
     def interrupt_late_evaluation(self) -> None:
         """Call it at each batch of an evaluation. After a stop, it lets only a short one end."""
-        if self.run._state.stopping.is_evaluation_late():
+        if self._state.stopping.is_evaluation_late():
             raise KeyboardInterrupt
 
     @property
     def has_ended(self) -> bool:
         """Whether the run has opened in this process, and is not open now."""
-        session = self.run._state.session
+        session = self._state.session
         return session is not None and not session.is_open
 
     @property
     def last_status(self) -> Status | None:
         """How the run last ended, in this job or an earlier one. None if it never has."""
-        return self.run._state.index().last_ending
+        return self._state.index().last_ending
 
     def expect(self, status: Status) -> None:
         """Set the status that the run ends with if nobody gives one, as at exit."""
         check_choice("status", status, get_args(Status))
-        self.run._state.expected_status = status
-        self.run._state.note_failure(sys.exc_info()[1])
+        self._state.expected_status = status
+        self._state.note_failure(sys.exc_info()[1])
 
     def close(self, status: Status | None = None, *, wait: bool = True) -> None:
         """Upload the checkpoints that were held back, and end the run if it is owned.
@@ -356,7 +359,7 @@ class Adapter(Closing):
                 "finished" as its expected one.
             wait: False leaves delivery to go on in the background. Exit then waits for it.
         """
-        run, state = self.run, self.run._state
+        run, state = self.run, self._state
         state.note_failure(sys.exc_info()[1])
         self.checkpoints.flush()
         if not self.owns_run:
@@ -371,25 +374,25 @@ class Adapter(Closing):
     @property
     def _has_fork_from(self) -> bool:
         """Unlike `parent_id`, it is the same on every rank."""
-        return self.run._state.settings.fork is not None
+        return self._state.settings.fork is not None
 
     @property
     def _is_new_fork(self) -> bool:
-        state = self.run._state
+        state = self._state
         return state.forked_to == state.folder.path or not state.folder.exists()
 
     def _cancel_fork(self) -> None:
         """For when the checkpoint that was to be resumed has given way to another."""
-        self.run._state.fork = self.run._state.settings.fork
+        self._state.fork = self._state.settings.fork
 
     def _warn_of_repeats(self, message: str) -> None:
-        self.run._state.errors.notice(message, topic=REPEATS)
+        self._state.errors.notice(message, topic=REPEATS)
 
     def _close(self, status: Status | None) -> None:
         self.close(status)
 
     def _find_folder(self, point: ResumePoint, checkpoint: StrPath | None) -> RunFolder | None:
-        state, id = self.run._state, point["id"]
+        state, id = self._state, point["id"]
         named = [Path(point["dir"])] if "dir" in point else []
         named += Path(os.path.abspath(checkpoint)).parents if checkpoint else ()
         for path in (self.run.dir, state.settings.folder_of(id).path, *filter(_is_own, named)):
