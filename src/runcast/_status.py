@@ -1,13 +1,22 @@
-"""The status that an exception gives a run, and `with` for whatever ends one."""
+"""The status that an exception gives a run, which failure came first, and `with` for runs."""
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterable
 from types import TracebackType
 from typing import TypeVar
 
-from runcast.events import Status
+from runcast.events import Failure, Status
 
 _Self = TypeVar("_Self")
+
+_UNEXPLAINED = ("Killed", "Silent")
+# What gloo, NCCL, their stores and the launchers raise once some other process has failed.
+_OF_PEER = re.compile(
+    r"^Dist\w*Error|^Process\w+Exception|\bgloo\b|\bnccl|tcp_?store|Process \d+ terminated",
+    re.IGNORECASE,
+)
 
 
 def status_after(error: BaseException | None) -> Status:
@@ -26,6 +35,24 @@ def status_after(error: BaseException | None) -> Status:
     if _is_named(error, "TrialPruned"):
         return "pruned"
     return "finished" if error is None or isinstance(error, GeneratorExit) else "failed"
+
+
+def is_of_peer(failure: Failure) -> bool:
+    """Whether it only says that another process has not done its part."""
+    is_raised = failure.type not in _UNEXPLAINED
+    return is_raised and bool(_OF_PEER.search(f"{failure.type} {failure.message}"))
+
+
+def is_cause(failure: Failure) -> bool:
+    """Whether it explains a job's end by itself."""
+    return failure.type not in _UNEXPLAINED and not is_of_peer(failure)
+
+
+def causes_first(failures: Iterable[Failure]) -> list[Failure]:
+    """By kind before time, since clocks differ, and a launcher kills the ranks that are left."""
+    return sorted(
+        failures, key=lambda f: (bool(f.attached), is_of_peer(f), not is_cause(f), f.time)
+    )
 
 
 def _is_named(error: BaseException | None, name: str) -> bool:

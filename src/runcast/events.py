@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, TypedDict
 
 __all__ = [
+    "Alert",
     "Arguments",
     "Artifact",
     "Audio",
@@ -34,6 +35,7 @@ __all__ = [
     "Hparams",
     "Image",
     "InputModel",
+    "Level",
     "Media",
     "MediaFile",
     "MetricDefinition",
@@ -59,6 +61,7 @@ __all__ = [
 Cell = bool | int | float | str | None
 Status = Literal["finished", "failed", "interrupted", "pruned"]
 Goal = Literal["min", "max"]
+Level = Literal["info", "warn", "error"]
 OnAxis = tuple[str, float]
 
 AUDIO_TYPES = {
@@ -77,6 +80,8 @@ class Event:
     """When it was logged, in seconds since the epoch."""
     position: int = field(default=0, kw_only=True, compare=False)
     """Where its record ends in the journal. It grows from each event to the next."""
+    attached: tuple[str, int] | None = field(default=None, kw_only=True, compare=False, repr=False)
+    """If an attached process logged it: that one's name, and its position in that one's journal."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -164,20 +169,47 @@ class Console(Event):
 
 @dataclass(frozen=True, slots=True)
 class Failure(Event):
-    """The exception that the next `End` is due to, with credentials redacted."""
+    """An exception or a death of one of the run's processes, with credentials redacted."""
 
     type: str
+    """The exception's. If there was none: "Killed", "Crashed" or "Silent"."""
     message: str
     traceback: str
     is_in_console: bool = False
     """Whether a `Console` event or an earlier `Failure` has the traceback too."""
+    rank: int | None = None
+    """None if the job has only one, and in a launcher or an attached process."""
+    host: str = ""
 
     @property
     def headline(self) -> str:
         """The type and the message's first line, or the last if it quotes a child's traceback."""
         lines = self.message.strip().splitlines()
         is_quoted = "Traceback (most recent call last)" in self.message
-        return ": ".join([self.type, *(lines[-1:] if is_quoted else lines[:1])])
+        return ": ".join([*self._who(), self.type, *(lines[-1:] if is_quoted else lines[:1])])
+
+    @property
+    def text(self) -> str:
+        """The traceback, under the headline if it does not say whose it is."""
+        is_enough = self.traceback.startswith("Traceback") and not self._who()
+        is_enough |= self.headline in self.traceback
+        return self.traceback if is_enough else f"{self.headline}\n{self.traceback}".rstrip()
+
+    def _who(self) -> list[str]:
+        if self.attached:
+            return [f"attached process {self.attached[0]}"]
+        return [] if self.rank is None else [f"rank {self.rank} on {self.host}"]
+
+
+@dataclass(frozen=True, slots=True)
+class Alert(Event):
+    """Something that a person should hear of. A `Text` under the key "alerts" shows it too."""
+
+    step: int
+    title: str
+    text: str
+    level: Level
+    cause: Literal["user", "nan", "silence"] = "user"
 
 
 @dataclass(frozen=True, slots=True)
@@ -187,6 +219,8 @@ class SystemSample(Event):
     step: int
     """The run's highest step at the time."""
     values: Mapping[str, float]
+    node: str = ""
+    """The machine's name, unless it is that of rank zero."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,7 @@
 """Real two-process jobs on the CPU."""
 
 import json
+import socket
 from pathlib import Path
 
 import pytest
@@ -76,3 +77,42 @@ def test_sync_dist_averages_by_weight_and_is_off_by_default():
     """
     python(*TORCHRUN, f"--master-port={free_port()}", "--nproc-per-node=2", script(source))
     assert only_run().metrics == {"mean": [(0, 3)], "alone": [(0, 1)]}
+
+
+FAULTY = """
+    import datetime, os, sys, time, lightning.pytorch as pl
+    from runcast.callbacks.lightning import RunLogger
+    from support import lit
+
+    class Fault(pl.Callback):
+        def on_train_batch_start(self, trainer, *args):
+            if (trainer.global_rank, trainer.global_step) == (1, 2):
+                exec(sys.argv[2])
+
+    if __name__ == "__main__":
+        seconds = datetime.timedelta(seconds=float(os.environ.get("TIMEOUT", 600)))
+        strategy = pl.strategies.DDPStrategy(start_method=sys.argv[1], timeout=seconds)
+        logger = RunLogger("clearml")
+        job = lit.trainer(logger, strategy=strategy, devices=2, callbacks=[Fault()])
+        job.fit(lit.Model(), lit.loader(8))
+"""
+RAISE = "raise ValueError('bad batch')"
+
+
+@pytest.mark.parametrize(
+    ("has_torchrun", "method", "fault", "cause"),
+    [
+        (False, "popen", RAISE, "ValueError: bad batch"),
+        (False, "spawn", RAISE, "ValueError: bad batch"),
+        (True, "popen", RAISE, "ValueError: bad batch"),
+        (True, "popen", "os.kill(os.getpid(), 9)", "Killed: the process was killed"),
+        (False, "spawn", "os.abort()", "Crashed: Aborted"),
+    ],
+)
+def test_another_ranks_failure_comes_first(project, has_torchrun, method, fault, cause):
+    launcher = (*TORCHRUN, f"--master-port={free_port()}", "--nproc-per-node=2") * has_torchrun
+    python(*launcher, script(FAULTY), method, fault, code=None, RUNCAST_PROJECT=project)
+    data, headline = only_run(project), f"rank 1 on {socket.gethostname()}: {cause}"
+    assert (data.status, data.error.headline[: len(headline)]) == ("failed", headline)
+    assert ("on_train_batch_start" in data.error.traceback) == ("kill" not in fault)
+    assert trackers.CLEARML.read(project).native.data.status_message == data.error.headline

@@ -2,24 +2,38 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import subprocess
+import sys
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Literal
 
-from runcast._delivery.cursor import lock_of, trackers_of
+from runcast._delivery import notifying
+from runcast._delivery.cursor import Cursor, lock_of, trackers_of
+from runcast._delivery.manager import sync_command
+from runcast._delivery.process import DeliveryPopen, Surroundings
 from runcast._delivery.registry import recorded_spec
 from runcast._delivery.worker import DeliveryWorker, SyncOptions
 from runcast._errors import ErrorReporter, say
 from runcast._store.folder import RunFolder
 from runcast._store.lock import is_locked
-from runcast._store.summary import RunSummary
+from runcast._store.summary import RunSummary, summarize
 from runcast._store.writer import WriterInfo
+from runcast.backend import OFFLINE, Backend
 
 RETRY_SECONDS = 20.0
 
 _LOADING_SECONDS = 300.0
+_STUCK_SECONDS = 300.0
+_POLL_SECONDS = 0.05
+_START = (
+    "import sys; folder, *sys.path[:] = sys.argv[1:]; "
+    "from runcast._delivery.catch_up import deliver_as_before; deliver_as_before(folder)"
+)
 
 
 @dataclass(frozen=True)
@@ -47,6 +61,7 @@ class CatchUp:
         unreachable: set[str],
         announce: Callable[[str], None] = say,
         options: SyncOptions | None = None,
+        backend_of: Callable[[str], Backend] | None = None,
     ) -> None:
         """`unreachable` is shared among runs, so that a dead server is waited for only once."""
         self.folder = folder
@@ -62,7 +77,8 @@ class CatchUp:
         may_end = follow or summary.status is not None
         for name in names or trackers_of(folder, summary.backends):
             try:
-                backend = recorded_spec(name, summary.backends.get(name, {})).build()
+                recorded = summary.backends.get(name, {})
+                backend = backend_of(name) if backend_of else recorded_spec(name, recorded).build()
             except (ValueError, TypeError, ModuleNotFoundError) as error:
                 self._settled.append(Outcome(str(folder.path), name, "failed", str(error)))
                 continue
@@ -142,3 +158,51 @@ class CatchUp:
         writer = WriterInfo.read(self.folder)
         is_whole = self._is_settled or writer.origin.is_this_machine
         return self.folder.journal_size() if is_whole else writer.position
+
+
+class BackgroundSync:
+    """Owns a process that delivers what was added to a run after its job had ended."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder, around = folder, Surroundings.now()
+        # With these the SDK would take the process for an agent's job.
+        environ = {k: v for k, v in around.environ.items() if not k.endswith("_TASK_ID")}
+        command = [sys.executable, "-c", _START, str(folder.path), *around.import_path]
+        self._process = DeliveryPopen(command, stdin=subprocess.DEVNULL, env=environ)
+
+    @property
+    def is_over(self) -> bool:
+        return self._process.poll() is not None
+
+    def wait(self, deadline: float) -> None:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(min(max(0, deadline - time.monotonic()), _STUCK_SECONDS))
+        if not self.is_over:
+            say(f"delivery goes on in the background. To check it: {sync_command(self._folder)}")
+
+
+def deliver_as_before(path: str) -> None:
+    """To the trackers that have had the run, so that nothing is uploaded that was kept offline."""
+    summary = summarize(folder := RunFolder(Path(path)))
+    every = trackers_of(folder, summary.backends)
+    wanted = [*every, *([notifying.NAME] if notifying.is_wanted() else [])]
+    names = [name for name in wanted if lock_of(folder, name).exists()]
+
+    def backend_of(name: str) -> Backend:
+        if name == notifying.NAME:
+            return notifying.Notifications()
+        spec = recorded_spec(name, recorded := summary.backends.get(name, {}))
+        places = {cursor.destination for cursor in Cursor.all_of(folder, name)}
+        is_offline = places == {OFFLINE} if places else recorded.get("offline")
+        if is_offline and "offline" in spec.build().process_options:
+            spec = replace(spec, options={**spec.options, "offline": True})
+        return spec.build()
+
+    behind = [name for name in every if name not in names]
+    if names:
+        job = CatchUp(folder, summary, names, False, _STUCK_SECONDS, set(), backend_of=backend_of)
+        while not job.is_over():
+            time.sleep(_POLL_SECONDS)
+        behind += [f"{o.tracker} ({o.detail})" for o in job.outcomes() if o.result == "failed"]
+    if behind:
+        say(f"not delivered to {', '.join(behind)}. Run: {sync_command(folder)}")

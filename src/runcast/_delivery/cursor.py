@@ -20,6 +20,9 @@ from runcast._store.lock import FileLock
 from runcast._store.unstored import Unstored, from_json, to_json
 from runcast.events import Status
 
+NOTIFICATIONS = "notifications"
+"""The one destination that is no tracker."""
+
 
 @dataclass
 class Cursor:
@@ -112,7 +115,7 @@ def lock_of(folder: RunFolder, backend: str) -> Path:
 def trackers_of(folder: RunFolder, recorded: Iterable[str]) -> list[str]:
     """Those that the run was logged for, and those that it was sent to later."""
     later = sorted(path.parent.name for path in folder.delivery.glob("*/*.json"))
-    return list(dict.fromkeys([*recorded, *later]))
+    return [name for name in dict.fromkeys([*recorded, *later]) if name != NOTIFICATIONS]
 
 
 def discard_stored_copies(folder: RunFolder, index: JournalIndex) -> None:
@@ -143,6 +146,7 @@ class BusyError(RuncastError):
 @contextlib.contextmanager
 def exclusive_use(folder: RunFolder) -> Iterator[None]:
     reasons = dict.fromkeys(folder.delivery.glob("*/lock"), "it is being delivered")
+    reasons |= dict.fromkeys(folder.attached.glob("*.txt"), "a process is attached to it")
     with contextlib.ExitStack() as held:
         for path, reason in {folder.lock: "it is running", **reasons}.items():
             if folder.holds(path):

@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from runcast._delivery.cursor import NOTIFICATIONS
 from runcast._delivery.handle import DeliveryHandle
 from runcast._delivery.process import DeliveryProcess, can_start_python, deliver_by_shared_process
 from runcast._delivery.registry import BackendSpec
@@ -62,7 +63,9 @@ class DeliveryManager:
                 with errors.surviving(f"look for a {spec.name} run of your own"):
                     is_attached = backend.attach(functools.partial(self._flush_one, spec.name))
                 must_leave = delivery == "process" or spec.needs_own_process
-                may_leave = delivery == "auto" and _is_the_same_elsewhere(spec, backend)
+                # Only another process can tell of a kill.
+                is_free = delivery == "auto" or spec.name == NOTIFICATIONS
+                may_leave = is_free and _is_the_same_elsewhere(spec, backend)
                 # What the user opened or built lives in this process.
                 if is_attached or spec.given or not (must_leave or may_leave):
                     if backend.requires:
@@ -91,7 +94,8 @@ class DeliveryManager:
         return is_over and (self._was_awaited or not self._behind())
 
     def flush(self, deadline: float) -> None:
-        for handle in _flush(self._handles.values(), deadline):
+        trackers = (handle for name, handle in self._handles.items() if name != NOTIFICATIONS)
+        for handle in _flush(trackers, deadline):
             self._errors.report_later(f"{handle.name}: flush timed out. Delivery goes on.")
 
     def finish(self, status: Status | None) -> None:

@@ -15,7 +15,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Sequence
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 from runcast._delivery.remote import RemoteHandle
 from runcast._errors import ErrorReporter, RuncastError, describe, log
@@ -45,6 +45,7 @@ _NOT_INHERITED = (
     *("CLEARML_PROC_MASTER_ID", "TRAINS_PROC_MASTER_ID"),
 )
 _EXIT_SECONDS = 1.0
+_LOOK_SECONDS = 5.0
 _EARLY_SECONDS = 60.0
 _MOST_RESTARTS = 3
 
@@ -123,7 +124,7 @@ class DeliveryProcess:
             if self._is_shared
             else getattr(subprocess, "BELOW_NORMAL_PRIORITY_CLASS", 0),
         )
-        start_thread("send", lambda: _send_all(outbox, process.stdin), self._errors)
+        start_thread("send", lambda: self._send_all(outbox, process), self._errors)
         for number, handle in self._unfinished().items():
             self._start(number, handle)
 
@@ -135,6 +136,21 @@ class DeliveryProcess:
 
     def _send(self, number: int, method: str, *arguments: object) -> None:
         self._outbox.put(pickle.dumps((number, method, *arguments)))
+
+    def _send_all(self, outbox: queue.SimpleQueue[bytes], process: DeliveryPopen) -> None:
+        assert process.stdin is not None
+        # If the child has died, the other thread says so.
+        with contextlib.suppress(OSError), process.stdin as pipe:
+            while True:
+                try:
+                    message = outbox.get(timeout=_LOOK_SECONDS if self._handles else None)
+                except queue.Empty:
+                    _kill_if_stopped(process)
+                    continue
+                if not message:
+                    return
+                while message:
+                    message = message[pipe.write(message) :]
 
     def _reap(self) -> None:
         self._outbox.put(b"")
@@ -211,13 +227,11 @@ class DeliveryProcess:
         return f"the delivering process ended with code {self._process.returncode}"
 
 
-def _send_all(outbox: queue.SimpleQueue[bytes], pipe: IO[bytes] | None) -> None:
-    assert pipe is not None
-    # If the child has died, the other thread says so.
-    with contextlib.suppress(OSError), pipe:
-        while message := outbox.get():
-            while message:
-                message = message[pipe.write(message) :]
+def _kill_if_stopped(process: DeliveryPopen) -> None:
+    """As by SIGSTOP. It would deliver nothing and keep its locks, while a dead one is replaced."""
+    with contextlib.suppress(AttributeError, ChildProcessError):  # Only Unix has such a state.
+        if os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WNOHANG):
+            process.kill()
 
 
 _shared: list[DeliveryProcess] = []

@@ -7,6 +7,7 @@ import os
 import pickle
 import sys
 import threading
+import time
 from collections.abc import Callable, Hashable
 from functools import partial
 from typing import BinaryIO
@@ -17,6 +18,7 @@ from runcast._delivery.worker import DeliveryWorker
 from runcast._errors import ErrorReporter, RuncastError, describe, log
 from runcast._hooks.debug_log import send_log_to
 from runcast._store.folder import RunFolder
+from runcast._store.merging import settle
 from runcast._store.summary import summarize
 from runcast._store.writer import WriterInfo
 from runcast._threads import deadline_in, start_thread
@@ -81,7 +83,8 @@ class _Workers:
         left = [found for found in busy if not (self._was_stopped and found[0].is_ending)]
         for worker, folder in left:
             if not worker.is_ending:
-                worker.ask_to_finish(folder.journal_size(), _last_status(folder), 0)
+                status = _last_status(folder)
+                worker.ask_to_finish(folder.journal_size(), status, 0)
         for worker, _ in left:
             worker.wait(deadline)
 
@@ -148,6 +151,10 @@ def main() -> None:
 
 
 def _last_status(folder: RunFolder) -> Status:
+    """After recording why the job died."""
     with contextlib.suppress(RuncastError):  # The folder is gone.
+        if summarize(folder).state == "running":
+            time.sleep(_POLL_SECONDS)  # Its pipe may close before its lock.
+        settle(folder)
         return summarize(folder).status or "failed"
     return "failed"

@@ -6,6 +6,8 @@ import contextlib
 import itertools
 import sys
 import threading
+import time
+from collections.abc import Callable
 from typing import Any
 
 from runcast._hooks.exits import call_at_fork
@@ -18,6 +20,11 @@ MAX_CHARACTERS = 64_000
 MAX_IN_ALL = 32_000_000
 """After this many characters, only the last reading gives any more."""
 
+BAR_SECONDS = 30.0
+"""How often a progress bar that is still being drawn is recorded."""
+
+_MOST_PASSED_ON = 100_000
+"""Characters between two readings. Redacting them takes the time of the thread that prints."""
 _FOLDING_SECONDS = 1.0
 _CUT = "[...]"
 _FULL = "[The console has reached its limit. Of the rest, only the end is kept.]"
@@ -41,6 +48,9 @@ class ConsoleCapture:
         self._screen = Screen(MAX_CHARACTERS)
         self._lines: list[str] = []
         self._folding = threading.Lock()
+        self._bar, self._bar_due_at = "", time.monotonic() + BAR_SECONDS
+        self._write: Callable[[str], None] | None = None
+        self._line, self._passed_on = "", 0
         _hook.hold(self)
         _tap_streams()
 
@@ -50,6 +60,13 @@ class ConsoleCapture:
         if self._size > MAX_CHARACTERS and not self._folding.locked():
             with self._folding:
                 self._fold()
+        if self._write:
+            self._pass_on(self._write, text)
+
+    def pass_lines_to(self, write: Callable[[str], None]) -> None:
+        """Those that have not been read, and from now on each as it is printed."""
+        self._write, self._line, self._passed_on = write, "", 0
+        self._pass_on(write, "\n".join([*self._lines, "".join(tuple(self._pieces))]))
 
     def stop(self) -> None:
         """The last one to stop gives the streams back."""
@@ -67,13 +84,28 @@ class ConsoleCapture:
         has_lock = self._folding.acquire(timeout=_FOLDING_SECONDS)
         try:
             self._fold(is_last)
-            lines, self._lines = self._lines, []
+            lines, self._lines = [*self._lines, *self._bar_if_due()], []
         finally:
             if has_lock:
                 self._folding.release()
         self._total += sum(map(len, lines)) + len(lines)
         lines += [_FULL] if self._total > MAX_IN_ALL and not is_last else []
         return redact_text("\n".join(lines))
+
+    def _bar_if_due(self) -> list[str]:
+        if time.monotonic() < self._bar_due_at:
+            return []
+        self._bar_due_at = time.monotonic() + BAR_SECONDS
+        before, self._bar = self._bar, self._screen.redrawn()
+        return [self._bar] if self._bar not in ("", before) else []
+
+    def _pass_on(self, write: Callable[[str], None], text: str) -> None:
+        whole, newline, line = (self._line + text).rpartition("\n")
+        self._line = line[max(0, line.rfind("\r", 0, -1)) :][:MAX_CHARACTERS]
+        self._passed_on += len(whole)
+        if newline and self._passed_on <= _MOST_PASSED_ON:
+            (screen := Screen(MAX_CHARACTERS)).write(whole)
+            write(redact_text("\n".join(screen.take_all())) + newline)
 
     def _fold(self, is_last: bool = False) -> None:
         """The limit counts what is left after this, so a busy progress bar pushes no line out."""

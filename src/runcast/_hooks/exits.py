@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import dis
+import multiprocessing
 import os
 import sys
 import threading
@@ -54,7 +55,7 @@ class FailureWatch:
 
     def __init__(self, on_thread_error: Callable[[BaseException], None]) -> None:
         self._on_thread_error = on_thread_error
-        self._exit: tuple[SystemExit, FrameType] | None = None
+        self._exit: tuple[BaseException, FrameType] | None = None
 
     def install(self, patches: Patches) -> None:
         exit, hook = sys.exit, threading.excepthook
@@ -66,7 +67,10 @@ class FailureWatch:
                 if threading.current_thread() is threading.main_thread():
                     *_, (outermost, _) = traceback.walk_stack(sys._getframe())
                     has_failed = status_after(error) == "failed"
-                    self._exit = (SystemExit(error.code), outermost) if has_failed else None
+                    # The launchers' `spawn` turns a child's exception into an exit.
+                    is_turned = multiprocessing.parent_process() and error.__context__
+                    cause = is_turned or SystemExit(error.code)
+                    self._exit = (cause, outermost) if has_failed else None
                 raise
 
         def noting_error(arguments: threading.ExceptHookArgs) -> None:
@@ -78,7 +82,7 @@ class FailureWatch:
         patches.replace(threading, "excepthook", noting_error)
         patches.undoing.append(lambda: setattr(self, "_exit", None))
 
-    def failing_exit(self) -> SystemExit | None:
+    def failing_exit(self) -> BaseException | None:
         """At exit. One that the program has caught is none, since it then returns as usual."""
         if self._exit is None or is_interactive():
             return None

@@ -23,10 +23,14 @@ class Screen:
         """After a carriage return, the next text replaces the line."""
         self._redrawn = 0
         """How many lines the cursor has lately gone up."""
+        self._has_returned = False
+        """Whether the cursor has gone back in the last line."""
 
     def write(self, text: str) -> None:
         self._redrawn = climbed = 0
         for piece in filter(None, _PIECES.split(text)):
+            if piece[0] in "\n\r\b":
+                self._has_returned = piece != "\n"
             if piece == "\n":
                 self._row, self._is_at_start, climbed = self._row + 1, True, 0
                 self._lines += [""] * (self._row == len(self._lines))
@@ -52,6 +56,10 @@ class Screen:
         settled, rest = self._lines[:count], self._lines[count:]
         self._lines, self._row = rest, self._row - count
         return [line.rstrip() for line in settled]
+
+    def redrawn(self) -> str:
+        """The lines that are being drawn over, as they stand."""
+        return "\n".join(self._lines).rstrip() if self._redrawn or self._has_returned else ""
 
     def take_all(self) -> list[str]:
         lines, self._lines, self._row = [line.rstrip() for line in self._lines], [""], 0

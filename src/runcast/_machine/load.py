@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import platform
+import re
 import sys
 import time
 from collections.abc import Callable
@@ -106,3 +107,25 @@ def sample_until_closed(
         while not closes_within(pause):
             record(machine.sample())
             pause = min(2 * pause, LONGEST_PAUSE)
+
+
+def memory_kills() -> tuple[str, int] | tuple[()]:
+    """The file in which the kernel counts its kills for memory in this cgroup, and that count."""
+    with contextlib.suppress(OSError, ValueError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            _, controller, group = line.split(":", 2)
+            name = {"": "memory.events", "memory": "memory.oom_control"}.get(controller)
+            # A container may have its own group mounted as the root.
+            for folder in (group.lstrip("/"), "") if name else ():
+                path = str(Path("/sys/fs/cgroup", controller, folder, name or ""))
+                if (count := count_of_kills(path)) is not None:
+                    return path, count
+    return ()
+
+
+def count_of_kills(path: str) -> int | None:
+    with contextlib.suppress(OSError, ValueError):
+        is_counter = Path(path).name in ("memory.events", "memory.oom_control")
+        if is_counter and (found := re.search(r"(?m)^oom_kill (\d+)", Path(path).read_text())):
+            return int(found[1])
+    return None

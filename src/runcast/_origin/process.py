@@ -10,10 +10,12 @@ import platform
 import socket
 import subprocess
 import sys
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from runcast._hooks.imports import import_safely
 from runcast._origin.packages import requirements
 from runcast._origin.source_text import text_of_script, uncommitted_changes
 from runcast._values.redaction import redact_arguments, redact_url
@@ -76,6 +78,15 @@ def current_origin() -> Origin:
         module=spec and spec.name.removesuffix(".__main__"),
         arguments=tuple(redact_arguments((sys.argv or [])[1:])),
     )
+
+
+def start_time() -> float:
+    """Of this process, in seconds since the epoch."""
+    psutil = import_safely("psutil")
+    started = float(psutil.Process().create_time())
+    if sys.platform == "linux":  # There it counts from a boot time that is cut to whole seconds.
+        started += time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) - float(psutil.boot_time())
+    return started
 
 
 def import_path() -> list[str]:

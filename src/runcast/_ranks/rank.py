@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import os
+import socket
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -31,11 +33,7 @@ def requested_rank(environ: Mapping[str, str]) -> int | None:
 
 def read_launcher(environ: Mapping[str, str]) -> Verdict:
     """What the innermost launcher's variables say. An outer launcher's are only inherited."""
-
-    def first(*names: str) -> int | None:
-        texts = (environ.get(name, "").strip() for name in names)
-        return next((int(text) for text in texts if text.isdecimal()), None)
-
+    first = functools.partial(_first, environ)
     local = first("LOCAL_RANK")
     if local is not None and (rank := first("RANK")) is not None:
         # Kubeflow sets RANK per node, and Lightning's children then inherit it.
@@ -71,6 +69,34 @@ def is_primary(explicit_rank: int | None) -> bool:
 
 
 _told: set[int] = set()
+
+
+def job_address() -> str | None:
+    """What a launcher tells all the ranks of one job, and no other job that runs meanwhile."""
+    environ = os.environ
+    address = environ.get("PADDLE_TRAINER_ENDPOINTS", "")
+    if "," not in address:
+        if "MASTER_PORT" not in environ:
+            return None
+        address = f"{environ.get('MASTER_ADDR')}:{environ['MASTER_PORT']}"
+    host = socket.gethostname() if address.startswith(("127.", "localhost", "::1")) else ""
+    return f"{host} {address} {environ.get('TORCHELASTIC_RESTART_COUNT', '')}"
+
+
+def own_rank() -> int:
+    """Before a process group is up, Lightning's ranks know only their number on their node."""
+    names = ("RANK", "PADDLE_TRAINER_ID", "LOCAL_RANK", *_SCHEDULER_VARIABLES)
+    return distributed.group_rank() or _first(os.environ, *names) or 0
+
+
+def is_first_on_node() -> bool:
+    names = ("LOCAL_RANK", "PADDLE_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID")
+    return not _first(os.environ, *names)
+
+
+def _first(environ: Mapping[str, str], *names: str) -> int | None:
+    texts = (environ.get(name, "").strip() for name in names)
+    return next((int(text) for text in texts if text.isdecimal()), None)
 
 
 class NullExperiment:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import os
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
@@ -13,18 +14,22 @@ from typing import TYPE_CHECKING, Any, get_args
 from runcast import events
 from runcast._delivery.cursor import urls_of
 from runcast._errors import RuncastError
+from runcast._status import causes_first
 from runcast._store.best import Best, RunningSummary, best_of
 from runcast._store.curves import CurveIndex
 from runcast._store.definitions import Definitions
 from runcast._store.folder import RunFolder
 from runcast._store.hashing import hashed
 from runcast._store.index import JournalIndex
+from runcast._store.merging import unmerged, unrecorded
 from runcast._store.summary import RunSummary, State, summarize
+from runcast._store.writer import WriterInfo
 from runcast._values.checks import check_choice, suggest
 from runcast.events import (
     Artifact,
     Checkpoint,
     Console,
+    Event,
     Goal,
     Image,
     InputModel,
@@ -37,15 +42,18 @@ from runcast.events import (
 SERIES_FIELDS = ("metrics", "system", "texts", "images", "media", "console")
 
 
-def read_series(folder: RunFolder, index: JournalIndex) -> dict[str, Any]:
-    """Those fields of `RunData`, as of the index's position."""
+def read_series(folder: RunFolder, index: JournalIndex, late: Sequence[Event]) -> dict[str, Any]:
+    """Those fields of `RunData`, as of the index's position, and of events in no journal yet."""
     metrics, system, texts, images, media = (defaultdict[str, list[Any]](list) for _ in range(5))
     console = []
-    for event in index.surviving(folder.journal, index.position):
-        if isinstance(event, (Scalars, SystemSample)):
-            curves, step = metrics if type(event) is Scalars else system, event.step
+    for event in itertools.chain(index.surviving(folder.journal, index.position), late):
+        if isinstance(event, Scalars):
+            step = event.step
             for key, value in event.values.items():
-                curves[key].append((step, value))
+                metrics[key].append((step, value))
+        elif isinstance(event, SystemSample):
+            for key, value in event.values.items():
+                system[f"{event.node}/{key}" if event.node else key].append((event.step, value))
         elif isinstance(event, Media):
             media[event.key].append(event)
             if isinstance(event, Text):
@@ -76,7 +84,7 @@ class UnreadSeries:
 
     def read(self) -> dict[str, Any]:
         self._check_folder()
-        return read_series(self._folder, self._curves.index)
+        return read_series(self._folder, self._curves.index, ())
 
     def _check_folder(self) -> None:
         if not self._folder.exists() or self._folder.read_info().uid != self._uid:
@@ -124,11 +132,15 @@ class RunData:
     summary: dict[str, float] = field(default_factory=dict)
     """What `log_summary` was given, and the best points under the names that the trackers show."""
     system: dict[str, list[tuple[int, float]]] = field(default_factory=dict)
-    """The machine's load, as series like `metrics`."""
+    """The machine's load, as series like `metrics`. Another node's keys begin with its name."""
     console: str = field(default_factory=str, repr=False)
     """What the run printed."""
     error: events.Failure | None = None
-    """The exception that the run last ended with."""
+    """The exception or the death that the run last ended with, on whichever rank."""
+    errors: list[events.Failure] = field(default_factory=list)
+    """That one, then those that came of it, and then those of attached processes."""
+    alerts: list[events.Alert] = field(default_factory=list)
+    """The first 99, and the last."""
     urls: dict[str, str] = field(default_factory=dict)
     """The run's page in each tracker that has a server."""
     parent: events.Fork | None = None
@@ -193,7 +205,12 @@ def read_folder(folder: RunFolder, summary: RunSummary, *, is_lazy: bool) -> Run
     """With `is_lazy`, the series are read when one of them is first used."""
     curves = CurveIndex(folder.journal)
     info, index = summary.info, curves.index
-    uploads = [hashed(folder, upload) for upload in index.uploads]
+    late = list(unmerged(folder, index))
+    if summary.state == "crashed":
+        late += unrecorded(folder, WriterInfo.read(folder), index)
+    is_lazy = is_lazy and not late
+    uploads = [hashed(folder, e) for e in (*index.uploads, *late) if isinstance(e, events.Upload)]
+    failures = causes_first(e for e in (*index.failures, *late) if isinstance(e, events.Failure))
     data = RunData(
         dir=folder.path,
         id=info.id,
@@ -208,12 +225,14 @@ def read_folder(folder: RunFolder, summary: RunSummary, *, is_lazy: bool) -> Run
         artifacts=[upload for upload in uploads if isinstance(upload, Artifact)],
         input_models=[upload for upload in uploads if isinstance(upload, InputModel)],
         summary=RunningSummary(index, folder.journal).values(curves),
-        error=index.failure,
+        error=next((failure for failure in failures if not failure.attached), None),
+        errors=failures,
+        alerts=[event for event in (*index.alerts, *late) if isinstance(event, events.Alert)],
         urls=urls_of(folder),
         parent=index.parent,
         last_values={key: value for key, (_, value) in curves.as_of(math.inf).items()},
         _definitions=index.definitions,
-        **(dict.fromkeys(SERIES_FIELDS) if is_lazy else read_series(folder, index)),
+        **(dict.fromkeys(SERIES_FIELDS) if is_lazy else read_series(folder, index, late)),
     )
     if is_lazy:
         for name in SERIES_FIELDS:

@@ -1,4 +1,4 @@
-"""The calls of `Run` that say something of the whole run: goals, axes, summaries and labels."""
+"""The calls of `Run` that say something of the whole run: goals, summaries, alerts and labels."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from runcast._run.state import RunState, now
 from runcast._store.folder import relabelling
 from runcast._values.checks import check_choice
 from runcast._values.scalars import to_scalars
-from runcast.events import Goal
+from runcast.events import Goal, Level
 
 
 class Annotations:
@@ -50,6 +50,20 @@ class Annotations:
             for key, error in rejected.items():
                 message = f"Cannot log the summary {key!r}: {error}."
                 state.errors.report(message, topic=("summary", key), cause=error)
+
+    def alert(self, title: str, text: str = "", level: Level = "warn") -> None:
+        """Tell the people that `RUNCAST_NOTIFY` names. The run and its trackers keep it too.
+
+        Args:
+            title: A few words, such as "loss is flat".
+            text: The details.
+            level: "info", "warn" or "error".
+        """
+        state = self._state
+        if state.is_primary:
+            with state.errors.guarding(f"the alert {title!r}"):
+                check_choice("level", level, get_args(Level))
+                state.alert(None, str(title), str(text), level, "user")
 
     def add_tags(self, *tags: str) -> None:
         """Add tags, in the run's folder and in the trackers.

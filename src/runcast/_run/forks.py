@@ -23,7 +23,7 @@ SUFFIX = "-fork"
 _INHERITED = (Point, events.Summary, events.Console, events.SystemSample)
 
 
-def find_parent(given: StrPath, project_dir: Path) -> RunFolder:
+def find_run(given: StrPath, project_dir: Path) -> RunFolder:
     """By its folder, or by its id, in this project or else in just one other. It may not exist."""
     paths = [Path(os.path.abspath(os.path.expanduser(given))), project_dir / given]
     if not any(RunFolder(path).exists() for path in paths):

@@ -39,11 +39,10 @@ class ProcessRuns:
         """How the program went, once its main thread has ended."""
         self.has_exited = False
         """Whether nothing is left to end a run that opens from now on."""
+        self.was_terminated = False
         self._errors = ErrorReporter()
         self._handshake: ChildHandshake | None = None
-        self._sigterm = signals.SigtermHandler(
-            lambda: self._expect("interrupted"), self._on_sigterm
-        )
+        self._sigterm = signals.SigtermHandler(self._note_sigterm, self._on_sigterm)
         self._failures = exits.FailureWatch(self._on_thread_error)
         self._failure_hook = Hook(self._failures.install)
         self._earlier_error: BaseException | None = None
@@ -116,7 +115,7 @@ class ProcessRuns:
 
     def interrupt(self) -> None:
         """End the runs as SIGTERM does, for another signal handler that will kill the process."""
-        self._expect("interrupted")
+        self._note_sigterm()
         self._on_sigterm()
 
     def pass_to_child(self, child: ProcessRuns) -> None:
@@ -136,6 +135,10 @@ class ProcessRuns:
     def _open_run(self, owner_token: str, id: str, path: str) -> bool:
         state = self._states.get(owner_token)
         return state is not None and state.open_for_child(id, path)
+
+    def _note_sigterm(self) -> None:
+        self.was_terminated = True
+        self._expect("interrupted")
 
     def _expect(self, status: Status) -> None:
         for state in self.all_states():

@@ -74,6 +74,8 @@ class Run(MediaCalls, Annotations, Closing):
             "arguments", "configs", "signals" and "failures". By default all, and () for none.
         config_files: Globs of further files that are configurations, if an argument names them.
             By default `RUNCAST_CONFIG_FILES`.
+        attach: Add metrics, media and files to the run that `id` names, which may be live or have
+            ended. Its status, hyperparameters and aliases stay, and its own trackers get them.
 
     Example::
 
@@ -103,6 +105,7 @@ class Run(MediaCalls, Annotations, Closing):
         fork_step: int | None = None,
         capture: Iterable[str] | None = None,
         config_files: Iterable[StrPath] | None = None,
+        attach: bool = False,
     ) -> None:
         if isinstance(fork_from, Run):
             fork_from._state.save(deadline_in(MEDIA_SECONDS))
@@ -125,6 +128,7 @@ class Run(MediaCalls, Annotations, Closing):
             fork_step=fork_step,
             capture=capture,
             config_files=config_files,
+            attach=attach,
         )
         folder = settings.folder_of(settings.id or new_id(settings.name))
         self._adopt(RunState(settings, folder, process_runs.current()))

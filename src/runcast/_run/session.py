@@ -6,9 +6,10 @@ import contextlib
 import dataclasses
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from runcast._config.environment import CAPTURED
+from runcast._delivery import notifying
 from runcast._delivery.manager import DeliveryManager, sync_command
 from runcast._delivery.registry import BackendSpec
 from runcast._delivery.trust import remember_places
@@ -16,18 +17,22 @@ from runcast._errors import ErrorReporter, RunInUseError, describe, log, say, sa
 from runcast._hooks.console import ConsoleCapture
 from runcast._machine.load import sample_until_closed
 from runcast._origin.command import agents
+from runcast._run.alerts import SilenceWatch
 from runcast._run.forks import SUFFIX
 from runcast._run.media_queue import MediaQueue
+from runcast._run.other_writers import Attachment, OtherWriters
 from runcast._run.settings import Settings
 from runcast._run.source import source_of
 from runcast._status import status_after
 from runcast._stopping import Stopping
+from runcast._store import merging
 from runcast._store.appender import JournalAppender, PendingRecords, report_disk_error
 from runcast._store.curves import Indexer
 from runcast._store.folder import RunFolder, RunInfo, write_labels
 from runcast._store.index import JournalIndex
 from runcast._store.journal import encode, make_durable
-from runcast._store.writer import WriterLock
+from runcast._store.last_lines import LastLines
+from runcast._store.writer import WriterInfo, WriterLock
 from runcast._threads import Notifier, deadline_in, start_thread
 from runcast.events import (
     Console,
@@ -55,7 +60,9 @@ class SessionInputs:
     lock: threading.RLock
     """The run's lock, which log calls need. It guards the journal and the two fields below."""
     pending: PendingRecords
-    index: JournalIndex = dataclasses.field(default_factory=JournalIndex)
+    index: JournalIndex
+    report_folders: Callable[[], list[str]]
+    on_silence: Callable[[float], None]
 
 
 def specs_of_job(inputs: SessionInputs) -> tuple[BackendSpec, ...]:
@@ -86,8 +93,8 @@ class RunSession:
     """Owns all that an open run holds: its writer lock, journal, media queue, timer and delivery.
 
     It is built under the run's lock, and any thread may `close` it. Its own threads are
-    `runcast-timer`, `runcast-system` and `runcast-stop`. In a child process it only appends, as the
-    parent holds and ends the run.
+    `runcast-timer`, `runcast-system` and `runcast-stop`. In a child or an attached process it only
+    appends, as another holds and ends the run.
     """
 
     def __init__(
@@ -101,7 +108,7 @@ class RunSession:
         """Take the run, and record its start.
 
         Args:
-            owner_token: None in a child process.
+            owner_token: None in a child or an attached process.
             on_settled: Called once exit has nothing of this session to wait for.
             ends_as: For when no exit hook is left to end the run. Its end is then recorded with
                 its start, and nothing is done in the background.
@@ -110,8 +117,8 @@ class RunSession:
         self.folder = folder
         self.close_timeout = settings.close_timeout
         self.is_open = True
-        self.has_children = False
-        """Whether other processes append to the journal too."""
+        self.has_children = settings.attached_to is not None
+        """Whether other processes move the run's step too."""
         self.delivery: DeliveryManager | None = None
         self._inputs, self._lock, self._errors = inputs, inputs.lock, errors
         self._on_settled = on_settled
@@ -126,25 +133,38 @@ class RunSession:
         self._task_ended = Notifier()
         self._indexer = Indexer(folder.journal)
         self._console: ConsoleCapture | None = None
-        self._console_turn = threading.RLock()
+        self._turn = threading.RLock()
+        self._lines: LastLines | None = None
+        self._silence = SilenceWatch()
         self._arguments = None
         if settings.is_rerun_by_agents and "arguments" in settings.capture:
             self._arguments = agents().ArgumentFeed(
                 settings.config_files if "configs" in settings.capture else None
             )
-        self._writer = None
+        self._writer = self._others = self._attachment = None
         if owner_token:
             left_out = [name for name in CAPTURED if name not in settings.capture]
             self._writer = WriterLock(folder, owner_token, settings.allows_stop, left_out)
+            self._others = OtherWriters(folder, self._writer, self._append, inputs.report_folders)
         self._specs = (
             specs_of_job(inputs) if self._writer and ends_as is None else settings.backends
         )
         self._info = read_or_make_info(inputs)  # It refuses a newer format, which stays untouched.
-        with contextlib.ExitStack() as undo:
+        with contextlib.ExitStack() as turn, contextlib.ExitStack() as undo:
             if self._writer:
+                last_job = WriterInfo.read(folder)
                 self._take_folder(self._writer)
                 undo.callback(self._writer.release)
-            self.appender = JournalAppender(folder, inputs.pending, errors)
+                is_shared = folder.attached.exists() or folder.last_lines.exists()
+                if is_shared and turn.enter_context(merging.turn_to_merge(folder)):
+                    merging.take_leftovers(folder, last_job)
+            elif settings.attached_to:
+                folder.read_info()  # It raises if the run has been deleted since.
+                self._attachment = Attachment(folder, settings)
+                self._lines = self._attachment.lines
+                undo.callback(self._lines.close)
+            journal = self._attachment.journal if self._attachment else folder.journal
+            self.appender = JournalAppender(folder, journal, inputs.pending, errors)
             undo.callback(self.appender.close)
             self.media = MediaQueue(errors, in_background=ends_as is None)
             undo.callback(self.media.close, lambda: None)
@@ -167,7 +187,8 @@ class RunSession:
             self.close(status_after(error), deadline_in(0))
             raise
         finally:
-            if self._writer and self.delivery is None and self._inputs.settings.backends:
+            is_later = self.delivery is None or self._inputs.settings.delivery == "later"
+            if self._writer and is_later and self._inputs.settings.backends:
                 say_once(f"to deliver this run: {sync_command(self.folder)}")
 
     def watch_for_stop(self, stopping: Stopping) -> None:
@@ -229,26 +250,48 @@ class RunSession:
             if not self._is_written:
                 self.appender.append(None)
         try:
-            make_durable(self.folder.journal)
+            make_durable(self.appender.path)
         except OSError as error:
             report_disk_error(self._errors, self.folder, error)
 
-    def close(self, status: Status, deadline: float, failure: Failure | None = None) -> None:
+    def merge(self) -> None:
+        """Take what attached processes have logged."""
+        with self._errors.surviving("take what was attached"), self._taking_turn():
+            if self._others and self.is_open and not self._inputs.pending.records:
+                self._others.merge()
+
+    def close(
+        self,
+        status: Status,
+        deadline: float,
+        failure: Failure | None = None,
+        *,
+        is_forced: bool = False,
+    ) -> None:
         """End the run. Queued media that misses the deadline follows, and then delivery ends.
 
         Calling it again completes a call that Ctrl-C has cut short, and else does nothing.
         """
         self.media.wait(deadline)
+        own, of_others = [failure] if failure else [], []
         if self.is_open:
             self._tick()
             self._record_console(is_last=True)
+            with self._errors.surviving("ask the job's other processes how they have ended"):
+                known = [f for f in self._inputs.index.failures if not f.attached] + own
+                of_others = self._others.ending(known, is_forced=is_forced) if self._others else []
         with self._lock:
             if self.is_open:
-                if failure:
-                    self.appender.append(encode(failure))
+                for event in (*of_others, *own):
+                    self.appender.append(encode(event))
+                status = "failed" if any(type(e) is Failure for e in of_others) else status
                 if self._writer:
                     self.appender.append(encode(End(time.time(), status)))
                 self.status, self.is_open = status, False
+                if self._lines and not self._attachment:
+                    self._lines.close()
+                if self._others:
+                    self._others.clear()
             if self._writer:
                 self._writer.release()
         log.debug("ended %s as %s", self.folder.path, self.status)
@@ -260,6 +303,9 @@ class RunSession:
         """After `close`. It tells the user what has not arrived by then, once."""
         if self.delivery:
             self.delivery.wait(deadline)
+        if self._attachment:
+            with self._errors.surviving("deliver what was attached"):
+                self._attachment.wait_for_delivery(deadline)
         self._update_index(deadline)
         self._check_settled()
 
@@ -326,12 +372,21 @@ class RunSession:
             with self._errors.surviving("record the script's arguments"):
                 for event in self._arguments.first():
                     self.appender.append(encode(event))
+        with contextlib.suppress(OSError):  # The journal's own writes report a full disk.
+            traces = "signals" in settings.capture
+            self._lines = self._lines or LastLines(self.folder.last_lines, traces_crashes=traces)
+            if self._console:
+                self._console.pass_lines_to(self._lines.write)
         start_thread("timer", self._run_timer, self._errors)
-        if self._writer is None:
+        if self._writer is None or self._others is None:
             return
-        if settings.delivery != "later":
+        self._others.find_ranks()
+        specs = [] if settings.delivery == "later" else list(self._specs)
+        if notifying.is_wanted():
+            specs.append(notifying.NotificationSpec(notifying.NAME, {"since": time.time()}))
+        if specs or settings.delivery != "later":
             self.delivery = DeliveryManager(
-                self._specs,
+                specs,
                 self.folder,
                 self._errors,
                 self._check_settled,
@@ -353,6 +408,14 @@ class RunSession:
         while not self._closes_within(TIMER_SECONDS):
             self._tick()
             self._update_index(deadline_in(TIMER_SECONDS / 5))
+            step = self._inputs.index.steps.last
+            with self._errors.surviving("follow the run's other processes"), self._taking_turn():
+                if self._attachment and self.is_open:
+                    self._attachment.tick()
+                elif self._others and self.is_open and self.appender.is_in_place():
+                    self._others.take_samples(step or 0)
+                    if seconds := self._silence.look(step):
+                        self._inputs.on_silence(seconds)
 
     def _update_index(self, deadline: float) -> None:
         if self._writer and self.appender.is_in_place():
@@ -373,33 +436,49 @@ class RunSession:
             if not self.restore_folder(only_if_in_use=True):
                 return
             self._record_console()
+            self.merge()
             with self._lock:
                 if not self.is_open:
                     return
                 self.record_arguments()
-                index, size = self._inputs.index, self.folder.journal_size()
+                index, size = self._inputs.index, self.appender.path.stat().st_size
                 if self.has_children:
                     index.catch_up(self.folder.journal)
-                last_step, backends = index.steps.last, {**index.backends}
+                standing = {"last_step": index.steps.last, "backends": {**index.backends}}
+                has_nan = any(alert.cause == "nan" for alert in index.alerts)
             has_grown, self._synced_size = size != self._synced_size, size
             if has_grown or self._inputs.pending.records:
                 self.sync()
             if self._writer and self.is_open and (has_grown or self._writer.is_heartbeat_due):
                 with contextlib.suppress(OSError):  # The journal's own writes report a full disk.
-                    self._writer.publish(position=size, last_step=last_step, backends=backends)
+                    self._writer.publish(position=size, has_nan=has_nan, **standing)
 
     def _record_console(self, is_last: bool = False) -> None:
         """Redacting a burst takes long, so the timer does it outside the run's lock."""
-        # An ending waits for the timer's reading, which must not land after its own.
-        has_turn = self._console_turn.acquire(timeout=_CONSOLE_SECONDS)
+        with self._taking_turn():
+            if self._console and self.is_open:
+                if text := self._console.read(is_last=is_last):
+                    self._append(encode(Console(time.time(), text)))
+                if self._lines and not is_last and not self._inputs.pending.records:
+                    self._lines.clear()
+                    self._console.pass_lines_to(self._lines.write)
+
+    @contextlib.contextmanager
+    def _taking_turn(self) -> Iterator[None]:
+        """An ending waits for what the timer is reading, which must not land after its own."""
+        has_turn = self._turn.acquire(timeout=_CONSOLE_SECONDS)
         try:
-            if self._console and self.is_open and (text := self._console.read(is_last=is_last)):
-                with self._lock:
-                    if self.is_open:
-                        self.appender.append(encode(Console(time.time(), text)))
+            yield
         finally:
             if has_turn:
-                self._console_turn.release()
+                self._turn.release()
+
+    def _append(self, record: bytes) -> bool:
+        """Returns whether it is in the journal."""
+        with self._lock:
+            if self.is_open:
+                self.appender.append(record)
+            return self.is_open and not self._inputs.pending.records
 
     def _finish_writing(self) -> None:
         """After the end and the last media item."""
@@ -411,11 +490,14 @@ class RunSession:
                 self._is_written = True
                 self.appender.close()
         self._is_written = True
+        if self._attachment:
+            self._attachment.lines.close()
         self._inputs.pending.report_loss(self.folder)
         if self.delivery:
             self.delivery.finish(self.status)
         self._check_settled()
 
     def _check_settled(self) -> None:
-        if self._is_written and (self.delivery is None or self.delivery.is_settled):
+        is_owing = self._attachment and not self._attachment.was_awaited
+        if self._is_written and not is_owing and (not self.delivery or self.delivery.is_settled):
             self._on_settled(self)

@@ -13,18 +13,20 @@ from typing import Literal, get_args
 
 from runcast._config import environment
 from runcast._config.environment import default_dir, default_project
+from runcast._delivery import notifying
 from runcast._delivery.registry import Backends, BackendSpec, join_trials, resolve
 from runcast._errors import OnError
 from runcast._origin import hydra
 from runcast._ranks.rank import is_primary, requested_rank
-from runcast._run.forks import check_fork, find_parent
+from runcast._run.alerts import shortest_silence
+from runcast._run.forks import check_fork, find_run
 from runcast._store.folder import RunFolder, RunInfo
 from runcast._store.forking import Cut
 from runcast._store.staging import staging_limit
 from runcast._store.summary import summarize
 from runcast._values.checks import check_choice
 from runcast._values.scalars import to_step
-from runcast.backend import Backend
+from runcast.backend import Backend, Trial
 
 Delivery = Literal["auto", "thread", "process", "later"]
 
@@ -64,11 +66,13 @@ class Settings:
     fork: Cut | None = None
     given_capture: frozenset[str] | None = None
     config_files: tuple[str, ...] = ()
+    attached_to: RunFolder | None = None
 
     @property
     def capture(self) -> frozenset[str]:
         """The variables count as they are when the run opens."""
-        return environment.captured(self.given_capture)
+        chosen = environment.captured(self.given_capture)
+        return chosen & {"signals", "failures"} if self.attached_to else chosen
 
     def is_other_trials(self, folder: RunFolder) -> bool:
         """Whether an agent runs this job, and the folder has a run that must not get its points."""
@@ -85,7 +89,7 @@ class Settings:
         return RunInfo(id, self.project, self.name, self.tags, self.group, secrets.token_hex(8))
 
     def folder_of(self, id: str) -> RunFolder:
-        return RunFolder(self.project_dir / id)
+        return self.attached_to or RunFolder(self.project_dir / id)
 
 
 def make_settings(
@@ -107,6 +111,7 @@ def make_settings(
     fork_step: int | None,
     capture: Iterable[str] | None,
     config_files: Iterable[str | os.PathLike[str]] | None,
+    attach: bool,
 ) -> Settings:
     project = str(project or default_project())
     job = hydra.current_job()
@@ -121,14 +126,22 @@ def make_settings(
     delivery = delivery or os.environ.get("RUNCAST_DELIVERY", "").strip().lower() or "auto"
     check_choice("delivery", delivery, get_args(Delivery))
     check_choice("on_error", on_error, get_args(OnError))
-    id = None if id is None else check_id(id)
+    notifying.check_variables()
+    shortest_silence()
+    check_choice("attach", attach, (True, False))
+    if attach and (id is None or fork_from is not None):
+        raise ValueError("attach=True needs id=, the run to add to, and takes no fork_from.")
+    host = find_run(id, root / _folder_name(project)) if attach and id else None
+    id = host.id if host else None if id is None else check_id(id)
     check_choice("disabled", disabled, (None, True, False))
     check_choice("allow_stop", allow_stop, (None, True, False))
     allow_stop = environment.allows_stop() if allow_stop is None else allow_stop
     is_disabled = environment.is_disabled() if disabled is None else bool(disabled)
-    named = () if is_disabled else resolve(backends)
+    # An attached process's points go to the run's own trackers.
+    named = () if is_disabled or (host and backends is None) else resolve(backends)
     off = tuple(spec.name for spec in named if spec.build().is_switched_off())
-    specs, trial = join_trials(spec for spec in named if spec.name not in off)
+    wanted = tuple(spec for spec in named if spec.name not in off)
+    specs, trial = (wanted, Trial()) if host else join_trials(wanted)
     group = group or trial.group or job.group or os.environ.get("RUNCAST_GROUP") or None
     settings = Settings(
         backends=specs,
@@ -151,6 +164,13 @@ def make_settings(
         given_capture=None if capture is None else environment.captured(capture),
         config_files=_globs(config_files),
     )
+    if host:
+        if not (host.exists() or is_disabled) and is_primary(rank):
+            raise ValueError(
+                f"There is no run to attach to in {host.path}. As id=, give a run's folder, or an "
+                "id that `runcast ls` lists. A new run exists once it has logged something."
+            )
+        return replace(settings, attached_to=host, name=None, allows_stop=False)
     if settings.id and settings.is_other_trials(settings.folder_of(settings.id)):
         settings = replace(settings, id=f"{settings.id[:90]}-{trial.suffix}")
     if fork_from is None:
@@ -158,7 +178,7 @@ def make_settings(
             raise ValueError("fork_step needs fork_from, the run whose history this one takes.")
         return settings
     step = None if fork_step is None else to_step(fork_step)
-    fork = Cut(find_parent(fork_from, settings.project_dir), step)
+    fork = Cut(find_run(fork_from, settings.project_dir), step)
     if not is_disabled and is_primary(rank):  # Another node may not see the folder.
         check_fork(fork, settings.folder_of(settings.id) if settings.id else None)
     return replace(settings, fork=fork)

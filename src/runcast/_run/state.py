@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import secrets
+import socket
 import threading
 import time
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -16,11 +19,13 @@ from runcast._errors import ErrorReporter, RuncastError, RunInUseError, say
 from runcast._hooks.exits import is_interactive
 from runcast._ranks import rank
 from runcast._ranks.handshake import ParentAddress
-from runcast._run import forks
+from runcast._run import alerts, forks
 from runcast._run.changes import RepeatWatch, tell_changes
+from runcast._run.other_ranks import Ranks
 from runcast._run.output import RunOutput
 from runcast._run.session import RunSession, SessionInputs
 from runcast._run.settings import Settings, check_id, new_id
+from runcast._status import is_of_peer
 from runcast._stopping import Stopping
 from runcast._store.appender import PendingRecords, report_disk_error
 from runcast._store.definitions import Axes
@@ -31,10 +36,13 @@ from runcast._store.journal import encode, encode_scalars
 from runcast._store.lock import is_locked
 from runcast._threads import deadline_in
 from runcast._values.hparams import flatten, merge
+from runcast._values.redaction import redact_text
 from runcast._values.scalars import to_step
 from runcast.events import (
+    Alert,
     Event,
     Hparams,
+    Level,
     MetricDefinition,
     Relabel,
     Rewind,
@@ -47,6 +55,7 @@ MEDIA_SECONDS = 60.0
 """The longest wait for the media queue where the user has given no timeout."""
 
 _REOPEN_SECONDS = 5.0
+_LONGEST_TITLE, _LONGEST_ALERT = 200, 4000
 
 MediaItem = tuple[Series, int, Callable[[int, RunFolder], Event]]
 """Its series, the bytes that it holds, and what makes its event from a step and a folder."""
@@ -65,6 +74,7 @@ class Process(Protocol):
     sessions: set[RunSession]
     exit_status: Status | None
     has_exited: bool
+    was_terminated: bool
 
     def add(self, state: RunState) -> None: ...
     def all_states(self) -> list[RunState]: ...
@@ -98,12 +108,18 @@ class RunState:
         self.media_step: Callable[[int | None], int | None] | None = None
         """From the last step, the one for media that is given none."""
         self._as_current = contextlib.ExitStack()
+        self._ranks = Ranks(settings, self.owner_token, is_copy=owner_token is not None)
+        self.is_silent = False
         self.reset(process, parent)
         self._output.start_console()
         self._become_current()
+        if owner_token is None:
+            self.join_job()
 
     def reset(self, process: Process, parent: ParentAddress | None) -> None:
         """In a forked child, this forgets the parent's session without touching it."""
+        self._ranks.may_report &= not self.is_silent  # A rank's forked helper is no rank.
+        self._ranks.reporter = None
         self.errors = ErrorReporter(self.settings.on_error)
         self.expected_status: Status | None = None
         self.session: RunSession | None = None
@@ -135,6 +151,8 @@ class RunState:
         # Until the run opens, a process group may yet come up and say otherwise.
         if self.session is None and not self.is_silent:
             self.is_silent = not rank.is_primary(self.settings.rank)
+            if self.is_silent:
+                self.join_job()
         return not self.is_silent
 
     @property
@@ -161,6 +179,12 @@ class RunState:
         """Have the process's hooks serve this run. Opening it does so too."""
         self.process.watch(self)
 
+    def join_job(self) -> None:
+        """Under a launcher, hear of failures from now on. Rank zero alone may open the run."""
+        is_child = self._parent is not None
+        if self._ranks.join(self.folder.path.parent, is_silent=self.is_silent, is_child=is_child):
+            self.watch()
+
     def checked(self, step: object) -> int | None:
         try:
             return None if step is None else to_step(step)
@@ -183,7 +207,7 @@ class RunState:
             self.record(Hparams(now(), values), may_open=may_open)
             if self._earlier_hparams is None:
                 self._held_hparams = merge(self._held_hparams, values)
-            elif self._earlier_hparams:
+            elif self._earlier_hparams and not self.settings.attached_to:
                 tell_changes(self.folder.id, self._earlier_hparams, values)
 
     def record_scalars(self, step: int | None, values: dict[str, float]) -> None:
@@ -200,19 +224,33 @@ class RunState:
                 self._repeats.note(at, {k: v for k, v in values.items() if k not in (axes or ())})
                 self.record(Scalars(now(), at, values, axes))
             else:
-                self._repeats.note(step, values)
+                self._repeats.note(at := step, values)
                 self._index.steps.place(step, values)
                 session.appender.append(encode_scalars(now(), step, values))
+            if not math.isfinite(sum(values.values())):
+                self._alert_of_nan(at, values)
+
+    def alert(self, step: int | None, title: str, text: str, level: Level, cause: Any) -> None:
+        with self._lock:
+            self.open()
+            title, text = redact_text(title[:_LONGEST_TITLE]), redact_text(text[:_LONGEST_ALERT])
+            at = (self.last_step or 0) if step is None else step
+            self.record(alert := Alert(time.time(), at, title, text, level, cause))
+            self._index.alerts += [alert] * (cause == "nan")  # `writer.json` must know of it.
+            self.record_text(at, alerts.KEY, f"{level}: {title}. {text}".rstrip())
 
     def define(self, definition: MetricDefinition) -> None:
         """It does not open the run, which a checkpoint may yet replace."""
         with self._lock:
             self.record(definition, may_open=False)
+            # The journal may not have it yet.
+            (self.index() if definition.axis else self._index).definitions.add(definition)
             if definition.axis:
-                self.index().definitions.add(definition)  # The journal may not have it yet.
                 self._find_axes()
 
     def relabel(self, change: Relabel) -> None:
+        if self.settings.attached_to:
+            raise ValueError("an attached process cannot change them; use `runcast tag`")
         with self._lock:
             if (session := self.open()) is None:
                 raise OSError(f"{self.folder.path} cannot be written")
@@ -220,7 +258,7 @@ class RunState:
 
     def note_failure(self, error: BaseException | None, *, is_printed: bool = False) -> None:
         """Keep the exception, to be recorded if the run ends as failed."""
-        if error is not None and not self.is_silent:
+        if error is not None and (self._ranks.reporter or not self.is_silent):
             self._output.note_failure(error, is_printed)
 
     def record_text(self, step: int | None, key: str, text: str) -> None:
@@ -241,8 +279,11 @@ class RunState:
                     self._pending.dropped += 1
 
     def rewind(self, step: int, after: int = 0) -> None:
-        self.open()
-        self.save(deadline_in(MEDIA_SECONDS))  # Queued media is from before the rewind.
+        if self.settings.attached_to:
+            return
+        if session := self.open():
+            session.merge()  # What is attached or queued is from before the rewind.
+        self.save(deadline_in(MEDIA_SECONDS))
         with self._lock:
             last = self.last_step
             if last is None or last <= step:
@@ -265,7 +306,7 @@ class RunState:
         statuses = [
             state.expected_status if state is self else state.default_status
             for state in states
-            if (session := state._open_session()) and session.folder.path == parent.path
+            if state._owns(parent)
         ]
         is_over = "finished" in statuses if statuses else bool(is_locked(parent.lock))
         if not forks.would_harm_results(cut, self.settings.name, is_over=is_over):
@@ -293,13 +334,14 @@ class RunState:
         """The open session, after opening one if records wait for that."""
         # A job that fails before it has logged anything needs its traceback most. But a run that
         # exists keeps its status, since the job may only have looked at it.
-        fails_early = has_failed and self._output.has_failure and self._parent is None
+        is_new = has_failed and not (self._parent or self.session or self.is_silent)
+        if self.settings.attached_to:
+            fails_early = is_new and self._output.has_failure
+        else:
+            is_new = is_new and not self.folder.exists()
+            fails_early = is_new and (self._output.has_failure or self._ranks.has_any_failed())
         is_forking = self.fork and self.settings.fork and self._parent is None
-        is_owed = (
-            self._pending.records
-            or is_forking
-            or (fails_early and not (self.session or self.folder.exists()))
-        )
+        is_owed = self._pending.records or is_forking or fails_early
         if self._open_session() is None and is_owed and self.is_primary:
             self._next_attempt = 0.0
             try:
@@ -345,13 +387,22 @@ class RunState:
     def close(self, status: Status | None, deadline: float) -> RunSession | None:
         """End the run, if it is open, and return the session, whose delivery goes on behind."""
         status = "interrupted" if self.stopping.request else status or self.default_status
+        is_forced = status == "failed" or (status == "interrupted" and self.process.was_terminated)
         with self._lock:  # Another thread may be opening a session, which must end too.
-            session = self.open_if_owed(has_failed=status == "failed")
+            session = self.open_if_owed(has_failed=is_forced)
             self._as_current.close()
             self._output.drop_console()
             self.process.unwatch(self)
+            reporter, self._ranks.reporter = self._ranks.reporter, None
+        failure = self._output.take_failure(status) if session or reporter else None
+        if reporter:
+            # After a signal to all, some rank is the first to leave.
+            is_expected = failure and is_of_peer(failure) and self.process.was_terminated
+            reporter.end(*(("interrupted", None) if is_expected else (status, failure)), deadline)
         if session:
-            session.close(status, deadline, self._output.take_failure(status))
+            if failure and rank.job_address() and not session.has_children:
+                failure = replace(failure, rank=0, host=socket.gethostname())
+            session.close(status, deadline, failure, is_forced=is_forced)
             # Records that are still pending open the run once more, which must end alike.
             self.expected_status = status if self._pending.records else None
         elif not self.is_silent:
@@ -366,7 +417,8 @@ class RunState:
     def switch(self, folder: RunFolder) -> None:
         """Log to another run from now on."""
         with self._lock:
-            if (folder.id, folder.path) == (self.folder.id, self.folder.path):
+            is_same = (folder.id, folder.path) == (self.folder.id, self.folder.path)
+            if is_same or self.settings.attached_to:
                 return
             if self._open_session():
                 self.errors.notice(
@@ -391,11 +443,27 @@ class RunState:
     def _open_session(self) -> RunSession | None:
         return session if (session := self.session) and session.is_open else None
 
+    def _owns(self, folder: RunFolder) -> bool:
+        session = None if self.settings.attached_to else self._open_session()
+        return session is not None and session.folder.path == folder.path
+
+    def _alert_of_nan(self, step: int, values: dict[str, float]) -> None:
+        is_first = not any(alert.cause == "nan" for alert in self._index.alerts)
+        if is_first and (key := alerts.first_nan(values, self._index.definitions)):
+            self.alert(step, f"{key} is {values[key]}", "", "error", "nan")
+            self.errors.notice(f"{key!r} is {values[key]} at step {step} of run {self.folder.id}.")
+
+    def _alert_of_silence(self, seconds: float) -> None:
+        """After its fit, or at a prompt, a run may rest."""
+        with self._lock:
+            if self._open_session() and self.expected_status != "finished" and not is_interactive():
+                text = f"It has logged no new step for {seconds / 60:.0f} minutes."
+                self.alert(None, "has gone silent", text, "warn", "silence")
+
     def _become_current(self) -> None:
         self._as_current.close()
-        for spec in (
-            self.settings.backends if self._parent is None and self.settings.capture else ()
-        ):
+        is_own = self._parent is None and not self.settings.attached_to
+        for spec in self.settings.backends if is_own and self.settings.capture else ():
             native = functools.partial(self.native, spec.name)
             self._as_current.enter_context(spec.build().as_current(native))
 
@@ -430,16 +498,26 @@ class RunState:
         process.watch(self)
         is_fork = self._write_fork()
         request = (self.owner_token, self.folder.id, str(self.folder.path))
-        is_child = self._parent is not None and self._parent.ask_to_open(*request)
+        is_attached = self.settings.attached_to is not None
+        is_child = is_attached or bool(self._parent and self._parent.ask_to_open(*request))
         if not is_child:
             self._replace_older_run()
         self._earlier_status = self.session.status if self.session else None
-        earlier = {} if is_fork else self._index.catch_up(self.folder.journal).hparams
+        earlier = (
+            {} if is_fork or is_attached else self._index.catch_up(self.folder.journal).hparams
+        )
         if self.session and not process.has_exited:
             self._become_current()
         self.session = session = RunSession(
             SessionInputs(
-                self.settings, self.folder, self.errors, self._lock, self._pending, self._index
+                self.settings,
+                self.folder,
+                self.errors,
+                self._lock,
+                self._pending,
+                self._index,
+                self._ranks.folders,
+                self._alert_of_silence,
             ),
             None if is_child else self.owner_token,
             process.sessions.discard,
@@ -474,7 +552,7 @@ class RunState:
     def _replace_older_run(self) -> None:
         """One with this id in this process gives way, as when a notebook's cell is run again."""
         for other in self.process.all_states():
-            if (session := other._open_session()) and session.folder.path == self.folder.path:
+            if other._owns(self.folder):
                 if self._was_replaced:
                     raise RunInUseError(
                         f"Two Run objects are taking turns logging to {self.folder.path}. Give "

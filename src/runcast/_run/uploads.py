@@ -13,6 +13,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from runcast._delivery.registry import recorded
 from runcast._files import StrPath
 from runcast._run.state import RunState, now
 from runcast._store import ranking, staging
@@ -116,7 +117,8 @@ def _secure(
     settings = state.settings
     is_open = state.open() is not None
     state.restore_folder()
-    if not any(spec.build().uploads_checkpoints for spec in settings.backends):
+    specs = recorded(state.index().backends) if settings.attached_to else settings.backends
+    if not any(spec.build().uploads_checkpoints for spec in specs):
         return staging.describe_files(files, may_defer=is_open)
     try:
         _make_room(state, staging.size_of(files.values()), {"latest", *aliases})
@@ -154,7 +156,7 @@ def _hash_in_background(state: RunState, id: str, files: list[UploadFile]) -> No
 def _make_room(state: RunState, size: int, taken_over: set[str]) -> None:
     """During a long outage, the best and the latest checkpoint matter more than the oldest."""
     folder, limit = state.folder, state.settings.staging_limit
-    if size > limit or staging.waiting_bytes(folder) + size <= limit:
+    if size > limit or state.settings.attached_to or staging.waiting_bytes(folder) + size <= limit:
         return
     checkpoints = state.index().checkpoints
     left = [replace(c, aliases=[a for a in c.aliases if a not in taken_over]) for c in checkpoints]

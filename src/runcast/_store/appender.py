@@ -12,6 +12,7 @@ import os
 import shutil
 from collections import deque
 from collections.abc import Iterator
+from pathlib import Path
 
 from runcast._errors import ErrorReporter, describe
 from runcast._files import read_json
@@ -64,11 +65,13 @@ class PendingRecords:
 class JournalAppender:
     """Owns the open journal file. Any thread uses it, under the run's lock."""
 
-    def __init__(self, folder: RunFolder, pending: PendingRecords, errors: ErrorReporter) -> None:
-        self._folder = folder
+    def __init__(
+        self, folder: RunFolder, path: Path, pending: PendingRecords, errors: ErrorReporter
+    ) -> None:
+        self._folder, self.path = folder, path
         self._pending = pending
         self._errors = errors
-        self._file = folder.journal.open("a+b", buffering=0)
+        self._file = path.open("a+b", buffering=0)
         self._identity = os.fstat(self._file.fileno())
         self._uid = read_json(folder.manifest).get("uid")
         self._has_failed = False
@@ -92,7 +95,7 @@ class JournalAppender:
     def is_in_place(self) -> bool:
         """Whether the open file is still the folder's journal. This needs no lock."""
         try:
-            return os.path.samestat(self._identity, self._folder.journal.stat())
+            return os.path.samestat(self._identity, self.path.stat())
         except OSError:
             return False
 
@@ -110,10 +113,10 @@ class JournalAppender:
         if read_json(self._folder.manifest).get("uid") != self._uid:
             raise FileNotFoundError("the run's folder is gone, or holds another run now")
         with contextlib.ExitStack() as undo:
-            file = undo.enter_context(self._folder.journal.open("a+b", buffering=0))
+            file = undo.enter_context(self.path.open("a+b", buffering=0))
             identity = os.fstat(file.fileno())
             if not os.path.samestat(identity, self._identity):
-                with self._folder.journal.open("ab") as copy, _unless_stale():
+                with self.path.open("ab") as copy, _unless_stale():
                     self._file.seek(identity.st_size)
                     shutil.copyfileobj(self._file, copy)
             undo.pop_all()

@@ -47,6 +47,8 @@ class RunFolder:
         self.delivery = path / "delivery"
         self.lock = path / "writer.lock"
         self.writer = path / "writer.json"
+        self.attached = path / "attached"
+        self.last_lines = path / "last-lines"
         self.stop = path / "stop.json"
         self.companion = path / "companion.json"
         self.shared_mark = path / ".shared"

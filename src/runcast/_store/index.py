@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from runcast import events
+from runcast._status import causes_first
 from runcast._store.definitions import Definitions
 from runcast._store.journal import read_batches, read_events
 from runcast._store.snapshot import Snapshot, read_snapshot
@@ -18,6 +19,7 @@ from runcast.events import Event, Media, Point, Scalars, Status
 Series = tuple[type[Point], str]
 
 _BATCH_BYTES = 64 << 10
+_MOST_ALERTS = 100
 _PLAIN_FIELDS = (
     "status",
     "last_ending",
@@ -26,10 +28,11 @@ _PLAIN_FIELDS = (
     "_pinned",
     "summary",
     "finished_at",
+    "merged",
 )
 _ANY_KEY = None
 """After a rewind it is not known which keys the last step has."""
-_EVENT_LISTS = ("uploads", "rewinds", "relabels")
+_EVENT_LISTS = ("uploads", "rewinds", "relabels", "failures", "alerts")
 
 
 def series_in(event: Event) -> list[Series]:
@@ -95,8 +98,16 @@ class JournalIndex:
         self.relabels: list[events.Relabel] = []
         self.definitions = Definitions()
         self.summary: dict[str, float] = {}
-        self.failure: events.Failure | None = None
-        """Of the latest opening."""
+        self.failures: list[events.Failure] = []
+        """Those of the latest opening, and all of attached processes."""
+        self.alerts: list[events.Alert] = []
+        self.merged: dict[str, int] = {}
+        """How much of each attached process's journal this one has."""
+
+    @property
+    def failure(self) -> events.Failure | None:
+        """The one that the others came of."""
+        return next((f for f in causes_first(self.failures) if not f.attached), None)
 
     @property
     def checkpoints(self) -> list[events.Checkpoint]:
@@ -116,6 +127,7 @@ class JournalIndex:
                 type(event) is Scalars
                 and type(following) is Scalars
                 and event.step <= following.step
+                and event.attached is following.attached is None
                 and list(event.values) == list(following.values)
             ):
                 self.apply(event)
@@ -124,22 +136,27 @@ class JournalIndex:
         if event.position <= self.position:
             return
         self.position = event.position
+        if event.attached:
+            self.merged.update([event.attached])
         match event:
             case Scalars():
                 if not event.values.keys() <= self.latest.keys():
                     self.series.update(dict.fromkeys(series_in(event)))
                 self.latest.update(dict.fromkeys(event.values, event))
-                self.steps.place(event.step, event.values)
+                if not event.attached:  # A resume goes on from the training's own last step.
+                    self.steps.place(event.step, event.values)
             case Media():
                 self.series.update(dict.fromkeys(series_in(event)))
-                self.steps.place(event.step, series_in(event))
+                if not event.attached:
+                    self.steps.place(event.step, series_in(event))
             case events.Start():
-                self.status = self.failure = None
+                self.status, self.failures = None, [f for f in self.failures if f.attached]
                 self.backends.update({name: dict(o) for name, o in event.backends.items()})
             case events.End():
                 self.status = self.last_ending = event.status
                 if event.status == "finished":
                     self.finished_at = event.position
+                    self.failures = [f for f in self.failures if f.attached]
             case events.Fork():
                 self.parent = event
                 self.steps.place(event.step, ())
@@ -153,6 +170,7 @@ class JournalIndex:
             case events.Rewind():
                 self.rewinds.append(event)
                 self.steps.rewind(event.step)
+                self.alerts = [a for a in self.alerts if a.cause != "nan" or a.step <= event.step]
             case events.MetricDefinition():
                 self.definitions.add(event)
             case events.Summary():
@@ -160,7 +178,9 @@ class JournalIndex:
             case events.Relabel():
                 self.relabels.append(event)
             case events.Failure():
-                self.failure = event
+                self.failures.append(event)
+            case events.Alert():
+                self.alerts = [*self.alerts[: _MOST_ALERTS - 1], event]
 
     def state(self) -> dict[str, Any]:
         """What a snapshot keeps, for `restore`."""
@@ -173,7 +193,6 @@ class JournalIndex:
             "lists": {name: getattr(self, name) for name in _EVENT_LISTS},
             "bookmarks": self.bookmarks,
             "definitions": self.definitions.all,
-            "failure": self.failure,
             "parent": self.parent,
         }
 
@@ -185,8 +204,7 @@ class JournalIndex:
         vars(self).update({name: list(state["lists"][name]) for name in _EVENT_LISTS})
         self.series = dict.fromkeys(state["series"])
         self.latest = {key: row for row in state["rows"] for key in row.values}
-        self.bookmarks, self.failure = state["bookmarks"], state["failure"]
-        self.parent = state["parent"]
+        self.bookmarks, self.parent = state["bookmarks"], state["parent"]
         for definition in state["definitions"]:
             self.definitions.add(definition)
         for rewind in (rewind for rewind in self.rewinds if rewind.position > self.position):

@@ -30,6 +30,7 @@ MAX_RECORD_BYTES = 64 << 20
 _MARKER = b"\xc1\xffRC"
 _HEADER = struct.Struct("<4sII")
 _SEARCH_BYTES = 1 << 16
+_ATTACHED = "attached"
 
 # These names, and the order of each event's fields, are the format: add to them, never change them.
 _KINDS: dict[str, type[Event]] = {
@@ -63,6 +64,7 @@ _KINDS: dict[str, type[Event]] = {
     "relabel": events.Relabel,
     "arguments": events.Arguments,
     "fork": events.Fork,
+    "alert": events.Alert,
 }
 _FIELDS = {
     kind: [field.name for field in dataclasses.fields(kind) if not field.kw_only]
@@ -71,7 +73,7 @@ _FIELDS = {
 _LAYOUTS = {kind: (name, operator.attrgetter(*_FIELDS[kind])) for name, kind in _KINDS.items()}
 _READERS = {name: (kind, 1 + len(_FIELDS[kind])) for name, kind in _KINDS.items()}
 _EVENT_CODE, _KIND_CODE = 0, 1
-_set_time, _set_position, _set_step, _set_values, _set_axes = (
+_set_time, _set_position, _set_attached, _set_step, _set_values, _set_axes = (
     getattr(Scalars, field.name).__set__ for field in dataclasses.fields(Scalars)
 )
 
@@ -91,7 +93,9 @@ _packers = _Packers()
 
 def encode(event: Event) -> bytes:
     name, fields_of = _LAYOUTS[type(event)]
-    return _frame(_packers.pack((name, *fields_of(event))))
+    # In the same record, so that no kill can part an event from the note that it is merged.
+    source = (_ATTACHED, *event.attached) if event.attached else ()
+    return _frame(_packers.pack((*source, name, *fields_of(event))))
 
 
 def encode_scalars(time: float, step: int, values: dict[str, float]) -> bytes:
@@ -199,8 +203,11 @@ def _decode(payload: bytes, position: int) -> Event | None:
         record = msgpack.unpackb(payload)
         if record[0] == "scalars" and len(record) == 4:
             return _plain_scalars(record, position)
+        attached = None
+        if record[0] == _ATTACHED:
+            attached, record = (str(record[1]), int(record[2])), record[3:]
         kind, length = _READERS[record[0]]
-        return kind(*record[1:length], position=position)
+        return kind(*record[1:length], position=position, attached=attached)
     except (ValueError, TypeError, LookupError):
         return None
 
@@ -213,4 +220,5 @@ def _plain_scalars(record: list[Any], position: int) -> Scalars:
     _set_values(row, record[3])
     _set_axes(row, None)
     _set_position(row, position)
+    _set_attached(row, None)
     return row

@@ -8,11 +8,14 @@ from __future__ import annotations
 
 import errno
 import sys
+import time
 import weakref
 from pathlib import Path
 from typing import BinaryIO
 
 from runcast._hooks.exits import call_at_fork
+
+_POLL_SECONDS = 0.05
 
 _held: weakref.WeakSet[FileLock] = weakref.WeakSet()
 
@@ -22,18 +25,18 @@ class FileLock:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._file: BinaryIO | None = None
+        self.file: BinaryIO | None = None
 
     def acquire(self) -> bool:
         """Take the lock if it is free. Never waits."""
-        if self._file is not None and self._path.exists():
+        if self.file is not None and self._path.exists():
             return True
         self.release()  # A lock on a deleted file keeps nobody out.
         self._path.parent.mkdir(parents=True, exist_ok=True)
-        self._file = self._path.open("ab")
+        self.file = self._path.open("ab", buffering=0)
         _held.add(self)
         try:
-            _lock(self._file.fileno())
+            _lock(self.file.fileno())
         except OSError as error:
             if error.errno in (errno.EAGAIN, errno.EACCES):
                 self.release()
@@ -41,8 +44,14 @@ class FileLock:
             # The file system has no locks, as on some cluster mounts. Logging matters more.
         return True
 
+    def acquire_within(self, seconds: float) -> bool:
+        deadline = time.monotonic() + seconds
+        while not (is_taken := self.acquire()) and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
+        return is_taken
+
     def release(self) -> None:
-        file, self._file = self._file, None
+        file, self.file = self.file, None
         if file is not None:
             file.close()
 

@@ -7,12 +7,8 @@ from typing import Any, Literal
 
 from runcast._store.folder import RunFolder, RunInfo
 from runcast._store.index import JournalIndex
-from runcast._store.journal import read_events
-from runcast._store.writer import WriterInfo
-from runcast.events import End, Start, Status
-
-# More than the console output that can follow an `End` which `writer.json` points past.
-_TAIL_BYTES = 512 << 10
+from runcast._store.writer import WriterInfo, status_near
+from runcast.events import Status
 
 State = Status | Literal["running", "crashed"]
 
@@ -27,6 +23,7 @@ class RunSummary:
     position: int
     """Where the last whole event ends."""
     backends: dict[str, dict[str, Any]]
+    has_nan: bool = False
 
     @property
     def status(self) -> Status | None:
@@ -45,15 +42,7 @@ def summarize(folder: RunFolder) -> RunSummary:
         index.position, index.steps.last = writer.position, writer.last_step
         index.backends = writer.backends
     skipped = index.position
-    status = index.catch_up(folder.journal).status or _status_near(folder, skipped, index.position)
+    status = index.catch_up(folder.journal).status or status_near(folder, skipped, index.position)
     state: State = status or ("running" if is_alive else "crashed")
-    return RunSummary(info, state, index.steps.last, index.position, index.backends)
-
-
-def _status_near(folder: RunFolder, position: int, stop: int) -> Status | None:
-    """The journal alone decides the status, also where `writer.json` points past its `End`."""
-    status = None
-    for event in read_events(folder.journal, max(0, position - _TAIL_BYTES), stop):
-        if isinstance(event, (Start, End)):
-            status = event.status if isinstance(event, End) else None
-    return status
+    has_nan = writer.has_nan or any(alert.cause == "nan" for alert in index.alerts)
+    return RunSummary(info, state, index.steps.last, index.position, index.backends, has_nan)

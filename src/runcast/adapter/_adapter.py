@@ -106,6 +106,7 @@ class Adapter(Closing):
         """Call it before the framework sets a SIGTERM handler, so that the run learns of one."""
         if self.is_recording:
             self._state.watch()
+        self._state.join_job()
 
     def hold_hparams(self, params: object) -> None:
         """Log hyperparameters without opening the run, which a checkpoint may yet replace."""

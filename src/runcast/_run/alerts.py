@@ -1,0 +1,52 @@
+"""The alerts that a run raises by itself: for its first NaN, and for a long silence."""
+
+from __future__ import annotations
+
+import math
+import os
+import time
+from collections.abc import Mapping
+
+from runcast._store.definitions import Definitions
+
+VARIABLE = "RUNCAST_SILENCE_MINUTES"
+KEY = "alerts"
+"""The series of texts in which trackers show alerts."""
+
+_SHORTEST_SILENCE = 30.0
+_TIMES_THE_LONGEST = 5
+
+
+def first_nan(values: Mapping[str, float], definitions: Definitions) -> str | None:
+    """Its key. Other metrics, such as a gradient's norm under loss scaling, may be NaN at times."""
+    keys = (key for key, value in values.items() if not math.isfinite(value))
+    return next((key for key in keys if "loss" in key.lower() or definitions.goal_of(key)), None)
+
+
+def shortest_silence() -> float:
+    """In seconds."""
+    text = os.environ.get(VARIABLE, "").strip()
+    try:
+        return 60 * float(text or _SHORTEST_SILENCE) or math.inf
+    except ValueError:
+        raise ValueError(f"{VARIABLE} is {text!r}. Give a number, or 0 for never.") from None
+
+
+class SilenceWatch:
+    """Owns the pace of one session's steps. The timer looks, so a log call has nothing to note."""
+
+    def __init__(self) -> None:
+        self._step: int | None = None
+        self._moved_at, self._longest = time.monotonic(), 0.0
+        self._has_told = False
+
+    def look(self, step: int | None) -> float | None:
+        """For how many seconds the step has stood, if that has just become unusual."""
+        silence = time.monotonic() - self._moved_at
+        if step != self._step:
+            self._longest = max(self._longest, silence)
+            self._step, self._moved_at, self._has_told = step, time.monotonic(), False
+        elif not self._has_told and step is not None:
+            self._has_told = silence > max(shortest_silence(), _TIMES_THE_LONGEST * self._longest)
+            return silence if self._has_told else None
+        return None

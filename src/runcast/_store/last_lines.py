@@ -1,0 +1,98 @@
+"""What a process leaves if it dies with no exception: its last lines, and where it crashed."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import socket
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from runcast._hooks.crashes import stop_tracing_in, trace_crashes_in
+from runcast._machine.load import count_of_kills
+from runcast._store.lock import FileLock, is_locked
+from runcast._values.redaction import redact_text
+from runcast.events import Console, Failure
+
+_FATAL = "Fatal Python error: "
+_MOST_BYTES = 1 << 20
+
+
+class LastLines:
+    """Owns one process's file, and a lock on it by which others know that the process lives."""
+
+    def __init__(self, folder: Path, *, traces_crashes: bool) -> None:
+        self.path = folder / f"{process_name()}.txt"
+        self._lock = FileLock(self.path)
+        self._lock.acquire()
+        if traces_crashes and self._lock.file:
+            trace_crashes_in(self._lock.file)
+
+    def write(self, text: str) -> None:
+        """Any thread may call it."""
+        if file := self._lock.file:
+            with contextlib.suppress(OSError, ValueError):
+                file.write(text.encode(errors="backslashreplace"))
+
+    def clear(self) -> None:
+        if file := self._lock.file:
+            with contextlib.suppress(OSError, ValueError):
+                file.truncate(0)
+
+    def close(self) -> None:
+        if file := self._lock.file:
+            stop_tracing_in(file)
+            with contextlib.suppress(OSError):  # First, so that nobody finds it without its lock.
+                self.path.unlink()
+            self._lock.release()
+            remove(self.path)
+
+
+def process_name() -> str:
+    return f"{socket.gethostname()}-{os.getpid()}-{os.urandom(2).hex()}"
+
+
+def host_of(path: Path) -> str:
+    return path.stem.rsplit("-", 2)[0]
+
+
+def has_died(path: Path, silent_seconds: float) -> bool:
+    """Of a file that its process locks and keeps recent. A lock may not reach across machines."""
+    with contextlib.suppress(OSError):
+        is_silent = time.time() - path.stat().st_mtime > silent_seconds
+        locked = is_locked(path)
+        is_known = locked is False and host_of(path) == socket.gethostname()
+        return (is_known or (is_silent and not locked)) and path.exists()
+    return False
+
+
+def remove(*paths: Path) -> None:
+    """With their folder, if that leaves it empty."""
+    for path in paths:
+        with contextlib.suppress(OSError):
+            path.unlink(missing_ok=True)
+            path.parent.rmdir()
+
+
+def last_words(path: Path, at: float, memory_kills: Sequence[Any]) -> tuple[Console, Failure]:
+    """Of a process that has died, and was last heard of `at` that time."""
+    text = ""
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        text = file.read(_MOST_BYTES).decode(errors="replace")
+    lines, is_fatal, trace = text.partition(_FATAL)
+    kind, message = "Killed", "the process was killed, or its machine went down"
+    if is_fatal:
+        kind, message = "Crashed", trace.partition("\n")[0]
+    elif host_of(path) == socket.gethostname() and _has_grown(memory_kills):
+        message = "the process was killed, probably for memory: its cgroup has counted such a kill"
+    trace = redact_text(is_fatal + trace).rstrip()
+    return Console(at, lines.rstrip("\n")), Failure(at, kind, message, trace, host=host_of(path))
+
+
+def _has_grown(memory_kills: Sequence[Any]) -> bool:
+    match memory_kills:
+        case [str(path), int(before)]:
+            return (count_of_kills(path) or 0) > before
+    return False

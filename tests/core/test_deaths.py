@@ -1,0 +1,113 @@
+"""What a run says of a process that has died with no exception."""
+
+import json
+import signal
+import threading
+import time
+from pathlib import Path
+
+import pytest
+
+import runcast
+from runcast import Run, RunInUseError
+from runcast._hooks import console
+from runcast._store import writer
+from support.processes import only_run, python, script
+
+JOB = """
+    import ctypes, os, resource, sys, runcast
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    print("before the first call")
+    run = runcast.Run([], id="job")
+    print("loading")
+    for step in range(50):
+        run.log_metrics({"x": step}, step)
+        print("10%", end="\\r")
+        print("step", step, "password=s3cr3t")
+
+    def forward():
+        eval(sys.argv[1])
+
+    forward()
+"""
+KILL = "os.kill(os.getpid(), 9)"
+
+
+@pytest.mark.parametrize(
+    ("death", "number", "headline"),
+    [
+        ("ctypes.string_at(0)", signal.SIGSEGV, "Crashed: Segmentation fault"),
+        ("os.abort()", signal.SIGABRT, "Crashed: Aborted"),
+        (KILL, signal.SIGKILL, "Killed: the process was killed, or its machine went down"),
+    ],
+)
+def test_the_last_lines_and_the_place_are_kept(death, number, headline):
+    python(script(JOB), death, code=-number)
+    lines = ["loading", *(f"step {step} password=[redacted]" for step in range(50))]
+    data = only_run()
+    assert (data.status, data.error.headline) == ("crashed", headline)
+    assert data.console.splitlines() == lines
+    assert ("in forward" in data.error.traceback) == (number != signal.SIGKILL)
+    assert not any(b"s3cr3t" in path.read_bytes() for path in data.dir.glob("last-lines/*"))
+    with Run([], id="job", capture=()) as resumed:
+        resumed.log_metrics({"x": 0}, 50)
+    data = only_run()
+    assert (data.console.splitlines(), data.error) == (lines, None)
+    assert not (data.dir / "last-lines").exists()
+
+
+@pytest.mark.parametrize(("count", "is_blamed"), [(3, False), (4, True)])
+def test_memory_is_blamed_only_if_the_cgroup_has_counted_a_kill(count, is_blamed):
+    python(script(JOB), KILL, code=-signal.SIGKILL)
+    counter, info = Path("memory.events").absolute(), Path("runs/default/job/writer.json")
+    counter.write_text(f"low 0\nhigh 0\nmax 7\noom 5\noom_kill {count}\noom_group_kill 0\n")
+    info.write_text(json.dumps({**json.loads(info.read_text()), "memory_kills": [str(counter), 3]}))
+    assert ("probably for memory" in only_run().error.headline) == is_blamed
+
+
+@pytest.mark.parametrize("when", ["early", "late", "never"])
+def test_the_programs_own_faulthandler_stays(when):
+    source = """
+        import faulthandler, sys, runcast
+        sys.argv[1] == "early" and faulthandler.enable()
+        with runcast.Run([]) as run:
+            run.log_metrics({"x": 1})
+            assert faulthandler.is_enabled()
+            sys.argv[1] == "late" and faulthandler.enable()
+        print(faulthandler.is_enabled())
+    """
+    assert python(script(source), when).stdout == f"{when != 'never'}\n"
+
+
+def test_a_bar_that_runs_for_long_is_recorded_now_and_then(monkeypatch, capsys):
+    monkeypatch.setattr(console, "BAR_SECONDS", 0)
+    capture, found = console.ConsoleCapture(), []
+    for text in ("\r10%\r20%", "", "\r30%", "\r100%\n", "half a li"):
+        print(text, end="")
+        found.append(capture.read())
+    capture.stop()
+    assert found == ["20%", "", "30%", "100%", ""]
+
+
+@pytest.mark.parametrize("is_alive", [True, False])
+def test_a_job_on_another_node_counts_by_its_heartbeat(monkeypatch, is_alive):
+    python(script(JOB), KILL, code=-signal.SIGKILL)
+    monkeypatch.setattr(writer, "HEARTBEAT_SECONDS", 10 if is_alive else 0.2)
+    info = Path("runs/default/job/writer.json")
+
+    def beat():
+        fields = json.loads(info.read_text())
+        fields.update(alive_at=time.time(), origin={**fields["origin"], "host": "node-2"})
+        info.with_name("next").write_text(json.dumps(fields))
+        info.with_name("next").replace(info)
+
+    beat()
+    run = Run([], id="job")
+    if is_alive:
+        threading.Timer(2, beat).start()
+        with pytest.raises(RunInUseError, match="on node-2"):
+            run.log_metrics({"x": 1}, 50)
+    else:
+        run.log_metrics({"x": 1}, 50)
+        run.finish()
+        assert runcast.read(run.dir).status == "finished"
