@@ -10,18 +10,15 @@ import numpy as np
 from runcast import Run
 from runcast.adapter import Adapter
 from runcast.callbacks._helpers import (
+    DEFAULT_BINS,
     Network,
     ValueRange,
-    bin_all,
+    bin_parameters,
     check_count,
     check_range,
-    is_array,
-    is_count_of_bins,
     is_data_frame,
     is_figure,
     is_gallery,
-    is_shard,
-    say_once,
 )
 
 
@@ -53,7 +50,7 @@ class Sampler:
         if not (runs := [run for run in runs if run.is_primary]):
             return
         with Adapter(run=runs[0]).guarding(f"the samples {self._key!r}"):
-            with Network.of(model).evaluating(gradients=False):
+            with Network(model).evaluating(gradients=False):
                 drawn = self._draw(model)
             for key, value in drawn.items() if isinstance(drawn, Mapping) else [(self._key, drawn)]:
                 for run in runs if value is not None else ():
@@ -73,36 +70,55 @@ class Sampler:
             run.log_image(key, value, step, value_range=self._value_range)
 
 
+class SampleSettings:
+    """The constructor of each framework's `LogSamples`. It goes first among the bases."""
+
+    def __init__(
+        self,
+        fn: Callable[[Any], Any],
+        every_n_epochs: int | None = None,
+        every_n_steps: int | None = None,
+        *,
+        key: str = "samples",
+        value_range: ValueRange = None,
+        run: Run | None = None,
+    ) -> None:
+        super().__init__()
+        self._run = run
+        self._sampler = Sampler(fn, key, value_range)
+        self._schedule = Schedule(every_n_epochs, every_n_steps)
+
+
+class HistogramSettings:
+    """The constructor of each framework's `LogHistograms`. It goes first among the bases."""
+
+    def __init__(
+        self,
+        every_n_steps: int = 100,
+        *,
+        weights: bool = True,
+        gradients: bool = True,
+        bins: int = DEFAULT_BINS,
+        run: Run | None = None,
+    ) -> None:
+        super().__init__()
+        self._run = run
+        self._schedule = Schedule(None, every_n_steps)
+        self._options: dict[str, Any] = {"weights": weights, "gradients": gradients, "bins": bins}
+
+
 def log_histograms(
-    runs: list[Run],
-    parameters: Iterable[tuple[str, Any]],
-    step: int,
-    *,
-    weights: bool,
-    gradients: bool,
-    bins: int,
-    total: str = "",
+    runs: list[Run], parameters: Iterable[Any], step: int, total: str = "", **options: Any
 ) -> None:
-    """`total` goes after the keys of the norms over all `parameters`."""
+    """`total` goes after the keys of the norms over all `parameters`, which come with names."""
     if not (runs := [run for run in runs if run.is_primary]):
         return
     norms: dict[str, float] = {}
     with Adapter(run=runs[0]).guarding("the histograms"):
-        tensors = {}
-        for name, parameter in parameters:
-            wanted = {"weights": weights and parameter, "gradients": gradients and parameter.grad}
-            tensors.update({f"{group}/{name}": t for group, t in wanted.items() if is_array(t)})
-            if is_shard(parameter):
-                say_once(
-                    "LogHistograms sees only rank zero's shard of a sharded parameter, so the "
-                    "histograms and the norms, also the total ones, are not the whole model's."
-                )
-        # `log_histogram` itself applies edges, or says what is wrong with them.
-        is_binned = is_count_of_bins(bins)
-        for key, binned in bin_all(tensors, bins if is_binned else 1).items():
-            norms[key.replace("/", "_norm/", 1)] = binned.norm
+        for key, values, norm in bin_parameters(parameters, **options):
+            norms[key.replace("/", "_norm/", 1)] = norm
             for run in runs:
-                run.log_histogram(key, binned if is_binned else tensors[key], step, bins=bins)
+                run.log_histogram(key, values, step, bins=options["bins"])
     for group in ("weights_norm", "gradients_norm"):
         if parts := [norm for key, norm in norms.items() if key.startswith(group)]:
             norms[group + total] = float(np.linalg.norm(parts))

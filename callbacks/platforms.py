@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 from runcast import Run
 from runcast.adapter import Adapter, Backends
 from runcast.callbacks._helpers import (
-    Closing,
+    Reporter,
     StrPath,
     default_project,
     is_installed,
@@ -40,7 +40,7 @@ _PROJECT = "motion_diffusion"
 _TRACKERS = ("clearml", "tensorboard", "visualdl", "wandb")
 
 
-class TrainPlatform(Closing):
+class TrainPlatform(Reporter):
     """Reports to a run that is stored in `save_dir` and named after it.
 
     Using the same `save_dir` again continues the run. Nothing is written before the first scalar or

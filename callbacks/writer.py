@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 import json
 import os
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,16 +19,45 @@ from runcast.callbacks._helpers import (
     DEFAULT_BINS,
     DEFAULT_THRESHOLDS,
     MAX_BINS,
-    Closing,
+    Reporter,
     default_backends,
 )
-from runcast.callbacks._mxboard import also_mxboard
-from runcast.events import Scalars, Status
+from runcast.events import Scalars
 
 __all__ = ["SummaryWriter"]
 
+_Method = Callable[..., None]
 
-class SummaryWriter(Closing):
+
+def _also_takes(*order: str, **renames: str) -> Callable[[_Method], _Method]:
+    """For calls that were written for mxboard or VisualDL, whose arguments have other names.
+
+    `order` is mxboard's order of the method's arguments, where that differs too.
+    """
+
+    def decorate(method: _Method) -> _Method:
+        usual_order = list(inspect.signature(method).parameters)[1:]
+
+        def is_mxboards(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+            if usual_order[0] != "tag":
+                return bool(args) and isinstance(args[0], str)
+            repeats_one = not kwargs.keys().isdisjoint(usual_order[: len(args)])
+            return repeats_one or any(hasattr(type(value), "asnumpy") for value in args)
+
+        @functools.wraps(method)
+        def call(self: Any, *args: Any, **kwargs: Any) -> None:
+            kwargs = {renames.get(name, name): value for name, value in kwargs.items()}
+            if order and is_mxboards(args, kwargs):
+                method(self, **dict(zip(order, args, strict=False)), **kwargs)
+            else:
+                method(self, *args, **kwargs)
+
+        return call
+
+    return decorate
+
+
+class SummaryWriter(Reporter):
     """Replaces the writers of torch, tensorboardX and mxboard, and reports to any tracker.
 
     In each method, `tag` is the name to show the value under, `global_step` is the step, and
@@ -68,9 +99,8 @@ class SummaryWriter(Closing):
             backends = default_backends("tensorboard")
         # mxboard's second argument is the length of its queue.
         name = comment if isinstance(comment, str) and comment else None
-        self._adapter = Adapter(
-            backends, run=run, **{"dir": log_dir or logdir, "name": name, **options}
-        )
+        options = {"dir": log_dir or logdir, "name": name, **options}
+        self._adapter = Adapter(backends, run=run, **options)
         self.run = self._adapter.run
         """The `Run` that it reports to."""
         self._step: int | None = None
@@ -101,7 +131,7 @@ class SummaryWriter(Closing):
         if step and before:
             self.add_scalar("steps_per_sec", 1 / max(self._step_set_at - before, 1e-9))
 
-    @also_mxboard(value="scalar_value")
+    @_also_takes(value="scalar_value")
     def add_scalar(
         self,
         tag: str,
@@ -175,13 +205,12 @@ class SummaryWriter(Closing):
             max_bins: An upper limit for the number of bins, unless their edges are given.
         """
         if isinstance(bins, (str, int)):
-            bins = min(
-                DEFAULT_BINS if isinstance(bins, str) else bins, max_bins or MAX_BINS, MAX_BINS
-            )
+            count = DEFAULT_BINS if isinstance(bins, str) else bins
+            bins = min(count, max_bins or MAX_BINS, MAX_BINS)
         with self._adapter.at_time(walltime):
             self.run.log_histogram(tag, values, self._at(global_step), bins=bins)
 
-    @also_mxboard(image="img_tensor")
+    @_also_takes(image="img_tensor")
     def add_image(
         self,
         tag: str,
@@ -243,12 +272,11 @@ class SummaryWriter(Closing):
             dataformats: The axes, as in "NTHWC".
         """
         layout = dataformats or _channels_first(vid_tensor, "NTCHW", fewest_axes=4)
+        key, step = self._key(tag), self._at(global_step)
         with self._adapter.at_time(walltime):
-            self.run.log_video(
-                self._key(tag), vid_tensor, self._at(global_step), fps=fps, layout=layout
-            )
+            self.run.log_video(key, vid_tensor, step, fps=fps, layout=layout)
 
-    @also_mxboard("tag", "snd_tensor", "sample_rate", "global_step", audio="snd_tensor")
+    @_also_takes("tag", "snd_tensor", "sample_rate", "global_step", audio="snd_tensor")
     def add_audio(
         self,
         tag: str,
@@ -263,12 +291,11 @@ class SummaryWriter(Closing):
             snd_tensor: Samples of shape (L,), (C, L) or (L, C). Floats range from -1 to 1.
             sample_rate: Samples per second.
         """
+        key, step = self._key(tag), self._at(global_step)
         with self._adapter.at_time(walltime):
-            self.run.log_audio(
-                self._key(tag), snd_tensor, self._at(global_step), sample_rate=sample_rate
-            )
+            self.run.log_audio(key, snd_tensor, step, sample_rate=sample_rate)
 
-    @also_mxboard(text="text_string")
+    @_also_takes(text="text_string")
     def add_text(
         self,
         tag: str,
@@ -280,7 +307,7 @@ class SummaryWriter(Closing):
         with self._adapter.at_time(walltime):
             self.run.log_text(self._key(tag), text_string, self._at(global_step))
 
-    @also_mxboard(
+    @_also_takes(
         *("tag", "mat", "metadata", "label_img", "global_step"),
         embedding="mat",
         labels="metadata",
@@ -306,7 +333,7 @@ class SummaryWriter(Closing):
         described = {"labels": metadata, "label_names": metadata_header, "thumbnails": label_img}
         self.run.log_embedding(tag, mat, self._at(global_step), **described)
 
-    @also_mxboard("tag", "labels", "predictions", "num_thresholds", "global_step", "weights")
+    @_also_takes("tag", "labels", "predictions", "num_thresholds", "global_step", "weights")
     def add_pr_curve(
         self,
         tag: str,
@@ -331,7 +358,7 @@ class SummaryWriter(Closing):
                 key, labels, predictions, step, weights=weights, thresholds=num_thresholds
             )
 
-    @also_mxboard(net="model")
+    @_also_takes(net="model")
     def add_graph(
         self,
         model: Any,
@@ -355,9 +382,8 @@ class SummaryWriter(Closing):
         series: dict[str, list[list[float]]] = {}
         for event in (event for event in self._adapter.history() if isinstance(event, Scalars)):
             for key, value in event.values.items():
-                series.setdefault(f"{self.log_dir}/{key}", []).append(
-                    [event.time, event.step, value]
-                )
+                points = series.setdefault(f"{self.log_dir}/{key}", [])
+                points.append([event.time, event.step, value])
         Path(path).write_text(json.dumps(series))
 
     export_scalars_to_json = export_scalars
@@ -373,9 +399,6 @@ class SummaryWriter(Closing):
 
     def reopen(self) -> None:
         """Do nothing. Logging after `close` continues the run."""
-
-    def _close(self, status: Status | None) -> None:
-        self._adapter.close(status)
 
     def _key(self, tag: str) -> str:
         return f"{tag}/{self._mode}" if self._mode else tag

@@ -34,3 +34,16 @@ def test_a_logger_still_logs_a_fit(release, name):
     lit.trainer(logger, max_epochs=1).fit(lit.Model(), lit.loader())
     logger.run.finish()
     assert len(runcast.read(logger.run.dir).metrics["mark"]) == 4
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "_fronts.watching Sampler",
+        "callbacks.lightning._saves Save",
+        "callbacks.lightning._stopping StopOnRequest",
+    ],
+)
+def test_a_moved_class_is_found_under_its_old_name(name):
+    module, kind = name.split()
+    assert pickle.loads(f"cruncast.{module}\n{kind}\n.".encode()).__name__ == kind

@@ -4,6 +4,8 @@
 all that are installed makes the order of the user's imports irrelevant.
 """
 
+# mypy: implicit-reexport
+
 from __future__ import annotations
 
 import contextlib
@@ -14,22 +16,11 @@ from typing import TYPE_CHECKING, Any
 
 from runcast.callbacks._helpers import Hook, Patches
 
-__all__ = [
-    "Callback",
-    "DummyExperiment",
-    "FabricTensorBoardLogger",
-    "Logger",
-    "StockTensorBoardLogger",
-    "StockWandbLogger",
-    "is_model_checkpoint",
-    "log_dir_hook",
-    "pass_for",
-    "save_hparams_to_yaml",
-]
+PACKAGE_NAMES = ("lightning.pytorch", "pytorch_lightning")
 
 
 def _installed() -> Iterator[Any]:
-    for name in ("lightning.pytorch", "pytorch_lightning"):
+    for name in PACKAGE_NAMES:
         with contextlib.suppress(ImportError):
             yield importlib.import_module(name)
 

@@ -13,18 +13,9 @@ import torch
 from runcast import Run
 from runcast.adapter import Adapter, Backends, LogModel, status_after
 from runcast.callbacks._helpers import warn
-from runcast.callbacks.lightning._bases import Logger, StockWandbLogger, log_dir_hook, pass_for
-from runcast.callbacks.lightning._calls import running_trainer, trainer_setting_up
+from runcast.callbacks.lightning import _bases, _steps
 from runcast.callbacks.lightning._experiments import OtherRank
-from runcast.callbacks.lightning._saves import blank_state, give_fork_its_folders
-from runcast.callbacks.lightning._steps import (
-    DefaultStep,
-    evaluated_step,
-    evaluating_trainer,
-    trainer_step,
-)
-from runcast.callbacks.lightning._stopping import StopOnRequest
-from runcast.callbacks.lightning._uploads import SaveFinder
+from runcast.callbacks.lightning._uploads import SaveFinder, blank_state, give_fork_its_folders
 from runcast.callbacks.writer import SummaryWriter
 from runcast.events import Start
 
@@ -32,9 +23,10 @@ undecided_resumes: weakref.WeakSet[object] = weakref.WeakSet()
 """The `ResumeRun` callbacks that may yet change a logger's run for a checkpoint's."""
 training_steps: weakref.WeakKeyDictionary[Run, int] = weakref.WeakKeyDictionary()
 """The step that each run was last given in training, rather than in an evaluation."""
+_told: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
-class RunLogger(Logger):
+class RunLogger(_bases.Logger):
     """A Lightning logger that sends one run to any number of trackers.
 
     `fit`, `validate` and `test` all log to the same run. It ends when the process exits, or when
@@ -82,9 +74,9 @@ class RunLogger(Logger):
         self._stopping = StopOnRequest(adapter)
         self._saves = SaveFinder(adapter)
         self._experiment: Any = None
-        self._default_step = DefaultStep()
+        self._default_step = _steps.DefaultStep()
         adapter.set_media_step(self._default_step)
-        log_dir_hook.hold(self)
+        _bases.log_dir_hook.hold(self)
 
     def __getstate__(self) -> dict[str, Any]:
         run = self.run  # Its folder must be settled before there are copies.
@@ -95,11 +87,11 @@ class RunLogger(Logger):
         if old := state.get("_model_log"):  # The first release's loggers were all plain ones.
             adapter = Adapter(run=self.run, log_model=old._log_model, keep=old._keep)
             adapter.owns_run = state["_owns_run"]
-            if issubclass(type(self), StockWandbLogger):
+            if issubclass(type(self), _bases.StockWandbLogger):
                 self.__class__ = RunLogger
             self._start(adapter, self._logs_graph, self._prefix)
         self._adapter.set_media_step(self._default_step)
-        log_dir_hook.hold(self)
+        _bases.log_dir_hook.hold(self)
 
     @functools.cached_property
     def run(self) -> Run:
@@ -142,16 +134,16 @@ class RunLogger(Logger):
             return
         if torch.is_grad_enabled():
             self._note_training(step)
-        elif "epoch" in metrics and (trainer := evaluating_trainer()):
+        elif "epoch" in metrics and (trainer := _steps.evaluating_trainer()):
             # A step 0 is that of a trainer that did not do the fit, as under `ddp_spawn`.
-            if (known := evaluated_step(trainer)) is None and step == 0:
+            if (known := _steps.evaluated_step(trainer)) is None and step == 0:
                 known = self._last_epoch_step() or None
             if known is not None:  # The trainer knows the epoch no more than the step.
                 step, metrics = known, {key: v for key, v in metrics.items() if key != "epoch"}
                 if trainer.state.fn == "validate":
                     metrics = self._beside_fits_validation(metrics, known)
         if step is None:
-            step = trainer_step()
+            step = _steps.trainer_step()
         if self._prefix:
             metrics = {self._prefixed(key): value for key, value in metrics.items()}
         self.run.log_metrics(metrics, step)
@@ -166,7 +158,7 @@ class RunLogger(Logger):
         """
         if not self.run.is_primary:
             return
-        trainer = trainer_setting_up()
+        trainer = _steps.trainer_setting_up()
         if trainer and trainer.state.fn != "fit" and trainer.ckpt_path and self._adapter.hparams():
             params = {}  # The model may have been built with its defaults.
         if self._adapter.has_fixed_id and not undecided_resumes:
@@ -174,9 +166,8 @@ class RunLogger(Logger):
         else:
             self._adapter.hold_hparams(params)
         if metrics is not None:
-            self.log_metrics(
-                metrics if isinstance(metrics, Mapping) else {"hp_metric": metrics}, step
-            )
+            named = metrics if isinstance(metrics, Mapping) else {"hp_metric": metrics}
+            self.log_metrics(named, step)
 
     def save(self) -> None:
         self._saves.collect()
@@ -187,17 +178,18 @@ class RunLogger(Logger):
 
     def log_graph(self, model: Any, input_array: Any = None) -> None:
         """Log the model's graph. The trainer's own calls log it once, and only with `log_graph`."""
-        self._stopping.join(getattr(model, "_trainer", None))
-        trainer = trainer_setting_up() if self._adapter._has_fork_from else None
+        attached = getattr(model, "_trainer", None)  # `trainer` raises if there is none.
+        self._stopping.join(attached)
+        trainer = _steps.trainer_setting_up() if self._adapter._has_fork_from else None
         if trainer and trainer.state.fn == "fit" and trainer.logger is self:
             for callback in give_fork_its_folders(trainer, self._adapter):
                 callback.load_state_dict(blank_state(callback))
         if not self.run.is_primary:
             return
         self._adapter.prepare()
-        evaluated_step(getattr(model, "_trainer", None))  # While the checkpoint is at hand.
-        self._infer_goals(getattr(model, "_trainer", None))  # `trainer` raises if there is none.
-        if not self._logs_graph and input_array is None and running_trainer():
+        _steps.evaluated_step(attached)  # While the checkpoint is at hand.
+        self._infer_goals(attached)
+        if not self._logs_graph and input_array is None and _steps.running_trainer():
             return
         inputs = getattr(model, "example_input_array", None) if input_array is None else input_array
         if not self._can_draw(model, inputs):
@@ -245,7 +237,7 @@ class RunLogger(Logger):
     def _join_other_loggers(self) -> None:
         """The runs of one trainer's loggers are one job, for which the first of them stands."""
         self._has_joined_others = True
-        if self._adapter.owns_run and (trainer := running_trainer()):
+        if self._adapter.owns_run and (trainer := _steps.running_trainer()):
             ours = (logger for logger in trainer.loggers if isinstance(logger, RunLogger))
             first = next((logger.run for logger in ours if logger._prefix == self._prefix), None)
             self._adapter.accompany(None if first is self.run else first)
@@ -298,9 +290,55 @@ class RunLogger(Logger):
         return f"{self._prefix}-{key}" if self._prefix else key
 
 
+class StopOnRequest(_bases.Callback):
+    """Ends a fit when a person has stopped its run in a tracker.
+
+    A logger has no hook for each batch, so it lends the trainer this callback for one stage.
+    """
+
+    def __init__(self, adapter: Adapter) -> None:
+        self._adapter = adapter
+
+    def join(self, trainer: Any) -> None:
+        if self._adapter.can_be_stopped and self not in getattr(trainer, "callbacks", [self]):
+            trainer.callbacks = [self, *trainer.callbacks]
+
+    def on_train_batch_end(self, trainer: Any, *args: Any, **kwargs: Any) -> None:
+        if self._adapter.should_stop():
+            trainer.should_stop = True
+            # Lightning would train on until it has reached these.
+            trainer.fit_loop.min_epochs = trainer.fit_loop.epoch_loop.min_steps = None
+
+    def on_validation_batch_end(self, *args: Any, **kwargs: Any) -> None:
+        self._adapter.interrupt_late_evaluation()
+
+    on_test_batch_end = on_predict_batch_end = on_validation_batch_end
+
+    def teardown(self, trainer: Any, *args: Any, **kwargs: Any) -> None:
+        trainer.callbacks = [callback for callback in trainer.callbacks if callback is not self]
+
+    on_exception = teardown
+
+
+def runs_of(trainer: Any, given: Run | None, *, needed_by: object) -> list[Run]:
+    """A callback's runs: the given one, else those of the trainer's runcast loggers, if any."""
+    loggers = [logger for logger in trainer.loggers if isinstance(logger, RunLogger)]
+    runs = [given] if given else list(dict.fromkeys(logger.run for logger in loggers))
+    # `fast_dev_run` swaps the loggers for a dummy.
+    is_expected = runs or getattr(trainer, "fast_dev_run", False)
+    if not is_expected and trainer.is_global_zero and trainer not in _told:
+        _told.add(trainer)
+        warn(
+            f"{type(needed_by).__name__} and runcast's other callbacks do nothing, because the "
+            "Trainer has no runcast logger. To use them, give it a logger from "
+            "runcast.callbacks.lightning, or pass run= to each callback."
+        )
+    return runs
+
+
 def _has_summary_writer(kind: type) -> bool:
     """Libraries ask for Lightning's `TensorBoardLogger` before they call `add_figure`."""
     return next((base for base in kind.__mro__ if "experiment" in vars(base)), None) is RunLogger
 
 
-pass_for("TensorBoardLogger", _has_summary_writer)
+_bases.pass_for("TensorBoardLogger", _has_summary_writer)

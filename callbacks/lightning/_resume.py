@@ -12,10 +12,14 @@ from runcast.adapter import Adapter, ResumePoint
 from runcast.callbacks._helpers import warn
 from runcast.callbacks.lightning import _versions
 from runcast.callbacks.lightning._bases import Callback, is_model_checkpoint
-from runcast.callbacks.lightning._calls import is_called_by_tuner, logged_step
-from runcast.callbacks.lightning._logger import RunLogger, training_steps, undecided_resumes
-from runcast.callbacks.lightning._saves import blank_state, give_fork_its_folders
-from runcast.callbacks.lightning._trainer import runs_of
+from runcast.callbacks.lightning._logger import (
+    RunLogger,
+    runs_of,
+    training_steps,
+    undecided_resumes,
+)
+from runcast.callbacks.lightning._steps import is_called_by_tuner, logged_step
+from runcast.callbacks.lightning._uploads import blank_state, give_fork_its_folders
 
 if TYPE_CHECKING:
     from lightning.pytorch import LightningModule, Trainer
@@ -75,9 +79,8 @@ class ResumeRun(Callback):
                 )
             return
         saved = list(zip(self._adapters, state["runs"], strict=False))
-        self._agree_on_runs(
-            trainer, [(a, point) for a, point in saved if is_fit or not _has_begun(a.run)]
-        )
+        movable = [(a, point) for a, point in saved if is_fit or not _has_begun(a.run)]
+        self._agree_on_runs(trainer, movable)
         if is_fit:
             self._to_rewind = [(a, p) for a, p in saved if p["id"] == a.run.id or a._has_fork_from]
             for adapter, point in saved[:1]:
@@ -112,11 +115,10 @@ class ResumeRun(Callback):
             return
         earlier, home = [(run.id, run.dir, _has_begun(run)) for run in runs], _home_of(trainer)
         for adapter, point in saved:
-            is_numbered = _versions.is_numbered(point["id"])
             adapter.continue_run(
                 point,
                 checkpoint=trainer.ckpt_path,
-                only_if_found=is_numbered,
+                only_if_found=_versions.is_numbered(point["id"]),
                 may_fork=trainer.state.fn == "fit",
             )
         agreed = trainer.strategy.broadcast([(run.id, str(run.dir)) for run in runs])
@@ -149,14 +151,12 @@ def _move_checkpoint_folders(
 ) -> None:
     """`ModelCheckpoint` forgets its best score and top-k if its folder is not the saved one."""
     for callback in filter(is_model_checkpoint, trainer.callbacks):
-        if not (folder := callback.dirpath):
-            continue
-        if folder == homes[0]:
+        if (folder := callback.dirpath) and folder == homes[0]:
             callback.dirpath = homes[1]
-            continue
-        for before, after in moves:
-            if before != after and Path(folder).is_relative_to(before):
-                callback.dirpath = str(after / Path(folder).relative_to(before))
+        elif folder:
+            for before, after in moves:
+                if before != after and Path(folder).is_relative_to(before):
+                    callback.dirpath = str(after / Path(folder).relative_to(before))
 
 
 def _move_files(before: Path, after: Path) -> None:

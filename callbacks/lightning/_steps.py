@@ -1,14 +1,51 @@
-"""The step of what is logged without one."""
+"""Which trainer is calling a logger, and the step of what is logged without one.
+
+Lightning gives a logger no trainer, so this looks up the stack.
+"""
 
 from __future__ import annotations
 
 import math
+import sys
 import weakref
+from collections.abc import Iterator
+from types import FrameType
 from typing import Any
 
-from runcast.callbacks.lightning._calls import is_called_by_trainer, logged_step, running_trainer
+from runcast.callbacks.lightning._bases import PACKAGE_NAMES
 
 _loaded_at: weakref.WeakKeyDictionary[Any, int | None] = weakref.WeakKeyDictionary()
+
+
+def running_trainer() -> Any:
+    """The `Trainer` whose fit, validate, test or predict this thread is in, if any."""
+    return next((frame.f_locals.get("self") for frame in _frames_of("trainer.trainer")), None)
+
+
+def trainer_setting_up() -> Any:
+    """The trainer that is giving its loggers the model, as it does on every rank before a stage."""
+    return running_trainer() if any(_frames_of("loggers.utilities")) else None
+
+
+def is_called_by_tuner() -> bool:
+    return any(_frames_of("tuner.lr_finder", "tuner.batch_size_scaling"))
+
+
+def logged_step(trainer: Any) -> int:
+    """The step that loggers are given. `global_step` runs faster with several optimizers.
+
+    The name is private, and Lightning's own callbacks read it for the same reason.
+    """
+    return int(trainer.fit_loop.epoch_loop._batches_that_stepped)
+
+
+def _frames_of(*modules: str) -> Iterator[FrameType]:
+    names = {f"{package}.{name}" for package in PACKAGE_NAMES for name in modules}
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        if frame.f_globals.get("__name__") in names:
+            yield frame
+        frame = frame.f_back
 
 
 class DefaultStep:
@@ -62,7 +99,8 @@ def evaluated_step(trainer: Any) -> int | None:
 
 def evaluating_trainer() -> Any:
     """The trainer whose validate or test is logging what `self.log` was given, on its own axis."""
-    trainer = running_trainer() if is_called_by_trainer() else None
+    is_self_log = any(_frames_of("trainer.connectors.logger_connector.logger_connector"))
+    trainer = running_trainer() if is_self_log else None
     return trainer if trainer and trainer.state.fn != "fit" and not _has_own_axis(trainer) else None
 
 

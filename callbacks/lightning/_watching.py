@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from runcast import Run
-from runcast.callbacks._helpers import DEFAULT_BINS, ValueRange
-from runcast.callbacks._watching import Sampler, Schedule, log_histograms
+from runcast.callbacks._watching import HistogramSettings, SampleSettings, log_histograms
 from runcast.callbacks.lightning._bases import Callback
-from runcast.callbacks.lightning._calls import logged_step
-from runcast.callbacks.lightning._trainer import runs_of
+from runcast.callbacks.lightning._logger import runs_of
+from runcast.callbacks.lightning._steps import logged_step
 
 if TYPE_CHECKING:
     from lightning.pytorch import LightningModule, Trainer
@@ -20,11 +18,9 @@ if TYPE_CHECKING:
 class _Watcher(Callback):
     """Follows the step that loggers are given, on the thread that trains."""
 
-    def __init__(self, run: Run | None) -> None:
-        self._run = run
-        self._runs: list[Run] = []
-        self._step = -1
-        self._is_new_step = False
+    _run: Run | None
+    _step = -1
+    _is_new_step = False
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._runs = runs_of(trainer, self._run, needed_by=self)
@@ -36,7 +32,7 @@ class _Watcher(Callback):
         self._step = logged_step(trainer)
 
 
-class LogSamples(_Watcher):
+class LogSamples(SampleSettings, _Watcher):
     """Calls `fn(module)` at intervals during training, and logs the result.
 
     `fn` runs on rank zero only, in evaluation mode and without gradients. The module's mode and
@@ -56,20 +52,6 @@ class LogSamples(_Watcher):
         Trainer(logger=logger, callbacks=[samples]).fit(model, train)
     """
 
-    def __init__(
-        self,
-        fn: Callable[[Any], Any],
-        every_n_epochs: int | None = None,
-        every_n_steps: int | None = None,
-        *,
-        key: str = "samples",
-        value_range: ValueRange = None,
-        run: Run | None = None,
-    ) -> None:
-        super().__init__(run)
-        self._sampler = Sampler(fn, key, value_range)
-        self._schedule = Schedule(every_n_epochs, every_n_steps)
-
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, *args: Any, **kwargs: Any
     ) -> None:
@@ -82,7 +64,7 @@ class LogSamples(_Watcher):
             self._sampler.log(self._runs, pl_module, self._step)
 
 
-class LogHistograms(_Watcher):
+class LogHistograms(HistogramSettings, _Watcher):
     """Logs histograms and L2 norms of the weights and gradients, just before an optimizer's step.
 
     Each parameter gets `weights/<name>` and `weights_norm/<name>`, and the total norm is
@@ -100,19 +82,7 @@ class LogHistograms(_Watcher):
         Trainer(logger=logger, callbacks=[LogHistograms(every_n_steps=500)])
     """
 
-    def __init__(
-        self,
-        every_n_steps: int = 100,
-        *,
-        weights: bool = True,
-        gradients: bool = True,
-        bins: int = DEFAULT_BINS,
-        run: Run | None = None,
-    ) -> None:
-        super().__init__(run)
-        self._schedule = Schedule(None, every_n_steps)
-        self._options: dict[str, Any] = {"weights": weights, "gradients": gradients, "bins": bins}
-        self._logged: tuple[int, set[int]] = (-1, set())
+    _logged: tuple[int, frozenset[int]] = (-1, frozenset())
 
     def on_before_optimizer_step(
         self, trainer: Trainer, pl_module: LightningModule, optimizer: Optimizer
@@ -120,13 +90,10 @@ class LogHistograms(_Watcher):
         if not self._schedule.is_due_after_steps(self._step + 1):
             return
         # With several optimizers, only this one's gradients are those of its own loss.
-        done = self._logged[1] if self._logged[0] == self._step else set()
+        done = self._logged[1] if self._logged[0] == self._step else frozenset()
         due = {id(p) for group in optimizer.param_groups for p in group["params"]} - done
         self._logged = (self._step, done | due)
         parameters = [(name, p) for name, p in pl_module.named_parameters() if id(p) in due]
-        total = (
-            f"/optimizer_{trainer.optimizers.index(optimizer)}"
-            if len(trainer.optimizers) > 1
-            else ""
-        )
-        log_histograms(self._runs, parameters, self._step, total=total, **self._options)
+        optimizers = trainer.optimizers
+        total = f"/optimizer_{optimizers.index(optimizer)}" if len(optimizers) > 1 else ""
+        log_histograms(self._runs, parameters, self._step, total, **self._options)

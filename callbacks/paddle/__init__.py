@@ -19,9 +19,6 @@ from runcast.callbacks.paddle._loops.experiment import Experiment
 from runcast.callbacks.paddle._suites.detection_callback import DetectionCallback
 from runcast.callbacks.paddle._suites.ocr_logger import PaddleOCRLogger
 from runcast.callbacks.paddle._suites.trainer_callback import TrainerCallback
-from runcast.callbacks.paddle._suites.trainer_callback import (
-    offer_to_report_to as _offer_to_report_to,
-)
 
 __all__ = [
     "ClearMLCallback",
@@ -38,5 +35,3 @@ __all__ = [
     "VisualDLCallback",
     "WandbCallback",
 ]
-
-_offer_to_report_to()

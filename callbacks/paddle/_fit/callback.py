@@ -1,42 +1,37 @@
-"""Paddle's `Callback` hooks over a `Run`."""
+"""Paddle's `Callback` hooks over a `Run`, and how the callbacks of one fit find each other."""
 
 from __future__ import annotations
 
+import inspect
 import itertools
 import os
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from paddle.callbacks import Callback
+import numpy as np
+from paddle.callbacks import Callback, EarlyStopping, ModelCheckpoint
 from paddle.distributed import get_world_size
 
 from runcast import Run
 from runcast.adapter import Adapter, Backends, LogModel
-from runcast.callbacks._helpers import Closing, check_count, gather
-from runcast.callbacks.paddle import _model
-from runcast.callbacks.paddle._fit.goals import goals_beside, saving_beside
-from runcast.callbacks.paddle._fit.meters import Epoch, Throughput
+from runcast.callbacks._helpers import Reporter, check_count, gather
+from runcast.callbacks.paddle._fit import model as _model
+from runcast.callbacks.paddle._fit.meters import Epoch, Logs, Throughput
 from runcast.callbacks.paddle._fit.saves import SaveWatch
 from runcast.callbacks.paddle._store import Record, files_of
 from runcast.events import Bookmark, Goal, Status
 
-Logs = Any
-
 # What `EarlyStopping` and the default `ModelCheckpoint` call the best and the last model.
 _ALIASES = {"best_model": ["best"], "final": ["final"]}
+_NEAREST_FRAMES = 8
 _turns = itertools.count()
 _alive: weakref.WeakSet[RunCallback] = weakref.WeakSet()
 resumed_from: weakref.WeakKeyDictionary[Any, Record] = weakref.WeakKeyDictionary()
 """The save that `ModelCheckpoint.resume` loaded into each model, until its next fit."""
 
 
-def callbacks_of_fit(params: object) -> list[RunCallback]:
-    """A callback is not told of the others, but all of one fit are given the same `params`."""
-    return sorted((c for c in _alive if c.params is params), key=lambda c: c._joined_at)
-
-
-class RunCallback(Callback, Closing):
+class RunCallback(Callback, Reporter):
     """Reports `fit`, `evaluate` and `predict` to any set of trackers, as one run.
 
     The step is the count of training batches. It starts at 1, and continues across fits and
@@ -114,7 +109,7 @@ class RunCallback(Callback, Closing):
             self._adapter.prepare()
             self._find_place()
             self.run.log_hparams({"fit": _model.describe_fit(self.model, self.params)})
-            self._goals = list(goals_beside(self))
+            self._goals = list(_goals_beside(self))
             for key, goal in self._goals:
                 self._adapter.infer_goal(key, goal)
             self._saves.start(self.model)
@@ -130,7 +125,7 @@ class RunCallback(Callback, Closing):
         resumed_from.pop(self.model, None)
         # Only now has `EarlyStopping` taken its folder from the fit.
         if (self._step, self._epoch) == self._origin and self.run.is_primary:
-            for other in saving_beside(self) if self._adapter.parent_id else ():
+            for other in _saving_beside(self) if self._adapter.parent_id else ():
                 other.save_dir = self._adapter.folder_for_saves(other.save_dir, "*.pdparams")
         self._epoch += 1
         self._training = Epoch(self._declared)
@@ -148,7 +143,7 @@ class RunCallback(Callback, Closing):
         if not self._takes_part():
             return
         values = self._training.add(logs)
-        self._throughput.add(logs["batch_size"])
+        self._throughput.samples += logs["batch_size"]
         if self._step == self._origin[0] + 1:
             # Only a batch tells its size, which Paddle gives times the number of ranks.
             size = logs["batch_size"] // get_world_size()
@@ -160,8 +155,8 @@ class RunCallback(Callback, Closing):
 
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
         if self._takes_part():
-            losses = {f"epoch_{name}": mean for name, mean in self._training.losses().items()}
             epoch_key = {} if self._is_due() else {"epoch": self._epoch}
+            losses = self._training.losses("epoch_")
             self._log({"train": losses, **epoch_key}, self._training.samples)
 
     def on_train_end(self, logs: Logs = None) -> None:
@@ -184,14 +179,16 @@ class RunCallback(Callback, Closing):
         if self._takes_part() and self._evaluation:
             prefix = "eval" if self._is_fitting else self._prefix_of_evaluate()
             self._log({prefix: self._evaluation.summary()}, self._evaluation.samples)
-            if self._is_fitting:
-                self._note_validation()
+            if self._is_fitting and not self._has_validated:
+                self._has_validated = True
+                # In the journal, since the test may come in another process.
+                self._adapter.add_bookmark(Bookmark.VALIDATION, self._step)
 
     def on_predict_begin(self, logs: Logs = None) -> None:
         self._prediction = Throughput()
 
     def on_predict_batch_end(self, step: int, logs: Logs = None) -> None:
-        self._prediction.add(logs["batch_size"])
+        self._prediction.samples += logs["batch_size"]
 
     def on_predict_end(self, logs: Logs = None) -> None:
         samples = self._prediction.samples
@@ -200,12 +197,6 @@ class RunCallback(Callback, Closing):
 
     def _takes_part(self) -> bool:
         return self._sync_dist or self.run.is_primary
-
-    def _note_validation(self) -> None:
-        """In the journal, since the test may come in another process."""
-        if not self._has_validated:
-            self._has_validated = True
-            self._adapter.add_bookmark(Bookmark.VALIDATION, self._step)
 
     def _prefix_of_evaluate(self) -> str:
         is_test = (
@@ -249,18 +240,70 @@ class RunCallback(Callback, Closing):
         scores = self._evaluation.summary() if self._evaluation and goal else {}
         if (score := scores.get(key.removeprefix("eval/"))) is not None:
             metadata.update(monitor=key, score=score)
-        self._note_save(files_of(prefix), self._step, aliases, metadata, goal=goal)
+        self._note_save(files_of(prefix), self._step, aliases=aliases, metadata=metadata, goal=goal)
         if "final" in aliases:
             self._adapter.checkpoints.flush()
 
-    def _note_save(
-        self,
-        files: list[str],
-        step: int,
-        aliases: list[str],
-        metadata: dict[str, Any],
-        **options: Any,
-    ) -> None:
+    def _note_save(self, files: list[str], step: int, **described: Any) -> None:
         if self.run.is_primary and files:
             self._adapter.add_bookmark(_model.fingerprint(self.model), step)
-            self._adapter.checkpoints.add(files, step, aliases, metadata, **options)
+            self._adapter.checkpoints.add(files, step, **described)
+
+
+def _goals_beside(callback: object) -> Iterator[tuple[str, Goal]]:
+    """Call it inside one of `callback`'s hooks. That of `EarlyStopping` comes first."""
+    others = _callbacks_beside(callback)
+    for other in (other for other in others if isinstance(other, EarlyStopping)):
+        yield f"eval/{other.monitor}", "min" if other.monitor_op is np.less else "max"
+    yield from filter(None, (getattr(other, "_goal", None) for other in others))  # Our callback's.
+
+
+def _saving_beside(callback: object) -> list[Any]:
+    """Paddle's own callbacks that have a `save_dir`. Ours looks after its folder itself."""
+    others = (c for c in _callbacks_beside(callback) if not hasattr(c, "_goal"))
+    return [c for c in others if isinstance(c, (EarlyStopping, ModelCheckpoint)) and c.save_dir]
+
+
+def _callbacks_beside(callback: object) -> list[Any]:
+    """Paddle tells a callback nothing of the others, but their list is what calls its hooks."""
+    frame = inspect.currentframe()
+    for _ in range(_NEAREST_FRAMES):
+        if (frame := frame and frame.f_back) and frame.f_code.co_name == "_call":
+            callbacks = list(getattr(frame.f_locals.get("self"), "callbacks", ()))
+            return callbacks if any(other is callback for other in callbacks) else []
+    return []
+
+
+class Companion(Callback):
+    """The base of the callbacks that work beside a `RunCallback`, or beside a given run.
+
+    It counts steps and epochs as `RunCallback` does, whichever of the two comes first.
+    """
+
+    _run: Run | None
+    _step, _epoch = 0, -1
+    _has_begun = False
+
+    def on_train_begin(self, logs: Logs = None) -> None:
+        self._has_begun = False
+
+    def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
+        # Only now has every callback had its `on_train_begin`.
+        if not self._has_begun:
+            self._has_begun = True
+            if partners := self._partners():
+                self._step, self._epoch = partners[0]._origin
+            elif self._run is not None:
+                self._step = max(self._step, self._run.last_step or 0)
+        self._epoch += 1
+
+    def on_train_batch_begin(self, step: int, logs: Logs = None) -> None:
+        self._step += 1
+
+    def _partners(self) -> list[RunCallback]:
+        """A callback is not told of the others, but all of one fit are given the same `params`."""
+        found = (c for c in _alive if c.params is self.params and self._run in (None, c.run))
+        return sorted(found, key=lambda callback: callback._joined_at)
+
+    def _runs(self) -> list[Run]:
+        return [self._run] if self._run else list(dict.fromkeys(c.run for c in self._partners()))

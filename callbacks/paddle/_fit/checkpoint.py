@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
 import math
 import os
@@ -15,10 +14,10 @@ import paddle
 from runcast import Run, RuncastError
 from runcast.adapter import Adapter
 from runcast.callbacks._helpers import check_choice, to_float, warn
-from runcast.callbacks.paddle._fit.callback import Logs, resumed_from
-from runcast.callbacks.paddle._fit.companion import Companion
-from runcast.callbacks.paddle._fit.meters import Epoch
-from runcast.callbacks.paddle._store import CheckpointStore, Record, files_of, prefix_of, record_of
+from runcast.callbacks.paddle import _store
+from runcast.callbacks.paddle._fit.callback import Companion, resumed_from
+from runcast.callbacks.paddle._fit.meters import Epoch, Logs
+from runcast.callbacks.paddle._store import Record
 
 _FINAL = "final"
 _WORDS_OF_MODES = {
@@ -66,7 +65,8 @@ class ModelCheckpoint(Companion, paddle.callbacks.ModelCheckpoint):
         save_last: bool = True,
         run: Run | None = None,
     ) -> None:
-        Companion.__init__(self, run)
+        paddle.callbacks.Callback.__init__(self)
+        self._run = run
         check_choice("mode", mode, ("min", "max", "auto"))
         top_k = (1 if monitor else -1) if save_top_k is None else save_top_k
         if save_freq < 1 or top_k < -1:
@@ -106,16 +106,16 @@ class ModelCheckpoint(Companion, paddle.callbacks.ModelCheckpoint):
             The number of epochs that were done at that save, or 0 if there is no save yet.
         """
         if path is None and (path := self.last_path) is None:
-            if others := {record.monitor for record in self._store().records()}:
+            if others := {record.monitor for record in _store.records_in(self._folder())}:
                 warn(
-                    f"{self._store().folder} has saves of monitor={others.pop()!r} only, so "
+                    f"{self._folder()} has saves of monitor={others.pop()!r} only, so "
                     "training starts afresh. To resume from them, give resume() that folder."
                 )
             return 0
-        prefix = prefix_of(path)
-        if prefix.is_dir() and (inside := CheckpointStore(prefix).records()):
+        prefix = _store.prefix_of(path)
+        if prefix.is_dir() and (inside := _store.records_in(prefix)):
             prefix /= inside[-1].name
-        if (record := record_of(prefix)) is None:
+        if (record := _store.record_of(prefix)) is None:
             raise RuncastError(
                 f"{prefix} is not a complete save of runcast's ModelCheckpoint. Use Model.load."
             )
@@ -127,7 +127,7 @@ class ModelCheckpoint(Companion, paddle.callbacks.ModelCheckpoint):
 
     def on_train_begin(self, logs: Logs = None) -> None:
         super().on_train_begin(logs)
-        self._store()  # Raises now, not after an epoch, if there is nowhere to save.
+        self._folder()  # Raises now, not after an epoch, if there is nowhere to save.
         self._scores = None
 
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:  # type: ignore[override]
@@ -145,8 +145,7 @@ class ModelCheckpoint(Companion, paddle.callbacks.ModelCheckpoint):
         self._training.add(logs)
 
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
-        losses = {f"epoch_{name}": mean for name, mean in self._training.losses().items()}
-        values = {**self._training.summary(), **losses}
+        values = {**self._training.summary(), **self._training.losses("epoch_")}
         self._scores = {f"train/{name}": value for name, value in values.items()}
 
     def on_eval_begin(self, logs: Logs = None) -> None:
@@ -183,14 +182,14 @@ class ModelCheckpoint(Companion, paddle.callbacks.ModelCheckpoint):
             self._announce(record, is_best=bool(self._monitor) and ranked[:1] == [record])
         for old in earlier:
             if old not in kept and self._top_k is not None:
-                self._store().remove(old.name)
+                _store.remove_save(self._folder() / old.name)
 
     def _name(self) -> str:
         """Like Paddle's own callback, it overwrites another training's saves if it prunes none."""
         label = re.sub(r"\W+", "_", self._monitor) + "-" if self._monitor else ""
         name = f"{label}{self._epoch}"
         prunes = self._monitor or self._top_k is not None
-        taken = {record.name for record in self._store().records() if prunes} - self._ours
+        taken = {record.name for record in _store.records_in(self._folder()) if prunes} - self._ours
         names = itertools.chain([name], (f"{name}-v{count}" for count in itertools.count(1)))
         return next(name for name in names if name not in taken)
 
@@ -206,7 +205,7 @@ class ModelCheckpoint(Companion, paddle.callbacks.ModelCheckpoint):
     def _announce_earlier_best(self) -> None:
         """The job that saved it may not have lived to upload it."""
         for best in self._ranked(self._records())[:1]:
-            weights = f"{self._store().prefix(best.name)}.pdparams"
+            weights = f"{self._folder() / best.name}.pdparams"
             if not all(Adapter(run=run).checkpoints.has(weights) for run in self._runs()):
                 self._announce(best, is_best=True)
 
@@ -223,25 +222,25 @@ class ModelCheckpoint(Companion, paddle.callbacks.ModelCheckpoint):
         return None
 
     def _describe(self, name: str, score: float | None) -> Record:
-        record = Record(name, self._step, self._epoch, None, None)
-        for run in self._runs()[:1]:
-            record = Record.at(Adapter(run=run).resume_point(self._step), name, self._epoch)
-        return dataclasses.replace(record, monitor=self._monitor, score=score)
+        runs = self._runs()
+        point = Adapter(run=runs[0]).resume_point(self._step) if runs else None
+        project, id = (point["project"], point["id"]) if point else (None, None)
+        return Record(name, self._step, self._epoch, project, id, self._monitor, score)
 
     def _write(self, record: Record) -> None:
         # Past any wrapper on the instance, which would see only the draft.
         model: Any = self.model
-        self._store().save(record, lambda prefix: type(model).save(model, prefix))
+        _store.save_whole(self._folder(), record, lambda prefix: type(model).save(model, prefix))
 
     def _announce(self, record: Record, is_best: bool) -> None:
         scored = {"monitor": record.monitor, "score": record.score} if record.monitor else {}
-        prefix = self._store().prefix(record.name)
-        files = [*files_of(prefix), f"{prefix}.json"]
+        shown = {"epoch": record.epoch, **scored}
+        prefix = str(self._folder() / record.name)
+        files = [*_store.files_of(prefix), f"{prefix}.json"]
         for partner in self._partners():
             checkpoints = partner._adapter.checkpoints
             aliases = checkpoints.best_aliases(record.monitor, self._mode) if is_best else []
-            metadata = {"epoch": record.epoch, **scored}
-            partner._note_save(files, record.step, aliases, metadata, immutable=True)
+            partner._note_save(files, record.step, aliases=aliases, metadata=shown, immutable=True)
 
     def _ranked(self, records: list[Record]) -> list[Record]:
         """The best first."""
@@ -255,19 +254,18 @@ class ModelCheckpoint(Companion, paddle.callbacks.ModelCheckpoint):
         return [r for r in self._on_disk() if r.name in self._ours or not self._has_begun]
 
     def _on_disk(self) -> list[Record]:
-        return [
-            r for r in self._store().records() if r.monitor == self._monitor and r.name != _FINAL
-        ]
+        records = _store.records_in(self._folder())
+        return [r for r in records if r.monitor == self._monitor and r.name != _FINAL]
 
     def _path_of(self, records: list[Record]) -> str | None:
-        return self._store().prefix(records[0].name) if records else None
+        return str(self._folder() / records[0].name) if records else None
 
-    def _store(self) -> CheckpointStore:
+    def _folder(self) -> Path:
         if self.save_dir is not None:
-            return CheckpointStore(Path(self._saves_in or self.save_dir))
+            return Path(self._saves_in or self.save_dir)
         if not (runs := self._runs()):
             raise ValueError("ModelCheckpoint needs a folder. Give it save_dir= or run=.")
-        return CheckpointStore(runs[0].dir / "checkpoints")
+        return runs[0].dir / "checkpoints"
 
 
 def _mode_of(monitor: str | None) -> str:

@@ -10,6 +10,8 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+Logs = Any
+
 
 class Epoch:
     """One pass over a loader."""
@@ -24,15 +26,18 @@ class Epoch:
     def add(self, logs: Mapping[str, Any]) -> dict[str, Any]:
         """Count one batch, and return its values."""
         self.latest = {name: logs[name] for name in self._declared if name in logs}
-        losses = _components(self.latest.pop("loss")) if "loss" in self.latest else {}
+        parts = self.latest.pop("loss", None)
+        losses = {} if parts is None else {"loss": sum(parts)}  # Paddle minimises the sum.
+        if losses and len(parts) > 1:
+            losses.update({f"loss_{index}": loss for index, loss in enumerate(parts)})
         self.samples += logs["batch_size"]
         for name, loss in losses.items():
             self._loss_sums[name] = self._loss_sums.get(name, 0.0) + loss * logs["batch_size"]
         return {**losses, **self.latest}
 
-    def losses(self) -> dict[str, float]:
+    def losses(self, prefix: str = "") -> dict[str, float]:
         """The means over the samples."""
-        return {name: total / self.samples for name, total in self._loss_sums.items()}
+        return {prefix + name: total / self.samples for name, total in self._loss_sums.items()}
 
     def summary(self) -> dict[str, Any]:
         return {**self.latest, **self.losses()}
@@ -45,18 +50,9 @@ class Throughput:
         self.samples = 0
         self._since = time.perf_counter()
 
-    def add(self, samples: int) -> None:
-        self.samples += samples
-
     def read(self) -> float:
         """Samples per second since the last reading."""
         now = time.perf_counter()
         rate = self.samples / max(now - self._since, 1e-9)
         self.samples, self._since = 0, now
         return rate
-
-
-def _components(losses: Sequence[float]) -> dict[str, float]:
-    """Paddle minimises the sum."""
-    parts = {f"loss_{index}": loss for index, loss in enumerate(losses)} if len(losses) > 1 else {}
-    return {"loss": sum(losses), **parts}

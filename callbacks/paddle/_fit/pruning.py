@@ -7,8 +7,7 @@ from typing import Any
 from paddle.callbacks import Callback
 
 from runcast.callbacks._helpers import to_float
-from runcast.callbacks.paddle._fit.callback import Logs
-from runcast.callbacks.paddle._fit.meters import Epoch
+from runcast.callbacks.paddle._fit.meters import Epoch, Logs
 
 
 class OptunaPruning(Callback):

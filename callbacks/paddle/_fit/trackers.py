@@ -102,15 +102,8 @@ class WandbCallback(RunCallback):
         sync_dist: bool = False,
         **options: Any,
     ) -> None:
-        run = run_from_wandb_arguments(
-            project=project,
-            entity=entity,
-            name=name,
-            dir=dir,
-            mode=mode,
-            job_type=job_type,
-            **options,
-        )
+        options.update(project=project, entity=entity, name=name, dir=dir, job_type=job_type)
+        run = run_from_wandb_arguments(mode=mode, **options)
         super().__init__(
             run=run, log_freq=log_freq, log_model=log_model, keep=keep, sync_dist=sync_dist
         )

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from typing import Any
 
 import paddle
 
-from runcast import Run
-from runcast.callbacks._helpers import DEFAULT_BINS, ValueRange, warn
-from runcast.callbacks._watching import Sampler, Schedule, log_histograms
-from runcast.callbacks.paddle._fit.callback import Logs
-from runcast.callbacks.paddle._fit.companion import Companion
-from runcast.callbacks.paddle._model import static_weights
+from runcast.callbacks._helpers import warn
+from runcast.callbacks._watching import HistogramSettings, SampleSettings, log_histograms
+from runcast.callbacks.paddle._fit.callback import Companion
+from runcast.callbacks.paddle._fit.meters import Logs
+from runcast.callbacks.paddle._fit.model import static_weights
 
 # Batch normalisation keeps these among the parameters.
 _STATISTICS = ("._mean", "._variance")
@@ -20,6 +19,10 @@ _STATISTICS = ("._mean", "._variance")
 
 class _Watcher(Companion):
     """A companion that cannot work without a run."""
+
+    @property
+    def _network(self) -> Any:
+        return self.model.network  # type: ignore[union-attr]
 
     def on_train_begin(self, logs: Logs = None) -> None:
         super().on_train_begin(logs)
@@ -29,7 +32,7 @@ class _Watcher(Companion):
             )
 
 
-class LogSamples(_Watcher):
+class LogSamples(SampleSettings, _Watcher):
     """Logs what `fn(network)` returns, such as generated images, at regular intervals.
 
     `fn` runs on rank zero, in evaluation mode and without gradients. The network's mode and
@@ -50,35 +53,17 @@ class LogSamples(_Watcher):
         model.fit(train, callbacks=[callback, samples])
     """
 
-    def __init__(
-        self,
-        fn: Callable[[Any], Any],
-        every_n_epochs: int | None = None,
-        every_n_steps: int | None = None,
-        *,
-        key: str = "samples",
-        value_range: ValueRange = None,
-        run: Run | None = None,
-    ) -> None:
-        super().__init__(run)
-        self._sampler = Sampler(fn, key, value_range)
-        self._schedule = Schedule(every_n_epochs, every_n_steps)
-
     def on_train_batch_end(self, step: int, logs: Logs = None) -> None:
         if self._schedule.is_due_after_steps(self._step):
-            self._draw()
+            self._sampler.log(self._runs(), self._network, self._step)
 
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
         is_due = self._schedule.is_due_after_epochs(self._epoch + 1)
         if is_due and not self._schedule.is_due_after_steps(self._step):
-            self._draw()
-
-    def _draw(self) -> None:
-        model: Any = self.model
-        self._sampler.log(self._runs(), model.network, self._step)
+            self._sampler.log(self._runs(), self._network, self._step)
 
 
-class LogHistograms(_Watcher):
+class LogHistograms(HistogramSettings, _Watcher):
     """Logs histograms and L2 norms of the weights and gradients, just after the optimizer's step.
 
     The keys are `weights/<name>`, `weights_norm/<name>` and `weights_norm`, and likewise for
@@ -96,54 +81,43 @@ class LogHistograms(_Watcher):
         model.fit(train, callbacks=[callback, LogHistograms(every_n_steps=500)])
     """
 
-    def __init__(
-        self,
-        every_n_steps: int = 100,
-        *,
-        weights: bool = True,
-        gradients: bool = True,
-        bins: int = DEFAULT_BINS,
-        run: Run | None = None,
-    ) -> None:
-        super().__init__(run)
-        self._schedule = Schedule(None, every_n_steps)
-        self._options: dict[str, Any] = {"weights": weights, "gradients": gradients, "bins": bins}
-        self._is_due = False
-        self._unwrap: Callable[[], None] = lambda: None
+    _is_due = False
+    _wrapped: Any = None
 
     def on_train_batch_begin(self, step: int, logs: Logs = None) -> None:
         super().on_train_batch_begin(step, logs)
         # While gradients accumulate, it stays due until the batch that applies them.
         self._is_due = self._is_due or self._schedule.is_due_after_steps(self._step)
         if self._is_due and paddle.in_dynamic_mode():
-            self._wrap_clearing(self.model.network)  # type: ignore[union-attr]
+            self._wrap_clearing(self._network)
 
     def on_train_batch_end(self, step: int, logs: Logs = None) -> None:
         self._unwrap()
         if self._is_due and not paddle.in_dynamic_mode():
-            self._is_due = False
-            self._log_static(self.model.network)  # type: ignore[union-attr]
-
-    def _log_static(self, network: Any) -> None:
-        if self._options["gradients"]:
-            self._options["gradients"] = False
-            warn(
-                "LogHistograms logs no gradients in static mode, where Paddle does not keep them. "
-                "Give it gradients=False, or train in dynamic mode."
-            )
-        named = (p for p in static_weights(network) if not p[0].endswith(_STATISTICS))
-        log_histograms(self._runs(), named, self._step, **self._options)
+            if self._options["gradients"]:
+                self._options["gradients"] = False
+                warn(
+                    "LogHistograms logs no gradients in static mode, where Paddle does not keep "
+                    "them. Give it gradients=False, or train in dynamic mode."
+                )
+            self._log(static_weights(self._network))
 
     def _wrap_clearing(self, network: Any) -> None:
         """The gradients are gone before any hook, so look just before they are cleared."""
         self._unwrap()
-        clear, own = network.clear_gradients, vars(network)
+        clear = network.clear_gradients
 
         def log_and_clear(*args: Any, **kwargs: Any) -> None:
-            self._is_due = False
-            named = (p for p in network.named_parameters() if not p[0].endswith(_STATISTICS))
-            log_histograms(self._runs(), named, self._step, **self._options)
+            self._log(network.named_parameters())
             clear(*args, **kwargs)
 
-        own["clear_gradients"] = log_and_clear
-        self._unwrap = lambda: own.pop("clear_gradients", None)
+        vars(network)["clear_gradients"], self._wrapped = log_and_clear, network
+
+    def _unwrap(self) -> None:
+        if self._wrapped is not None:
+            vars(self._wrapped).pop("clear_gradients", None)
+
+    def _log(self, parameters: Iterable[tuple[str, Any]]) -> None:
+        self._is_due = False
+        named = (p for p in parameters if not p[0].endswith(_STATISTICS))
+        log_histograms(self._runs(), named, self._step, **self._options)

@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
+import numbers
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import paddle
+import yaml
 
 from runcast import Run, RuncastError
 from runcast.adapter import Backends, LogModel, status_after
-from runcast.callbacks._helpers import HeldSignals, StrPath
-from runcast.callbacks.paddle._config import configured_adapter, lookup, names_a_dir
+from runcast.backend import replacing
+from runcast.callbacks._helpers import HeldSignals, StrPath, to_hparams, warn
+from runcast.callbacks.paddle._config import configured_adapter, lookup
 from runcast.callbacks.paddle._loops import output as _output
 from runcast.callbacks.paddle._loops import parallel as _parallel
 from runcast.callbacks.paddle._loops import steps as _steps
-from runcast.callbacks.paddle._loops.schedule import Schedule
 from runcast.callbacks.paddle._store import SUFFIXES, Record, files_of
+from runcast.callbacks.writer import SummaryWriter
 from runcast.events import Status
 
 _END = object()
@@ -81,17 +85,19 @@ class Experiment:
         self.config, self.args = config, args
         self.iteration = self.epoch = 0
         self.iterator: Iterator[Any] = iter(())
-        self._schedule = Schedule.of(config)
+        _schedule_of(config)  # A wrong one raises before anything is set up.
         output = lookup(args, "output")
         if not output and type(self).setup_output_dir is Experiment.setup_output_dir:
             raise ValueError("args.output is missing. Set it to the folder for logs and saves.")
         self.output_dir = _absolute(output or ".")
         self.checkpoint_dir = self.output_dir / "checkpoints"
         self._start, self._resumed = self._find_start()
-        self._places_run = run is None and not (options.get("dir") or names_a_dir(config))
+        given = options.get("dir") or lookup(config, "runcast.dir") or os.environ.get("RUNCAST_DIR")
+        self._places_run = run is None and not given
         if self._places_run:
             options["dir"] = _output.runs_folder(self.output_dir, self._start, self._resumed)
-        self._adapter = configured_adapter(config, backends, run, log_model, keep, **options)
+        options["backends"] = backends
+        self._adapter = configured_adapter(config, run, log_model, keep, **options)
         self.tracker = self._adapter.run
         """The `Run` that it reports to."""
         self._first_id = self.tracker.id
@@ -183,7 +189,9 @@ class Experiment:
             path = _absolute(self.output_dir) / "config.yaml"
             if path.exists() and self._adapter.parent_id:
                 path = path.with_stem(f"config-{self.tracker.id}")
-            _output.dump_config(self.config, path)
+            plain = to_hparams(self.config, warn)
+            with replacing(path) as file:
+                file.write(yaml.safe_dump(plain, sort_keys=False, allow_unicode=True).encode())
 
     def setup_visualizer(self) -> None:
         """Set `visualizer`, to a writer that reports to `tracker`."""
@@ -214,15 +222,15 @@ class Experiment:
 
     def train(self) -> None:
         """The loop itself, from the current iteration to `max_iteration`. `run` calls it."""
-        self._schedule = Schedule.of(self.config)  # `setup_model` may have changed it.
+        last, *intervals = _schedule_of(self.config)  # `setup_model` may have changed it.
         self._signals = HeldSignals()
         self._adapter.prepare()
         with self._signals as signals:
             try:
-                while self.iteration < self._schedule.max_iteration:
+                while self.iteration < last:
                     if _parallel.agree_to_stop(signals):
                         break
-                    self._iterate()
+                    self._iterate(*intervals)
             except BaseException as error:
                 if signals.explain(error):
                     self._save_if_new()
@@ -257,7 +265,7 @@ class Experiment:
         self._saved_at = step = self.iteration
         if self.rank != 0:
             return
-        record = Record.at(self._adapter.resume_point(step), _steps.name_of(step), self.epoch)
+        record = Record.at(self._adapter.resume_point(step), f"step-{step}", self.epoch)
         self._adapter.save()  # A resume will not log again what came before.
         prefix = _absolute(self.checkpoint_dir) / record.name
         _steps.save(prefix.parent, record, self._parts())
@@ -321,16 +329,16 @@ class Experiment:
                 raise RuncastError("train_loader is empty. It must give batches in every epoch.")
         return batch
 
-    def _iterate(self) -> None:
+    def _iterate(self, valid_interval: int, save_interval: int) -> None:
         self.iteration += 1
         try:
             self.train_batch()
         except BaseException:
             self.iteration -= 1  # It does not count as done.
             raise
-        if self._schedule.validates_at(self.iteration):
+        if valid_interval and self.iteration % valid_interval == 0:
             self.valid()
-        if self._schedule.saves_at(self.iteration):
+        if save_interval and self.iteration % save_interval == 0:
             self._save_if_new()
 
     def _save_if_new(self) -> None:
@@ -342,10 +350,25 @@ class Experiment:
         return dict(zip(SUFFIXES, (self.model, self.optimizer, self.scaler), strict=True))
 
     def _end(self, status: Status) -> None:
-        _output.flush_foreign(getattr(self, "visualizer", None))
+        # A stock writer holds its records back, and a signal is about to end the process.
+        writer: Any = getattr(self, "visualizer", None)
+        if hasattr(writer, "flush") and not isinstance(writer, SummaryWriter):
+            with contextlib.suppress(OSError):  # Its owner has closed it.
+                writer.flush()
         self._adapter.close(status)
         for handler in self._own_handlers:
             handler.close()  # A later line opens the file again.
+
+
+def _schedule_of(config: Any) -> list[int]:
+    counts = []
+    for name in ("max_iteration", "valid_interval", "save_interval"):
+        value = lookup(config, path := f"training.{name}")
+        if not isinstance(value, numbers.Real) or not float(value).is_integer() or value < 0:
+            found = "missing" if value is None else repr(value)
+            raise ValueError(f"config.{path} is {found}. Set it to a whole number, 0 or more.")
+        counts.append(int(float(value)))
+    return counts
 
 
 def _absolute(folder: StrPath) -> Path:

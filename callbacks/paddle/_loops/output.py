@@ -1,18 +1,14 @@
-"""What an `Experiment` writes to: its run's folder, text log, config file and visualizer."""
+"""What an `Experiment` writes to: its run's folder, text log and visualizer."""
 
 from __future__ import annotations
 
-import contextlib
-import functools
 import logging
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from runcast import Run
-from runcast.callbacks._helpers import replacing, to_hparams, warn
 from runcast.callbacks.paddle._store import Record
-from runcast.callbacks.writer import SummaryWriter
+from runcast.callbacks.writer import SummaryWriter, _also_takes
 
 
 def runs_folder(output: Path, start: Path | None, record: Record | None) -> Path:
@@ -35,31 +31,6 @@ def worker_logger(folder: Path, rank: int) -> logging.Logger:
     return logger
 
 
-def dump_config(config: Any, path: Path) -> None:
-    import yaml
-
-    plain = to_hparams(config, warn)
-    with replacing(path) as file:
-        file.write(yaml.safe_dump(plain, sort_keys=False, allow_unicode=True).encode())
-
-
-def flush_foreign(writer: Any) -> None:
-    """A stock writer holds its records back, and a signal is about to end the process."""
-    if hasattr(writer, "flush") and not isinstance(writer, SummaryWriter):
-        with contextlib.suppress(OSError):  # Its owner has closed it.
-            writer.flush()
-
-
-def _also_visualdl(method: Callable[..., None], **renamed: str) -> Any:
-    renamed["step"] = "global_step"
-
-    @functools.wraps(method)
-    def call(*arguments: Any, **named: Any) -> None:
-        method(*arguments, **{renamed.get(name, name): value for name, value in named.items()})
-
-    return call
-
-
 class Visualizer(SummaryWriter):
     """Also takes the keywords of VisualDL's `LogWriter`. The default step is the iteration."""
 
@@ -67,13 +38,13 @@ class Visualizer(SummaryWriter):
         super().__init__(run=run)
         self._iteration = iteration
 
-    add_scalar = _also_visualdl(SummaryWriter.add_scalar)
-    add_image = _also_visualdl(SummaryWriter.add_image, img="img_tensor")
-    add_figure = _also_visualdl(SummaryWriter.add_figure)
-    add_audio = _also_visualdl(SummaryWriter.add_audio, audio_array="snd_tensor")
-    add_text = _also_visualdl(SummaryWriter.add_text)
-    add_histogram = _also_visualdl(SummaryWriter.add_histogram, buckets="bins")
-    add_pr_curve = _also_visualdl(SummaryWriter.add_pr_curve)
+    add_scalar = _also_takes(step="global_step")(SummaryWriter.add_scalar)
+    add_image = _also_takes(step="global_step", img="img_tensor")(SummaryWriter.add_image)
+    add_figure = _also_takes(step="global_step")(SummaryWriter.add_figure)
+    add_audio = _also_takes(step="global_step", audio_array="snd_tensor")(SummaryWriter.add_audio)
+    add_text = _also_takes(step="global_step")(SummaryWriter.add_text)
+    add_histogram = _also_takes(step="global_step", buckets="bins")(SummaryWriter.add_histogram)
+    add_pr_curve = _also_takes(step="global_step")(SummaryWriter.add_pr_curve)
 
     def _at(self, step: int | None) -> int | None:
         given = super()._at(step)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import signal
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -10,9 +11,10 @@ import paddle
 from paddle import distributed
 
 from runcast import RuncastError
-from runcast.callbacks._helpers import SIGNALS, HeldSignals, gather
+from runcast.callbacks._helpers import HeldSignals, gather
 
 _POLL_SECONDS = 0.2
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _Value = TypeVar("_Value")
 
 
@@ -70,9 +72,9 @@ def agree_to_stop(signals: HeldSignals) -> bool:
     """Whether any rank has had a signal. One that left alone would hang the others."""
     if not has_peers():
         return signals.received is not None
-    votes = paddle.to_tensor([float(signals.received == number) for number in SIGNALS])
+    votes = paddle.to_tensor([float(signals.received == number) for number in _SIGNALS])
     distributed.all_reduce(votes)
-    for number, count in zip(SIGNALS, votes.numpy(), strict=True):
+    for number, count in zip(_SIGNALS, votes.numpy(), strict=True):
         if count:
             signals.received = signals.received or number
             return True

@@ -11,8 +11,8 @@ from typing import Any
 import paddle
 
 from runcast import RuncastError
-from runcast.callbacks._helpers import replacing
-from runcast.callbacks.paddle._store import CheckpointStore, Record, prefix_of, record_of
+from runcast.backend import replacing
+from runcast.callbacks.paddle._store import Record, prefix_of, record_of, records_in, save_whole
 
 Parts = Mapping[str, Any]
 """What has a `state_dict`, or None, by the suffix of its file."""
@@ -21,13 +21,9 @@ _INDEX = "checkpoint"
 _NAME = re.compile(r"step-(\d+)")
 
 
-def name_of(step: int) -> str:
-    return f"step-{step}"
-
-
 def latest_in(folder: Path) -> Path | None:
     """The prefix of the checkpoint that was saved last."""
-    if records := CheckpointStore(folder).records():
+    if records := records_in(folder):
         return folder / records[-1].name
     names = [path.stem for path in folder.glob("*.pdparams") if _NAME.fullmatch(path.stem)]
     # Parakeet writes in place and its index last, so a higher step may be half written.
@@ -75,7 +71,7 @@ def save(folder: Path, record: Record, parts: Parts) -> None:
             if part is not None:
                 paddle.save(part.state_dict(), prefix + suffix)
 
-    CheckpointStore(folder).save(record, write)
+    save_whole(folder, record, write)
     with replacing(folder / _INDEX) as index:
         index.write(f"model_checkpoint_path: {record.name}".encode())
 

@@ -1,5 +1,7 @@
 """What the hooks of every suite need of automatic capture."""
 
+# mypy: implicit-reexport
+
 from __future__ import annotations
 
 import contextlib
@@ -21,8 +23,6 @@ from runcast.adapter import status_after
 from runcast.callbacks._helpers import SIGTERM_SECONDS, StrPath, to_hparams, warn
 from runcast.callbacks.paddle._fit.autolog import giving_way, sharing_a_tracker
 from runcast.callbacks.paddle._suites.training import TrainingLog
-
-__all__ = ["Call", "Suite", "Tee", "edit_config"]
 
 edit_config = agents().edit_config
 

@@ -11,11 +11,10 @@ from typing import Any
 
 from runcast import Run
 from runcast.adapter import Adapter, Backends, LogModel
-from runcast.callbacks._helpers import Closing
-from runcast.callbacks.paddle._model import arguments_of
+from runcast.callbacks._helpers import Reporter
+from runcast.callbacks.paddle._config import arguments_of
 from runcast.callbacks.paddle._suites.save_folder import Save, save_at
 from runcast.callbacks.paddle._suites.training import TrainingLog
-from runcast.events import Status
 
 TrainerStatus = Mapping[str, Any]
 
@@ -26,7 +25,7 @@ _COCO_LENGTH = 12
 _MAIN_SCORES = ("bbox-mAP", "keypoint-mAP", "mask-mAP")
 
 
-class DetectionCallback(Closing):
+class DetectionCallback(Reporter):
     """Reports the training of a PaddleDetection `Trainer`, on the thread that trains.
 
     It creates its own run, unless given one. The step is the count of training batches. It starts
@@ -113,11 +112,7 @@ class DetectionCallback(Closing):
     def on_train_end(self, status: TrainerStatus) -> None:
         if self.run.is_primary:
             self._log.find_saves()
-            self._log.end("finished")
-
-    def _close(self, status: Status | None) -> None:
-        self._log.upload()
-        self._adapter.close(status)
+            self._log.finish()
 
     def _resumed_save(self, folder: str) -> Save | None:
         """The trainer keeps only the epoch, so without a path this takes the save of that epoch."""
@@ -137,11 +132,7 @@ def save_dir_of(trainer: Any) -> str:
 
 def resolved(config: Mapping[str, Any]) -> dict[str, Any]:
     """The YAML's values. The config also holds an empty section for each class of the suite."""
-    return {key: _plain(value) for key, value in config.items() if not _is_empty(value)}
-
-
-def _is_empty(value: object) -> bool:
-    return isinstance(value, dict) and len(value) == 0
+    return {key: _plain(v) for key, v in config.items() if not isinstance(v, dict) or len(v)}
 
 
 def _plain(value: Any) -> Any:

@@ -10,14 +10,13 @@ from typing import Any
 
 from runcast import Run
 from runcast.adapter import Backends, LogModel
-from runcast.callbacks._helpers import Closing, to_hparams, warn
+from runcast.callbacks._helpers import Reporter, to_hparams, warn
 from runcast.callbacks.paddle._config import configured_adapter, lookup
-from runcast.callbacks.paddle._store import CheckpointStore, Record, prefix_of, record_of
+from runcast.callbacks.paddle._store import Record, prefix_of, record_of
 from runcast.callbacks.paddle._suites.save_folder import SaveFolder, save_at
-from runcast.events import Status
 
 
-class PaddleOCRLogger(Closing):
+class PaddleOCRLogger(Reporter):
     """Takes the calls of PaddleOCR's `log_writer`, and logs them to a run.
 
     PaddleOCR builds its loggers for evaluation and inference too, so nothing is logged, not even
@@ -55,7 +54,8 @@ class PaddleOCRLogger(Closing):
         keep: int | None = None,
         **options: Any,
     ) -> None:
-        self._adapter = configured_adapter(config, backends, run, log_model, keep, **options)
+        options["backends"] = backends
+        self._adapter = configured_adapter(config, run, log_model, keep, **options)
         self.run = self._adapter.run
         """The `Run` that it reports to."""
         self._config = config
@@ -135,9 +135,6 @@ class PaddleOCRLogger(Closing):
         """End the run, unless it was given as `run=`."""
         self.__exit__(*sys.exc_info())
 
-    def _close(self, status: Status | None) -> None:
-        self._adapter.close(status)
-
     def _begin(self) -> None:
         if self._has_begun:
             return
@@ -158,6 +155,6 @@ class PaddleOCRLogger(Closing):
     def _note_run_beside(self, prefix: Path, step: int) -> None:
         record = Record.at(self._adapter.resume_point(step), prefix.name, epoch=0)
         try:
-            CheckpointStore(prefix.parent).add(record)
+            record.write_to(prefix.parent)
         except OSError as error:
             self._adapter.report(f"A resume from {prefix} will start a new run: {error}.", error)

@@ -10,7 +10,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from runcast.callbacks._helpers import Mark, StrPath, marks_of
+from runcast.callbacks._helpers import StrPath, marks_of
 from runcast.callbacks.paddle._store import SUFFIXES, prefix_of
 
 _ENDINGS = (*SUFFIXES, ".pdema", ".pdstates", ".states", "_student.pdparams")
@@ -65,7 +65,7 @@ class SaveFolder:
 
     def __init__(self, folder: StrPath) -> None:
         self.path = Path(os.path.abspath(os.path.expanduser(folder)))
-        self._seen: dict[Path, dict[Path, Mark]] = {}
+        self._seen: dict[Path, object] = {}
 
     def changed(self) -> list[Save]:
         """The saves that have been written since the last look. At first, that is all of them."""

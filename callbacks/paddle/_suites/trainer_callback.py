@@ -12,20 +12,18 @@ from typing import Any
 
 from runcast import Run
 from runcast.adapter import Adapter, Backends, LogModel
-from runcast.callbacks._helpers import Closing, Mark, Patches, marks_of, warn
+from runcast.callbacks._helpers import Patches, Reporter, marks_of, warn
 from runcast.callbacks.paddle._suites.save_folder import Save
 from runcast.callbacks.paddle._suites.training import TrainingLog
-from runcast.events import Status
 
 QUIET_SECONDS = 2.0
 OTHER_RANKS_SECONDS = 120.0
 
-_SUITES = ("paddleformers", "paddlenlp")
 # Rank zero writes these itself in every format. The first names the job, and another has the step.
 _KEY_FILES = ("training_args.bin", "trainer_state.json", "trainer_state.bin")
 
 
-class TrainerCallback(Closing):
+class TrainerCallback(Reporter):
     """Reports a `Trainer` of PaddleFormers or PaddleNLP, on the thread that trains.
 
     It creates its own run, unless given one. The step is the trainer's `global_step`, and after
@@ -137,11 +135,7 @@ class TrainerCallback(Closing):
             if args.world_size > 1 and self._adapter.checkpoints.is_on:
                 _wait_for_other_ranks(Path(_folder(args, state)))
             self._is_training = False
-            self._log.end("finished")
-
-    def _close(self, status: Status | None) -> None:
-        self._log.upload()
-        self._adapter.close(status)
+            self._log.finish()
 
     def _has_point(self, key: str) -> bool:
         """At this step. Each line that the trainer logs repeats some keys."""
@@ -168,18 +162,6 @@ class ReportToClearML(ReportToCallback):
     """What `report_to="clearml"` builds."""
 
     backends = "clearml"
-
-
-def offer_to_report_to() -> None:
-    """Add our names to those of `report_to`, whenever a suite is imported."""
-
-    def add(integrations: ModuleType) -> None:
-        known = getattr(integrations, "INTEGRATION_TO_CALLBACK", {})
-        known.setdefault("runcast", ReportToCallback)
-        known.setdefault("clearml", ReportToClearML)
-
-    for suite in _SUITES:
-        Patches("runcast").on_import(f"{suite}.trainer.integrations", add)
 
 
 def run_name(args: Any) -> str | None:
@@ -210,7 +192,7 @@ def _saves_in_background(args: Any) -> bool:
 def _wait_for_other_ranks(folder: Path) -> None:
     """No step follows the last checkpoint, and a collective call could hang, so watch its files."""
     deadline = time.monotonic() + OTHER_RANKS_SECONDS
-    before: dict[Path, Mark] = {}
+    before: object = {}
     while (marks := marks_of(folder.rglob("*"))) != before and time.monotonic() < deadline:
         before = marks
         time.sleep(QUIET_SECONDS)
@@ -224,3 +206,14 @@ def _by_stage(logs: Mapping[str, Any]) -> dict[str, Any]:
         if isinstance(value, numbers.Real):
             values[f"{stage}/{name}" if stage in ("eval", "test") else f"train/{key}"] = value
     return values
+
+
+def _offer_to_report_to(integrations: ModuleType) -> None:
+    """Add our names to those of `report_to`, whenever a suite is imported."""
+    known = getattr(integrations, "INTEGRATION_TO_CALLBACK", {})
+    known.setdefault("runcast", ReportToCallback)
+    known.setdefault("clearml", ReportToClearML)
+
+
+for _suite in ("paddleformers", "paddlenlp"):
+    Patches("runcast").on_import(f"{_suite}.trainer.integrations", _offer_to_report_to)

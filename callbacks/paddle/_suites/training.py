@@ -10,7 +10,7 @@ from runcast import RunInUseError
 from runcast.adapter import Adapter, ResumePoint
 from runcast.callbacks._helpers import StrPath, warn
 from runcast.callbacks.paddle._suites.save_folder import Save, SaveFolder, save_at
-from runcast.events import Goal, Status
+from runcast.events import Goal
 
 
 class TrainingLog:
@@ -82,25 +82,6 @@ class TrainingLog:
 
     def add_save(self, save: Save, *, is_whole: bool = True) -> None:
         """Of a save that is still being written in the background, only the location is logged."""
-        run = self.adapter.run
-        if is_whole:
-            self._add_whole(save)
-        elif self.adapter.checkpoints.is_on:
-            run.log_checkpoint(save.paths, self.step, save.aliases, reference=True)
-        with self.adapter.guarding("where a resume from this save continues"):
-            self.adapter.add_bookmark(save.fingerprint(), self.step, save.key_files[0])
-
-    def upload(self) -> None:
-        """Call it once the step's saves are complete."""
-        self.adapter.checkpoints.collect()
-
-    def end(self, status: Status) -> None:
-        self.upload()
-        self.adapter.checkpoints.flush()
-        self.adapter.expect(status)
-        self.adapter.save()
-
-    def _add_whole(self, save: Save) -> None:
         step, metadata = self.step, dict[str, Any]()
 
         def as_it_is_now(is_last: bool) -> Iterable[Path]:
@@ -110,9 +91,22 @@ class TrainingLog:
                 metadata.update({} if score is None else {"monitor": self._main, "score": score})
             return ((save.paths[0].is_file() and save_at(save.paths[0])) or save).paths
 
-        self.adapter.checkpoints.add(
-            save.paths, step, save.aliases, metadata, name=save.name(step), when_ready=as_it_is_now
-        )
+        log, name = self.adapter.checkpoints, save.name(step)
+        if is_whole:
+            log.add(save.paths, step, save.aliases, metadata, name=name, when_ready=as_it_is_now)
+        elif log.is_on:
+            self.adapter.run.log_checkpoint(save.paths, step, save.aliases, reference=True)
+        with self.adapter.guarding("where a resume from this save continues"):
+            self.adapter.add_bookmark(save.fingerprint(), self.step, save.key_files[0])
+
+    def upload(self) -> None:
+        """Call it once the step's saves are complete."""
+        self.adapter.checkpoints.collect()
+
+    def finish(self) -> None:
+        self.adapter.checkpoints.flush()
+        self.adapter.expect("finished")
+        self.adapter.save()
 
     def _continue(self, point: ResumePoint) -> None:
         own_id = self.adapter.run.id

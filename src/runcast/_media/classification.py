@@ -48,15 +48,12 @@ def capture_curves(
     else:
         raise ValueError(f"labels of shape {truth.shape} do not fit predictions of {scores.shape}")
     mass = np.broadcast_to(numbers_of(1.0 if weights is None else weights).ravel(), truth.size)
-    return [
-        PendingMedia(
-            kind,
-            column.nbytes,
-            functools.partial(_curve, kind, is_true, column, mass, thresholds),
-            part,
-        )
-        for part, (is_true, column) in columns.items()
-    ]
+
+    def pending(part: str | None) -> PendingMedia:
+        curve = functools.partial(_curve, kind, *columns[part], mass, thresholds)
+        return PendingMedia(kind, columns[part][1].nbytes, lambda context: curve(), part)
+
+    return [pending(part) for part in columns]
 
 
 def capture_matrix(labels: Any, predictions: Any, classes: Iterable[object] | None) -> PendingMedia:
@@ -103,12 +100,7 @@ def _texts_of(classes: Iterable[object]) -> list[str]:
 
 
 def _curve(
-    kind: type[Curve],
-    is_true: NDArray[Any],
-    scores: Floats,
-    mass: Floats,
-    count: int,
-    context: EncodeContext,
+    kind: type[Curve], is_true: NDArray[Any], scores: Floats, mass: Floats, count: int
 ) -> dict[str, Any]:
     order = np.argsort(-scores)
     falling = scores[order]

@@ -30,7 +30,9 @@ def capture(
     if not np.isfinite(vectors).all():
         raise ValueError("it holds NaN or inf, which a projector cannot show")
     count = len(vectors)
-    rows = _label_rows(range(count) if labels is None else labels)
+    given = tables.items_of(range(count) if labels is None else labels)
+    cells = (item if isinstance(item, (list, tuple)) else [item] for item in given)
+    rows = [[str(tables.to_cell(cell)) for cell in row] for row in cells]
     batch = None if thumbnails is None else images.snapshot(thumbnails, None)
     for noun, items in (("labels", rows), ("thumbnails", batch)):
         if items is not None and len(items) != count:
@@ -59,8 +61,3 @@ def capture(
 
 def load_vectors(event: Embedding, content: bytes) -> NDArray[np.float32]:
     return np.frombuffer(content, _STORED_TYPE).reshape(len(event.labels), -1)
-
-
-def _label_rows(labels: Any) -> list[list[str]]:
-    rows = (item if isinstance(item, (list, tuple)) else [item] for item in tables.items_of(labels))
-    return [[str(tables.to_cell(cell)) for cell in row] for row in rows]

@@ -47,7 +47,8 @@ class MediaFallbacks:
         if (caption := getattr(event, "caption", None)) and type(event) not in self._captioned:
             yield _as(events.Text, event, "captions", text=caption)
             event = dataclasses.replace(event, caption=None)  # type: ignore[call-arg]
-        if isinstance(event, events.MediaFile) and self._find(event.file) is None:
+        file = self._find(event.file) if isinstance(event, events.MediaFile) else None
+        if isinstance(event, events.MediaFile) and file is None:
             self._give_up(event, "its file is no longer in the run's folder")
             return
         if isinstance(event, events.Graph):
@@ -57,7 +58,7 @@ class MediaFallbacks:
         elif type(event) in self._kinds:
             yield event
         else:
-            for simpler in self._simpler(event):
+            for simpler in self._simpler(event, file):
                 yield from self.of(simpler)
 
     def thumbnails_of(self, event: events.Embedding) -> Iterator[Media]:
@@ -65,13 +66,15 @@ class MediaFallbacks:
         if event.thumbnails and (file := self._find(event.thumbnails)):
             yield self._image(event, file, "thumbnails")
 
-    def _simpler(self, event: Media) -> Iterator[Media]:
+    def _simpler(self, event: Media, file: Path | None) -> Iterator[Media]:
         draws = events.Plot in self._kinds
         match event:
-            case events.Video():
-                yield self._animation(event)
-            case events.Plot():
-                yield self._still(event)
+            case events.Video() if file:
+                yield self._animation(event, file)
+            case events.Plot() if file:
+                pixels = sketch(json.loads(file.read_bytes()))
+                reason = "only lines, points and bars of numbers can be drawn here"
+                yield self._note(event, reason) if pixels is None else self._picture(event, pixels)
             case events.Curve():
                 yield self._plot(event, charts.of_curve(event))
             case events.Histogram():
@@ -81,7 +84,7 @@ class MediaFallbacks:
             case events.ConfusionMatrix():
                 rows = [[name, *row] for name, row in zip(event.classes, event.counts, strict=True)]
                 yield _as(Table, event, columns=["true \\ predicted", *event.classes], rows=rows)
-            case events.Embedding() if file := self._find(event.file):
+            case events.Embedding() if file:
                 vectors = self.first_rows(event, embeddings.load_vectors(event, file.read_bytes()))
                 yield self._plot(event, charts.of_embedding(event, vectors))
                 yield from self.thumbnails_of(event)
@@ -94,8 +97,7 @@ class MediaFallbacks:
                 yield _as(events.Text, event, text=aligned(cells))
                 # VisualDL's page runs the lines of any text together.
                 if (pixels := sketch_table(cells)) is not None:
-                    fields = images.stored(pixels, self._encoding)
-                    yield _as(events.Image, event, "tables", **fields, caption=None)
+                    yield self._picture(event, pixels, "tables")
             case events.MediaFile():
                 yield self._note(event, "it cannot be played here")
 
@@ -107,9 +109,7 @@ class MediaFallbacks:
             )
         return rows[:limit]
 
-    def _animation(self, event: events.Video) -> Media:
-        file = self._find(event.file)
-        assert file is not None
+    def _animation(self, event: events.Video, file: Path) -> Media:
         gif = file.with_suffix(".gif")
         # Two backends may both make it. That costs less than a lock, which a fork could leave held.
         if not gif.exists():
@@ -126,19 +126,14 @@ class MediaFallbacks:
         except PIL.UnidentifiedImageError:
             return self._note(event, "it is no GIF")
 
-    def _still(self, event: events.Plot) -> Media:
-        file = self._find(event.file)
-        assert file is not None
-        if (pixels := sketch(json.loads(file.read_bytes()))) is None:
-            return self._note(event, "only lines, points and bars of numbers can be drawn here")
-        return _as(events.Image, event, **images.stored(pixels, self._encoding), caption=None)
+    def _picture(self, event: Media, pixels: images.Pixels, aside: str | None = None) -> Media:
+        fields = images.stored(pixels, self._encoding)
+        return _as(events.Image, event, aside, **fields, caption=None)
 
     def _image(self, event: Media, file: Path, aside: str | None = None) -> Media:
         with PIL.Image.open(file) as image:
-            size = {"width": image.width, "height": image.height}
-        return _as(
-            events.Image, event, aside, file=f"media/{file.name}", **size, channels=3, caption=None
-        )
+            size = {"width": image.width, "height": image.height, "channels": 3}
+        return _as(events.Image, event, aside, file=f"media/{file.name}", **size, caption=None)
 
     def _plot(self, event: Media, figure: charts.Figure) -> Media:
         file = self._encoding.store(json.dumps(figure).encode(), ".json")
@@ -150,19 +145,11 @@ class MediaFallbacks:
 
 
 def _layer_table(event: events.Graph) -> Table:
-    rows = [
-        [
-            n["name"],
-            n["operation"],
-            ", ".join(n["inputs"]),
-            " x ".join(map(str, n["shape"])),
-            n["parameters"],
-        ]
-        for n in event.nodes
-    ]
-    return _as(
-        Table, event, columns=["name", "operation", "inputs", "shape", "parameters"], rows=rows
-    )
+    columns, rows = ["name", "operation", "inputs", "shape", "parameters"], []
+    for node in event.nodes:
+        inputs, shape = ", ".join(node["inputs"]), " x ".join(map(str, node["shape"]))
+        rows.append([node["name"], node["operation"], inputs, shape, node["parameters"]])
+    return _as(Table, event, columns=columns, rows=rows)
 
 
 def _as(kind: type[_M], event: Media, aside: str | None = None, **fields: Any) -> _M:

@@ -21,7 +21,13 @@ def is_figure(value: object) -> bool:
 
 def capture(value: Any, caption: str | None) -> PendingMedia:
     if hasattr(value, "to_plotly_json"):
-        return _capture_plotly(value.to_json(), caption)
+        text = value.to_json()
+
+        def encode(context: EncodeContext) -> dict[str, Any]:
+            content = json.dumps(json.loads(text, object_hook=_spell_out_array)).encode()
+            return {"file": context.store(content, ".json"), "caption": caption}
+
+        return PendingMedia(Plot, len(text), encode)
     figure = value if hasattr(value, "savefig") else getattr(value, "figure", None)
     if figure is None:
         raise TypeError("it is not a figure; give a matplotlib figure or axes, or a plotly figure")
@@ -29,14 +35,6 @@ def capture(value: Any, caption: str | None) -> PendingMedia:
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", pil_kwargs={"compress_level": 0})
     return images.capture(PIL.Image.open(buffer), caption)
-
-
-def _capture_plotly(text: str, caption: str | None) -> PendingMedia:
-    def encode(context: EncodeContext) -> dict[str, Any]:
-        figure = json.loads(text, object_hook=_spell_out_array)
-        return {"file": context.store(json.dumps(figure).encode(), ".json"), "caption": caption}
-
-    return PendingMedia(Plot, len(text), encode)
 
 
 def _spell_out_array(node: dict[str, Any]) -> Any:

@@ -32,7 +32,11 @@ def capture(model: Any, inputs: Any) -> PendingMedia:
     if type(model).__module__.startswith("mxnet.") or hasattr(model, "hybridize"):
         nodes = _nodes_of_symbol(model)
     else:
-        nodes = _nodes_of_layers(network := Network.of(model))
+        network = Network(model)
+        nodes = [
+            _node(name or "model", type(layer).__name__, [], _size(network.own_parameters(layer)))
+            for name, layer in network.layers()
+        ]
         try:
             nodes = nodes if inputs is None else _Trace(network).run(inputs)
         except Exception as error:  # A user's model can raise anything.
@@ -47,24 +51,11 @@ def capture(model: Any, inputs: Any) -> PendingMedia:
 
 
 def _node(name: str, operation: str, inputs: list[str], parameters: int = 0) -> GraphNode:
-    return {
-        "name": name,
-        "operation": operation,
-        "inputs": inputs,
-        "shape": [],
-        "parameters": parameters,
-    }
+    return GraphNode(name=name, operation=operation, inputs=inputs, shape=[], parameters=parameters)
 
 
 def _size(parameters: list[Any]) -> int:
     return sum(math.prod(parameter.shape) for parameter in parameters)
-
-
-def _nodes_of_layers(network: Network) -> list[GraphNode]:
-    return [
-        _node(name or "model", type(layer).__name__, [], _size(network.own_parameters(layer)))
-        for name, layer in network.layers()
-    ]
 
 
 def _nodes_of_symbol(model: Any) -> list[GraphNode]:
@@ -72,25 +63,19 @@ def _nodes_of_symbol(model: Any) -> list[GraphNode]:
         # A hybridized block keeps its symbol under a private name, which mxboard reads too.
         cached = getattr(model, "_cached_graph", None)
         model = cached[1] if cached else model(sys.modules["mxnet"].sym.var("data"))
-    entries = json.loads(model.tojson())["nodes"]
-    names: dict[str, None] = {}
-    for entry in entries:
-        names[unused(entry["name"], names)] = None
-    order = list(names)
-    return [
-        _node(
-            name, entry["op"].replace("null", "Variable"), [order[i] for i, *_ in entry["inputs"]]
-        )
-        for name, entry in zip(order, entries, strict=True)
-    ]
+    names: list[str] = []
+    nodes: dict[str, GraphNode] = {}
+    for entry in json.loads(model.tojson())["nodes"]:  # Each comes after its inputs.
+        names.append(name := unused(entry["name"], nodes))
+        inputs = [names[index] for index, *_ in entry["inputs"]]
+        nodes[name] = _node(name, entry["op"].replace("null", "Variable"), inputs)
+    return list(nodes.values())
 
 
 def _call(model: Any, inputs: Any) -> Any:
     """A mapping gives the keywords, if it can."""
-    if (
-        isinstance(inputs, Mapping)
-        and inputs.keys() <= inspect.signature(model.forward).parameters.keys()
-    ):
+    is_mapping = isinstance(inputs, Mapping)
+    if is_mapping and inputs.keys() <= inspect.signature(model.forward).parameters.keys():
         return model(**inputs)
     return model(*inputs) if isinstance(inputs, (tuple, list)) else model(inputs)
 
@@ -117,9 +102,7 @@ class _Trace:
                     after = functools.partial(self._after, name or "model")
                     for handle in network.watch(layer, self._before, after):
                         stack.callback(handle.remove)
-            inputs = self._map(
-                inputs, lambda tensor: self._emit(tensor, self._add("input", "Input", []))
-            )
+            inputs = self._map(inputs, lambda one: self._emit(one, self._add("input", "Input", [])))
             sources = self._sources(_call(network.model, inputs))
         self._add("output", "Output", sources)
         return list(self._nodes.values())
@@ -179,14 +162,13 @@ class _Trace:
                 continue
             inputs = list(dict.fromkeys(n for other in before for n in known[identify(other)]))
             operation = re.sub(r"(Backward|GradNode).*", "", step.name())
-            known[identify(step)] = inputs and [
-                self._add(operation.lower(), operation, inputs)["name"]
-            ]
+            added = inputs and [self._add(operation.lower(), operation, inputs)["name"]]
+            known[identify(step)] = added
             self._alive.append(step)
         return known[identify(last)]
 
     def _map(self, value: Any, change: Callable[[Any], Any]) -> Any:
-        if self._network.is_tensor(value):
+        if isinstance(value, self._network.framework.Tensor):
             return change(value)
         if isinstance(value, Mapping):
             changed = copy.copy(value) if isinstance(value, MutableMapping) else {}

@@ -53,7 +53,7 @@ def capture(value: Any, bins: Bins) -> PendingMedia:
         with np.errstate(all="ignore"):
             counts, limits = _bin(values, count) if edges is None else np.histogram(values, edges)
             moments = float(values.sum()), float(np.square(values).sum())
-        return _fields(counts, limits, *moments, everything.size, context)
+        return _fields(counts, limits, moments, everything.size, context)
 
     return PendingMedia(Histogram, everything.nbytes, encode)
 
@@ -62,21 +62,16 @@ def _fields_of_binned(binned: Binned, context: EncodeContext) -> dict[str, Any]:
     low, high = (binned.low, binned.high) if binned.counts.any() else (0.0, 0.0)
     edges = _edges(low, high, len(binned.counts))
     counts = binned.counts if len(edges) > 2 else binned.counts.sum(keepdims=True)
-    return _fields(counts, edges, binned.total, binned.total_of_squares, binned.size, context)
+    return _fields(counts, edges, (binned.total, binned.total_of_squares), binned.size, context)
 
 
 def _fields(
-    counts: NDArray[Any],
-    edges: NDArray[Any],
-    total: float,
-    squares: float,
-    size: int,
-    context: EncodeContext,
+    counts: Any, edges: Any, moments: tuple[float, float], size: int, context: EncodeContext
 ) -> dict[str, Any]:
     if counts.sum() < size:
         context.notice("NaN, inf and values outside the bins are left out")
     fields = {"counts": counts.tolist(), "edges": edges.tolist()}
-    return {**fields, "total": total, "total_of_squares": squares}
+    return {**fields, "total": moments[0], "total_of_squares": moments[1]}
 
 
 def _bin(values: NDArray[np.float64], count: int) -> tuple[NDArray[Any], NDArray[Any]]:

@@ -55,10 +55,8 @@ def arrange(array: NDArray[Any], layout: str | None, axes: str) -> NDArray[Any]:
     if array.size == 0:
         raise ValueError("it holds no pixels")
     layout = layout.upper() if layout else _guess_layout(array.shape, axes)
-    if (
-        not {"H", "W"} <= set(layout) <= set(axes)
-        or not len(set(layout)) == len(layout) == array.ndim
-    ):
+    named = set(layout)
+    if not ({"H", "W"} <= named <= set(axes) and len(named) == len(layout) == array.ndim):
         raise ValueError(
             f"layout={layout!r} does not fit shape {array.shape}; name each axis once, from {axes}"
         )

@@ -41,9 +41,8 @@ def sketch(figure: Figure) -> Pixels | None:
     )
 
     def place(x: float, y: float) -> tuple[float, float]:
-        return float(np.interp(x, x_span, (_LEFT, _RIGHT))), float(
-            np.interp(y, y_span, (_BOTTOM, _TOP))
-        )
+        across = float(np.interp(x, x_span, (_LEFT, _RIGHT)))
+        return across, float(np.interp(y, y_span, (_BOTTOM, _TOP)))
 
     image = PIL.Image.new("RGB", _SIZE, "white")
     pen = PIL.ImageDraw.Draw(image)
@@ -54,16 +53,14 @@ def sketch(figure: Figure) -> Pixels | None:
         pen.text((across, _BOTTOM + 6), f"{x:.4g}", "black", anchor="ma")
         pen.text((_LEFT - 6, down), f"{y:.4g}", "black", anchor="rm")
     pen.text((_SIZE[0] / 2, 8), _title(layout), "black", anchor="ma", font_size=14)
-    pen.text(
-        ((_LEFT + _RIGHT) / 2, _BOTTOM + 26), _title(layout.get("xaxis")), "black", anchor="ma"
-    )
-    pen.text((8, _TOP - 20), _title(layout.get("yaxis")), "black")
+    x_title, y_title = _title(layout.get("xaxis")), _title(layout.get("yaxis"))
+    pen.text(((_LEFT + _RIGHT) / 2, _BOTTOM + 26), x_title, "black", anchor="ma")
+    pen.text((8, _TOP - 20), y_title, "black")
     for index, (trace, points) in enumerate(zip(traces, series, strict=True)):
         colour = _COLOURS[index % len(_COLOURS)]
         _draw(pen, trace, [place(*point) for point in points], place(0, 0)[1], colour)
-        pen.text(
-            (_RIGHT + 10, _TOP + 14 * index), html.unescape(str(trace.get("name", ""))), colour
-        )
+        name = html.unescape(str(trace.get("name", "")))
+        pen.text((_RIGHT + 10, _TOP + 14 * index), name, colour)
     return np.asarray(image)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ import PIL.ImageSequence
 
 from runcast._hooks.imports import import_safely, is_installed
 from runcast._media import images
+from runcast._media.images import ValueRange
 from runcast._media.pending import EncodeContext, PendingMedia, is_path, numbers_of, read_file
 from runcast._values import arrays
 from runcast._values.scalars import to_float
@@ -50,11 +51,7 @@ def videos_in(value: Any) -> Any:
 
 
 def capture(
-    value: Any,
-    caption: str | None,
-    fps: float | None,
-    layout: str | None,
-    value_range: images.ValueRange,
+    value: Any, caption: str | None, fps: float | None, layout: str | None, value_range: ValueRange
 ) -> PendingMedia:
     fps = None if fps is None else to_float(fps)
     if fps is not None and not 0 < fps <= 1000:
@@ -130,17 +127,13 @@ def _to_mp4(frames: Frames, fps: float) -> bytes:
 def _to_gif(frames: Frames, fps: float) -> bytes:
     stride = math.ceil(fps / _FASTEST_GIF)
     first, *rest = (frame.convert("RGB") for frame in itertools.islice(frames, 0, None, stride))
-    durations = list(itertools.islice(_milliseconds(fps / stride), 1 + len(rest)))
+    # A GIF counts in hundredths of a second, so the rounding is spread over the frames.
+    ends = (10 * round(100 * index / (fps / stride)) for index in range(len(rest) + 2))
+    durations = [end - start for start, end in itertools.pairwise(ends)]
     buffer = io.BytesIO()
     duration = durations if rest else durations[0]
     first.save(buffer, "GIF", save_all=True, append_images=rest, duration=duration, loop=0)
     return buffer.getvalue()
-
-
-def _milliseconds(fps: float) -> Iterator[int]:
-    """A GIF counts in hundredths of a second, so the rounding is spread over the frames."""
-    ends = (10 * round(100 * index / fps) for index in itertools.count())
-    return (end - start for start, end in itertools.pairwise(ends))
 
 
 def _shrunk(frame: PIL.Image.Image) -> PIL.Image.Image:

@@ -33,13 +33,13 @@ def is_data_frame(value: object) -> bool:
 
 def to_numpy(value: Any) -> NDArray[Any]:
     """The values of a tensor or array-like, on the host. It may share memory with `value`."""
-    if _is_tensor(value, "torch"):
+    if is_a(value, "torch", "Tensor"):
         value = value.detach().cpu()
         value = value.to_dense() if value.is_sparse else value
         if value.is_floating_point() and value.element_size() < 4:
             value = value.float()  # NumPy has no bfloat16 or float8.
         return np.asarray(value.numpy(force=True))
-    if _is_tensor(value, "paddle"):
+    if is_a(value, "paddle", "Tensor"):
         value = value.detach()
         if "bfloat16" in str(value.dtype):
             value = value.astype("float32")  # Its own `numpy` gives the raw bits as uint16.
@@ -119,11 +119,12 @@ def _in_builtin_type(array: NDArray[Any]) -> NDArray[Any]:
 
 def _is_masked(value: object) -> bool:
     """`np.ma` would be imported at its first use, and Ctrl-C can leave the import lock held."""
-    return isinstance(value, loaded("numpy.ma", "MaskedArray") or ())
+    return is_a(value, "numpy.ma", "MaskedArray")
 
 
-def _is_tensor(value: object, framework: str) -> bool:
-    return isinstance(value, loaded(framework, "Tensor") or ())
+def is_a(value: object, module: str, name: str) -> bool:
+    """`isinstance`, for a class of a module that may not have been imported."""
+    return isinstance(value, loaded(module, name) or ())
 
 
 def loaded(module: str, name: str) -> Any:

@@ -52,9 +52,10 @@ def fields_of(value: Any, any_object: bool) -> Mapping[Any, Any] | None:
     if any(base.__module__.startswith("pydantic.") and base.__name__ == "BaseModel"
            for base in kind.__mro__):  # fmt: skip
         return dict(value)
-    if isinstance(value, arrays.loaded("google.protobuf.message", "Message") or ()):
+    if arrays.is_a(value, "google.protobuf.message", "Message"):
         return _fields_of_message(value)
-    if arrays.is_array(value) and not (arrays.is_data_frame(value) or _is_labelled_series(value)):
+    has_labels = arrays.is_a(value, "pandas", "Series") and value.index.dtype.kind not in "iu"
+    if arrays.is_array(value) and not (has_labels or arrays.is_data_frame(value)):
         return None
     if hasattr(kind, "keys") and hasattr(kind, "__getitem__"):
         return _Fields(value.keys(), value.__getitem__)
@@ -149,8 +150,3 @@ def _fields_of_message(message: Any) -> dict[str, Any]:
             is_choice = isinstance(value, int) and value in choices
             fields[field.name] = choices[value].name if is_choice else value
     return fields
-
-
-def _is_labelled_series(value: Any) -> bool:
-    is_series = isinstance(value, arrays.loaded("pandas", "Series") or ())
-    return is_series and value.index.dtype.kind not in "iu"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from typing import Any
@@ -18,12 +19,12 @@ MAX_TEXT = 10_000
 MAX_ARRAY = 100
 MAX_IN_PLAIN_OBJECT = 200
 
-_CUT = "[cut]"
+_Ids = tuple[int, ...]
 
 
 def to_hparams(params: object, on_cut: Callable[[str], None]) -> dict[str, Any]:
     """Convert a config. `on_cut` is told of each limit that it passes, and if it has no fields."""
-    plain = _Walker(on_cut).convert(params, (), as_record=True)
+    plain = _Walker(on_cut).convert(params, ())
     may_lack_fields = params is None or isinstance(params, (Mapping, argparse.Namespace, Sequence))
     if not (may_lack_fields or (isinstance(plain, dict) and plain)):
         on_cut(
@@ -79,10 +80,8 @@ class _Walker:
         self._on_cut = on_cut
         self._budget = budget
 
-    def convert(
-        self, value: Any, parents: tuple[int, ...], section: str = "", *, as_record: bool = False
-    ) -> Any:
-        """`section` is the name that `value` goes under."""
+    def convert(self, value: Any, parents: _Ids, section: str = "") -> Any:
+        """`section` is the name that `value` goes under. At the top, any object has fields."""
         self._budget -= 1
         if id(value) in parents:
             return "[cycle]"
@@ -91,7 +90,7 @@ class _Walker:
         parents = (*parents, id(value))
         try:
             is_list = isinstance(value, Sequence) and not isinstance(value, (str, bytes, range))
-            if (fields := fields_of(value, as_record and not is_list)) is not None:
+            if (fields := fields_of(value, len(parents) == 1 and not is_list)) is not None:
                 return self._record(fields, parents, section)
             if arrays.is_array(value):
                 if math.prod(shape := arrays.shape_of(value)) > MAX_ARRAY:
@@ -103,31 +102,30 @@ class _Walker:
                 return self._list(value, parents)
             return self._plain_object(value, parents, section) or self._leaf(value)
         except Exception:  # A user's object can raise anything.
-            return self._unreadable(value)
+            # What cannot be taken apart, such as JAX's random key, may still have a text.
+            with contextlib.suppress(Exception):
+                return self._leaf(value)
+            return f"[unreadable {type(value).__name__}]"
 
-    def _record(
-        self, fields: Mapping[Any, Any], parents: tuple[int, ...], section: str
-    ) -> dict[str, Any]:
+    def _record(self, fields: Mapping[Any, Any], parents: _Ids, section: str) -> dict[str, Any]:
         record: dict[str, Any] = {}
         for name in self._within_budget(list(fields)):
             key = self._text(str(to_leaf(name)))
             record[unused(key, record)] = self._item(fields, name, parents, key)
         return redact_fields(record, section)
 
-    def _list(self, items: Sequence[Any], parents: tuple[int, ...]) -> list[Any]:
+    def _list(self, items: Sequence[Any], parents: _Ids) -> list[Any]:
         indices = self._within_budget(range(len(items)))
         return redact_items([self._item(items, index, parents, "") for index in indices])
 
-    def _item(self, container: Any, key: Any, parents: tuple[int, ...], section: str) -> Any:
+    def _item(self, container: Any, key: Any, parents: _Ids, section: str) -> Any:
         try:
             item = container[key]
         except Exception:  # OmegaConf raises for a missing value or a broken interpolation.
             return "???"
         return self.convert(item, parents, section)
 
-    def _plain_object(
-        self, value: Any, parents: tuple[int, ...], section: str
-    ) -> dict[str, Any] | None:
+    def _plain_object(self, value: Any, parents: _Ids, section: str) -> dict[str, Any] | None:
         """The attributes of an object that has no text of its own, unless it holds a lot."""
         kind: Any = type(value)
         has_text = kind.__repr__ is not object.__repr__ or kind.__str__ is not object.__str__
@@ -148,13 +146,6 @@ class _Walker:
             return str(leaf)  # JSON has no NaN or inf.
         return self._text(leaf) if isinstance(leaf, str) else leaf
 
-    def _unreadable(self, value: Any) -> Leaf:
-        """What cannot be taken apart, such as JAX's random key, may still have a text."""
-        try:
-            return self._leaf(value)
-        except Exception:
-            return f"[unreadable {type(value).__name__}]"
-
     def _within_budget(self, keys: Sequence[Any]) -> Iterator[Any]:
         for key in keys:
             if self._budget <= 0:
@@ -171,4 +162,4 @@ class _Walker:
 
     def _cut(self, limit: str) -> str:
         self._on_cut(f"The hyperparameters are cut short at the limit of {limit}.")
-        return _CUT
+        return "[cut]"

@@ -29,7 +29,7 @@ def to_leaf(value: Any) -> Leaf:
         value = _as_python_time(value)
     elif isinstance(value, np.generic):
         value = arrays.to_numpy(value).item()
-    elif isinstance(value, arrays.loaded("pyarrow", "Scalar") or ()):
+    elif arrays.is_a(value, "pyarrow", "Scalar"):
         value = value.as_py()
     if value is None or any(value is arrays.loaded("pandas", name) for name in ("NA", "NaT")):
         return None
@@ -43,8 +43,9 @@ def to_leaf(value: Any) -> Leaf:
         return str.__str__(value)
     if isinstance(value, (bytes, os.PathLike)):
         return os.fsdecode(value)
-    if isinstance(value, datetime.timedelta):
-        return _duration(value)
+    if isinstance(value, datetime.timedelta) and not getattr(value, "nanoseconds", 0):
+        # Python would write minus one second as "-1 day, 23:59:59".
+        return "-" * (value.days < 0) + datetime.timedelta.__str__(abs(value))
     if isinstance(value, functools.partial):
         keywords = "".join(f", {name}={to_leaf(item)}" for name, item in value.keywords.items())
         return f"partial({to_leaf(value.func)}{keywords})"
@@ -62,10 +63,3 @@ def _as_python_time(value: Any) -> object:
     if is_fine and (rounded := value.astype(f"{value.dtype.kind}8[us]")) == value:
         return rounded.item()
     return str(value).replace("T", " ")
-
-
-def _duration(value: datetime.timedelta) -> str:
-    """Python would write minus one second as "-1 day, 23:59:59"."""
-    if getattr(value, "nanoseconds", 0):
-        return str(value)
-    return "-" * (value.days < 0) + datetime.timedelta.__str__(abs(value))

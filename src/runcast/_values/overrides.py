@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import copy
 import enum
 import functools
@@ -14,21 +15,15 @@ from collections.abc import Iterator, Mapping
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
+from runcast._values.arrays import is_a
 from runcast._values.fields import fields_of, with_field
 from runcast._values.hparams import to_hparams
 from runcast._values.secrets import REDACTED
 
 Path = tuple[Any, ...]
 
-_WORDS = {
-    "true": True,
-    "false": False,
-    "yes": True,
-    "no": False,
-    "none": None,
-    "null": None,
-    "": None,
-}
+_WORDS: dict[str, bool | None] = {"true": True, "yes": True, "false": False, "no": False}
+_WORDS |= dict.fromkeys(("none", "null", ""))
 
 
 class Overridden(NamedTuple):
@@ -56,13 +51,14 @@ def apply_overrides(
             unknown.append(name)
             continue
         path, default = found
-        is_as_recorded = isinstance(given, str) and given == as_recorded(default)
-        if (is_as_recorded and not are_all_chosen) or (
-            isinstance(given, str) and REDACTED in given
-        ):
+        if isinstance(given, str) and REDACTED in given:
             continue
-        value = default if is_as_recorded else cast_like(given, default, name)
-        config = config if is_as_recorded else _replaced(config, path, value)
+        if not (isinstance(given, str) and given == as_recorded(default)):
+            config = _replaced(config, path, value := cast_like(given, default, name))
+        elif are_all_chosen:
+            value = default
+        else:
+            continue
         level = changes
         for key in path[:-1]:
             level = level.setdefault(str(key), {})
@@ -77,9 +73,8 @@ def set_in_place(config: Any, name: str, text: str) -> bool:
             return False
         path, default = found
         json.dumps(default)  # Text cannot stand for a list of objects.
-        functools.reduce(operator.getitem, path[:-1], config)[path[-1]] = cast_like(
-            text, default, name
-        )
+        section = functools.reduce(operator.getitem, path[:-1], config)
+        section[path[-1]] = cast_like(text, default, name)
     except (TypeError, ValueError):
         return False
     return True
@@ -120,10 +115,9 @@ def _value(fields: Mapping[Any, Any], key: Any) -> Any:
 
 def as_recorded(default: Any) -> str:
     plain = to_hparams({"value": default}, lambda message: None)["value"]
-    is_nested = isinstance(plain, (list, dict))
-    return (
-        json.dumps(plain, ensure_ascii=False) if is_nested else "" if plain is None else str(plain)
-    )
+    if isinstance(plain, (list, dict)):
+        return json.dumps(plain, ensure_ascii=False)
+    return "" if plain is None else str(plain)
 
 
 def cast_like(given: Any, default: Any, name: str) -> Any:
@@ -162,23 +156,18 @@ def parse_literal(text: str) -> Any:
     if text.strip().lower() in _WORDS:
         return _WORDS[text.strip().lower()]
     for parse in (json.loads, ast.literal_eval):
-        try:
+        with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             return parse(text)
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            continue
     return text
 
 
 def _replaced(config: Any, path: Path, value: Any) -> Any:
-    key, *rest = path
-    omegaconf = sys.modules.get("omegaconf")
-    if omegaconf and isinstance(config, omegaconf.DictConfig):
-        node = config = copy.deepcopy(config)  # Its parts find their interpolations through it.
-        for step in path[:-1]:
-            node = node[step]
-        with omegaconf.read_write(node):
-            node[path[-1]] = value
+    if is_a(config, "omegaconf", "DictConfig"):
+        config = copy.deepcopy(config)  # Its parts find their interpolations through it.
+        section = functools.reduce(operator.getitem, path[:-1], config)
+        with sys.modules["omegaconf"].read_write(section):
+            section[path[-1]] = value
         return config
-    if rest:
-        value = _replaced((fields_of(config, any_object=False) or {})[key], tuple(rest), value)
-    return with_field(config, key, value)
+    if path[1:]:
+        value = _replaced((fields_of(config, any_object=False) or {})[path[0]], path[1:], value)
+    return with_field(config, path[0], value)

@@ -8,13 +8,11 @@ import unicodedata
 def aligned(cells: list[list[str]]) -> str:
     widths = [max(map(width_of, column)) for column in zip(*cells, strict=True)]
     cells = [cells[0], ["-" * width for width in widths], *cells[1:]]
-    lines = (
-        " | ".join(
-            cell + " " * (width - width_of(cell)) for cell, width in zip(row, widths, strict=True)
-        )
-        for row in cells
-    )
-    return "\n".join(line.rstrip() for line in lines)
+    lines = []
+    for row in cells:
+        padded = (c + " " * (width - width_of(c)) for c, width in zip(row, widths, strict=True))
+        lines.append(" | ".join(padded).rstrip())
+    return "\n".join(lines)
 
 
 def text_of(cell: object) -> str:

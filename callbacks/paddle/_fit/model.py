@@ -16,26 +16,25 @@ import numpy as np
 import paddle
 
 from runcast.callbacks._helpers import to_numpy
+from runcast.callbacks.paddle._config import arguments_of
 
 _FINGERPRINT_SAMPLES = 256
 
 
-def optimizer_of(model: Any) -> Any:
-    return model._optimizer
-
-
 def learning_rate(model: Any) -> float:
-    return float(optimizer_of(model).get_lr())
+    return float(model._optimizer.get_lr())
 
 
 def describe_fit(model: Any, params: Mapping[str, Any]) -> dict[str, Any]:
+    if (loss := model._loss) is not None:
+        loss = {"name": loss.__name__} if inspect.isroutine(loss) else arguments_of(loss)
     sizes = [(math.prod(p.shape), not p.stop_gradient) for p in model.parameters()]
     return {
         "network": type(model.network).__name__,
         "parameters": sum(size for size, _ in sizes),
         "trainable_parameters": sum(size for size, is_trainable in sizes if is_trainable),
-        "optimizer": _describe_optimizer(optimizer_of(model)),
-        "loss": _describe_loss(model._loss),
+        "optimizer": _describe_optimizer(model._optimizer),
+        "loss": loss,
         "amp_level": model._adapter._amp_level,
         "accumulate_grad_batches": getattr(model, "_accumulate", 1),
         "epochs": params.get("epochs"),
@@ -59,12 +58,6 @@ def static_weights(network: Any) -> Iterator[tuple[str, Any]]:
         yield name, np.array(paddle.static.global_scope().find_var(parameter.name).get_tensor())
 
 
-def _describe_loss(loss: Any) -> dict[str, Any] | None:
-    if loss is None:
-        return None
-    return {"name": loss.__name__} if inspect.isroutine(loss) else arguments_of(loss)
-
-
 def _base_rate(schedule: Any) -> float:
     """A warm-up's own `base_lr` is where it starts. The rate that it leads up to counts."""
     while isinstance(schedule, paddle.optimizer.lr.LinearWarmup):
@@ -83,17 +76,3 @@ def _describe_optimizer(optimizer: Any) -> dict[str, Any] | None:
     elif coefficient := getattr(optimizer, "_regularization_coeff", None):
         settings["weight_decay"] = coefficient  # `Momentum` applies it itself.
     return settings
-
-
-def arguments_of(thing: Any) -> dict[str, Any]:
-    """An object's class, and those arguments of its constructor that it keeps."""
-    described: dict[str, Any] = {"name": type(thing).__name__}
-    for name in inspect.signature(type(thing)).parameters:
-        value = getattr(thing, f"_{name}", getattr(thing, name, None))
-        if name in ("name", "verbose", "last_epoch", "group_name", "parameters"):
-            continue
-        if isinstance(value, (bool, int, float, str, list, tuple)):
-            described[name] = value
-        elif value is not None and name in ("learning_rate", "grad_clip"):
-            described[name] = arguments_of(value)
-    return described
