@@ -184,9 +184,9 @@ class RunLogger(_bases.Logger):
         if trainer and trainer.state.fn == "fit" and trainer.logger is self:
             for callback in give_fork_its_folders(trainer, self._adapter):
                 callback.load_state_dict(blank_state(callback))
+        self._adapter.prepare()
         if not self.run.is_primary:
             return
-        self._adapter.prepare()
         _steps.evaluated_step(attached)  # While the checkpoint is at hand.
         self._infer_goals(attached)
         if not self._logs_graph and input_array is None and _steps.running_trainer():

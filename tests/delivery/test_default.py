@@ -111,6 +111,17 @@ def test_a_child_that_dies_is_started_again_for_all_of_its_runs(recwarn):
 
 
 @pytest.mark.usefixtures("no_child")
+def test_a_child_that_is_stopped_is_replaced(monkeypatch):
+    monkeypatch.setattr(process, "_LOOK_SECONDS", 0.1)
+    with Run("tensorboard") as run:
+        run.log_metrics({"x": 0}, 0)
+        run.flush()
+        children()[0].suspend()
+        run.log_metrics({"x": 1}, 1)
+    assert trackers.TENSORBOARD.read("default").steps("x") == [0, 1]
+
+
+@pytest.mark.usefixtures("no_child")
 @pytest.mark.parametrize("fault", ["missing", "failing", "embedded"])
 def test_threads_deliver_where_no_child_can_start(fault, monkeypatch):
     program = Path("server" if fault == "embedded" else "python").absolute()

@@ -26,6 +26,7 @@ STATUSES = {
 
 def items_in_journal(data):
     items = [("row", step, value) for step, value in data.metrics["x"]]
+    items += [("row", step, -value) for step, value in data.metrics.get("y", ())]
     for step, path in data.images.get("image", ()):
         with PIL.Image.open(path) as image:
             items.append(("image", step, image.tobytes()))
@@ -36,6 +37,7 @@ def items_in_journal(data):
 
 def items_in_tracker(seen):
     items = [("row", step, value) for step, value in seen.scalars["x"]]
+    items += [("row", step, -value) for step, value in seen.scalars.get("y", ())]
     items += [("image", step, pixels.tobytes()) for step, pixels in seen.images["image"]]
     for model in seen.models:
         if content := model.files.get("model.ckpt"):
@@ -58,7 +60,9 @@ def test_the_tracker_has_what_ls_says(seed, servers, project, monkeypatch):
 
     data = runcast.read(Path("runs", project, "job"))
     assert data.metrics["x"] == list(history.scalars.items())
-    assert trackers.TENSORBOARD.read(project).scalars == data.metrics
+    assert sorted(data.metrics.get("y", ())) == sorted(history.attached.items())
+    on_board = trackers.TENSORBOARD.read(project).scalars
+    assert on_board == {key: sorted(points) for key, points in data.metrics.items()}
 
     [listed] = command("ls")[1]
     claim = listed["trackers"][tracker.name]

@@ -33,6 +33,14 @@ def test_spawn(project):
     assert_one_run(project)
 
 
+@pytest.mark.parametrize("is_spawned", [False, True])
+def test_another_ranks_exception_comes_first(is_spawned):
+    flags = ("--backends=tensorboard", "--fail")
+    python(JOB, "--spawn", *flags, code=1) if is_spawned else launch(*flags, code=None)
+    data = only_run()
+    assert (data.status, data.error.rank, data.error.message) == ("failed", 1, "bad batch")
+
+
 def test_sync_dist_gives_the_mean_over_all_ranks():
     launch("--backends=tensorboard", "--sync", "--rate=0", "--epochs=1")
     metrics, model = only_run().metrics, pad.model()

@@ -1,11 +1,8 @@
 """A small Paddle model, and a job that trains it as the command line says."""
 
 import argparse
-import atexit
-import multiprocessing.util
 import os
 import signal
-import sys
 
 import numpy as np
 import paddle
@@ -61,19 +58,9 @@ def work(args, callback):
     if args.load:
         built.load(args.load)
     callbacks = [] if args.zero_only and paddle.distributed.get_rank() else [callback]
+    if args.fail and paddle.distributed.get_rank():
+        raise ValueError("bad batch")
     fit(built, *callbacks, Kill(args.kill), size=args.size, epochs=args.epochs, save_dir="saves")
-
-
-def work_in_child(args, callback):
-    """Under load, rank zero can crash in native code after Python has ended. This skips that."""
-    work(args, callback)
-    multiprocessing.util.Finalize(None, _exit_after_hooks, exitpriority=-1000)
-
-
-def _exit_after_hooks():
-    atexit._run_exitfuncs()
-    sys.stdout.flush()
-    os._exit(0)
 
 
 def main():
@@ -85,6 +72,7 @@ def main():
     parser.add_argument("--size", type=int, default=16)
     parser.add_argument("--epochs", type=int, default=2)
     parser.add_argument("--kill", type=int, default=0)
+    parser.add_argument("--fail", action="store_true")
     parser.add_argument("--spawn", action="store_true")
     parser.add_argument("--sync", action="store_true")
     parser.add_argument("--zero-only", action="store_true")
@@ -92,7 +80,7 @@ def main():
 
     callback = RunCallback(args.backends, id=args.id, sync_dist=args.sync, log_model=True)
     if args.spawn:
-        paddle.distributed.spawn(work_in_child, (args, callback), nprocs=2, backend="gloo")
+        paddle.distributed.spawn(work, (args, callback), nprocs=2, backend="gloo")
     else:
         work(args, callback)
 

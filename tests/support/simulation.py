@@ -132,6 +132,14 @@ def _train(pipe, tracker, project, delivery, fork=None):
         pipe.send(None)
 
 
+def _evaluate(pipe, project):
+    run = runcast.Run(project=project, id="job", attach=True, close_timeout=1)
+    while True:
+        method, *arguments = pipe.recv()
+        getattr(run, method)(*arguments)
+        pipe.send(None)
+
+
 class History:
     """Plays one seed. Afterwards no fault is on, and no process is left."""
 
@@ -140,6 +148,8 @@ class History:
         self.faults = set()
         self.scalars = {}
         """The value of each call that returned, and that no resume has superseded."""
+        self.attached = {}
+        """Likewise, of attached processes."""
         self.story = []
         self._step = self._saved_at = self._value = 0
         self._fault = contextlib.ExitStack()
@@ -148,6 +158,7 @@ class History:
         with self._fault:
             for number in range(self.chance.choice([1, 1, 2])):
                 self._job(is_resume=number > 0)
+                self._attach()
                 if self.chance.random() < 0.3:
                     self._sync_and_kill()
 
@@ -173,17 +184,32 @@ class History:
             if is_resume:
                 job.call("rewind", self._saved_at)
                 self._step = self._saved_at
+                self.attached = {s: value for s, value in self.attached.items() if s <= self._step}
                 self.scalars = {s: value for s, value in self.scalars.items() if s <= self._step}
             if chance.random() < 0.7:
                 job.call("flush", 3)
             for _ in range(chance.randrange(2, 6)):
                 self._disturb(job)
                 self._log(job)
+                self._attach()
                 job.call("flush", chance.choice([0, 0.1, 0.5]))
             if chance.random() < 0.3:
                 self._note("the job is killed")
             else:
                 job.call("finish")
+
+    def _attach(self):
+        free = [step for step in self.scalars if step not in self.attached]
+        if not free or self.chance.random() < 0.6:
+            return
+        is_killed = self.chance.random() < 0.5
+        self._note("a process attaches,", "and is killed" if is_killed else "and finishes")
+        with Process(_evaluate, self.project) as evaluator:
+            for step in self.chance.sample(free, min(3, len(free))):
+                evaluator.call("log_metrics", {"y": step}, step)
+                self.attached[step] = step
+            evaluator.pipe.send(("finish",))
+            evaluator.pipe.poll(self.chance.choice([0, 0.002, 0.02]) if is_killed else 60)
 
     def _disturb(self, job):
         what = self.chance.choice(["fault"] * 6 + ["nothing"] * 2 + ["helper", "disk"])

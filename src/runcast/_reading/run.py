@@ -218,7 +218,7 @@ def read_folder(folder: RunFolder, summary: RunSummary, *, is_lazy: bool) -> Run
         name=info.name,
         tags=info.tags,
         group=info.group,
-        status=summary.state,
+        status=next((e.status for e in late if isinstance(e, events.End)), summary.state),
         last_step=index.steps.last,
         hparams=index.hparams,
         checkpoints=[upload for upload in uploads if isinstance(upload, Checkpoint)],

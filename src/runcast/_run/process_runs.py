@@ -58,14 +58,17 @@ class ProcessRuns:
 
     def watch(self, state: RunState) -> None:
         """Opening a run does this. An adapter does it sooner if its framework handles SIGTERM."""
-        self._watched.add(state)
-        if self.exit_status is None and "failures" in state.settings.capture:
-            self._failure_hook.hold(self)
+        self.watch_failures(state)
         # Another thread may get here after the exception that ends the main one.
         if self.exit_status is None and threading.current_thread() is threading.main_thread():
             self._earlier_error = exits.uncaught_error()
             if "signals" in state.settings.capture:
                 self._sigterm.install()
+
+    def watch_failures(self, state: RunState) -> None:
+        self._watched.add(state)
+        if self.exit_status is None and "failures" in state.settings.capture:
+            self._failure_hook.hold(self)
 
     def unwatch(self, state: RunState) -> None:
         self._watched.discard(state)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
+import os
 import secrets
 import socket
 import threading
@@ -79,6 +80,7 @@ class Process(Protocol):
     def add(self, state: RunState) -> None: ...
     def all_states(self) -> list[RunState]: ...
     def watch(self, state: RunState) -> None: ...
+    def watch_failures(self, state: RunState) -> None: ...
     def unwatch(self, state: RunState) -> None: ...
 
 
@@ -115,6 +117,8 @@ class RunState:
         self._become_current()
         if owner_token is None:
             self.join_job()
+        elif parent and parent.pid == os.getppid() and not self.is_silent:
+            process.watch_failures(self)  # A spawned rank can fail before it knows its rank.
 
     def reset(self, process: Process, parent: ParentAddress | None) -> None:
         """In a forked child, this forgets the parent's session without touching it."""
@@ -389,6 +393,8 @@ class RunState:
         status = "interrupted" if self.stopping.request else status or self.default_status
         is_forced = status == "failed" or (status == "interrupted" and self.process.was_terminated)
         with self._lock:  # Another thread may be opening a session, which must end too.
+            if status == "failed" and self._parent:
+                self.join_job()
             session = self.open_if_owed(has_failed=is_forced)
             self._as_current.close()
             self._output.drop_console()

@@ -39,6 +39,7 @@ _AFTER_PREFIX = re.compile(
 )
 _PRIVATE_KEY = re.compile(r"(PRIVATE KEY-----)((?:[\w\s+/=\\\"',:]|-(?!--))+)")
 _KEY_LINE = re.compile(r"(?<!\\)(?!^\+)[A-Za-z\d+/=]{16,}", re.MULTILINE)
+_BETWEEN_URLS = re.compile(r"[\s,]+(?=\w+://)")
 _LONG_WORD = re.compile(r"[A-Za-z\d]{12}")
 
 # A password may hold any character, so everything up to the last `@` before the path goes.
@@ -151,6 +152,9 @@ def _redact_known_values(text: str) -> str:
     """Those that are credentials under any name."""
     # A template would import `re` again, which fails while Python shuts down.
     text = _AFTER_PREFIX.sub(lambda found: found[1] + REDACTED, text)
+    if "://" in text:
+        for url in _BETWEEN_URLS.split(os.environ.get("RUNCAST_NOTIFY", "").strip()):
+            text = text.replace(url, REDACTED) if "://" in url else text
     if not _LONG_WORD.search(text):
         return text
     # A line at a time, so that a patch keeps its length.

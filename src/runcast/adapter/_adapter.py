@@ -103,7 +103,7 @@ class Adapter(Closing):
         return self._state.is_primary
 
     def prepare(self) -> None:
-        """Call it before the framework sets a SIGTERM handler, so that the run learns of one."""
+        """Call it on every rank, before the framework sets a SIGTERM handler of its own."""
         if self.is_recording:
             self._state.watch()
         self._state.join_job()
