@@ -44,11 +44,9 @@ def in_one_trip(run: Any) -> Iterator[None]:
         yield
     finally:
         _held.records = None
-        try:
-            if records:
+        if records:
+            with _private.guarding(_private.CLIENT):
                 run_in_loop(lambda: _send(records, assign, send, request))
-        except (AttributeError, TypeError, ValueError):
-            _private.note_lost(_private.CLIENT)
         for record in records:
             publish(record)
 

@@ -20,12 +20,10 @@ def users_run() -> Any:
 def lend(run: Any) -> None:
     import wandb
 
-    if wandb.run is run or users_run() is not None:
-        return
-    # In public only `wandb.init` sets it, and then it would end or return any other open run.
-    if set_global := _private.find(_private.SET_GLOBAL):
+    if wandb.run is not run and users_run() is None:
         _lent.add(run)
-        set_global(run)
+        # In public only `wandb.init` sets it, and then it would end or return any other open run.
+        _private.call(_private.SET_GLOBAL, None, run)
 
 
 def is_finished(run: Any) -> bool:

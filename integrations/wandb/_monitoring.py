@@ -54,8 +54,9 @@ def send_sample(run: Any, sample: SystemSample) -> None:
     interface = _private.find(_private.INTERFACE, run)
     publish = interface and _private.find(_private.PUBLISH, interface)
     if publish and (record_type := _private.find(_private.RECORD)):
-        record = record_type()
-        record.stats.timestamp.FromMilliseconds(round(sample.time * 1000))
-        for key, value in values.items():
-            record.stats.item.add(key=key, value_json=json.dumps(value))
-        publish(record)
+        with _private.guarding(_private.RECORD):
+            record = record_type()
+            record.stats.timestamp.FromMilliseconds(round(sample.time * 1000))
+            for key, value in values.items():
+                record.stats.item.add(key=key, value_json=json.dumps(value))
+            publish(record)

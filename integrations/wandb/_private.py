@@ -1,4 +1,7 @@
-"""Every private name of the SDK's that runcast uses, and what it costs to be without it."""
+"""Every private name of the SDK's that the backend uses, and what it costs to be without it.
+
+A name that is missing, or that no longer takes our arguments, costs that and one notice.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +9,7 @@ import contextlib
 import functools
 import importlib
 import re
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from runcast.backend import Context
@@ -25,6 +29,7 @@ class Name(NamedTuple):
 
 _SLOWER = "rows go to its service one by one, which costs training more time"
 _NO_FLUSH = "the end of your own `with wandb.init()` block does not wait for what was logged"
+_UNCONFIRMED = "media files are neither confirmed nor sent again"
 _ASYNC = (0, 23)
 
 INTERFACE = Name("_interface|_backend.interface", _SLOWER)
@@ -39,6 +44,9 @@ HOOK = Name("_finish", _NO_FLUSH)  # Every way of finishing a run goes through i
 USED_STEP = Name("_telemetry_obj.feature.set_step_log", "nothing warns of your own `step=`")
 SET_GLOBAL = Name("wandb.sdk.wandb_init:_set_global_run", "`wandb.log` does not reach the run")
 TO_JSON = Name("wandb.sdk.data_types.utils:val_to_json", "a table is a file, with no artifact")
+BIND = Name("wandb:Image.bind_to_run", _UNCONFIRMED)
+DESCRIBE = Name("wandb:Image.to_json", _UNCONFIRMED)
+HEADERS = Name("x_extra_http_headers", "runcast's own requests carry no extra headers")
 CANCEL_EXIT = Name("_connection._cleanup", "the SDK may hold the process at exit in an outage")
 END_WATCH = Name("_run_status_checker.stop", "Stop interrupts rank zero, even with allow_stop off")
 FREE_ID = Name("_connection.inform_finish", "a failed start restarts the SDK's service")
@@ -54,6 +62,24 @@ def find(name: Name, root: Any = None) -> Any:
             return _follow(importlib.import_module(module) if module else root, path)
     note_lost(name)
     return None
+
+
+def call(name: Name, root: Any, *arguments: Any) -> bool:
+    """Whether it could be called."""
+    with guarding(name):
+        if function := find(name, root):
+            function(*arguments)
+            return True
+    return False
+
+
+@contextlib.contextmanager
+def guarding(name: Name) -> Iterator[None]:
+    """Leaves the block if what was found does not work as it did."""
+    try:
+        yield
+    except (AttributeError, TypeError, ValueError):
+        note_lost(name)
 
 
 def note_lost(name: Name) -> None:

@@ -81,6 +81,8 @@ class Rows:
             if isinstance(named, events.Embedding):
                 forms += self._forms.thumbnails_of(named)
             values = {form.key: self._media(form) for form in forms}
+        if not (_private.find(_private.BIND) and _private.find(_private.DESCRIBE)):
+            return values, {}
         files = {}
         for key in [key for key, value in values.items() if hasattr(value, "bind_to_run")]:
             place = (
@@ -107,16 +109,14 @@ class Rows:
         run, table = self._run, copy.copy(media)
         bind = functools.partial(table.bind_to_run, run, *place)
         table.bind_to_run = lambda *arguments, **options: bind()  # type: ignore[method-assign]
-        try:
-            with _service.headers_of(run.settings):
+        with _private.guarding(_private.TO_JSON), _service.headers_of(run.settings):
+            try:
                 to_json(run, _limits.table_key(key, run.id), table, namespace=place[1])
-        except (wandb.Error, ValueError) as error:
-            message = (
-                f"a table is stored as a file, since its artifact could not be made ({error})."
-            )
-            self._context.notice(message, topic="table")
-            return None
-        return table
+                return table
+            except (wandb.Error, ValueError) as error:
+                message = "a table is stored as a file, since its artifact could not be made"
+                self._context.notice(f"{message} ({error}).", topic="table")
+        return None
 
     def _media(self, event: Media) -> Any:
         import wandb

@@ -19,6 +19,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from runcast.integrations.wandb import _private
 from runcast.integrations.wandb._settings import key_of
 
 _TIMEOUT_SECONDS = 20.0
@@ -177,7 +178,7 @@ class Server:
         else:
             login = f"Basic {base64.b64encode(f'api:{key_of(settings)}'.encode()).decode()}"
         ours = {"Content-Type": "application/json", "User-Agent": "runcast", "Authorization": login}
-        return {**ours, **(settings.x_extra_http_headers or {})}
+        return {**ours, **(_private.find(_private.HEADERS, settings) or {})}
 
 
 def _opener(settings: Any) -> urllib.request.OpenerDirector:
@@ -189,7 +190,7 @@ def _opener(settings: Any) -> urllib.request.OpenerDirector:
     if settings.insecure_disable_ssl:
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     named = {"http": settings.http_proxy, "https": settings.https_proxy}
-    proxies = {**urllib.request.getproxies(), **(settings.x_proxies or {})}
+    proxies = {**urllib.request.getproxies(), **(getattr(settings, "x_proxies", None) or {})}
     proxies.update({scheme: url for scheme, url in named.items() if url})
     return urllib.request.build_opener(
         urllib.request.ProxyHandler(proxies), urllib.request.HTTPSHandler(context=context)

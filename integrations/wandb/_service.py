@@ -81,15 +81,12 @@ def is_alive(token: str) -> bool:
 @contextlib.contextmanager
 def headers_of(settings: Any) -> Iterator[None]:
     """The SDK makes some calls about artifacts with the process's headers, and not the run's."""
-    shared = _sdk and _sdk.settings
-    if not (shared and settings.x_extra_http_headers and shared.base_url == settings.base_url):
+    shared, headers = _sdk and _sdk.settings, _private.find(_private.HEADERS, settings)
+    if not (shared and headers and shared.base_url == settings.base_url):
         yield
         return
     with _headers_lock:
-        before, shared.x_extra_http_headers = (
-            shared.x_extra_http_headers,
-            settings.x_extra_http_headers,
-        )
+        before, shared.x_extra_http_headers = shared.x_extra_http_headers, headers
         try:
             yield
         finally:
@@ -111,15 +108,9 @@ def note_failed_start(id: str, is_in_use: bool) -> None:
         return
     _failed_ids.discard(id)
     with _lock, contextlib.suppress(Exception):  # The error to report is that of `init`.
-        if not is_earlier and (inform_finish := _private.find(_private.FREE_ID, _sdk)):
-            inform_finish(id)
-        elif is_idle:
+        is_freed = not is_earlier and _private.call(_private.FREE_ID, _sdk, id)
+        if is_idle and not is_freed:
             _restart()
-
-
-def find_exit_canceller() -> Any:
-    """There is no public way to cancel the SDK's exit hook. Its loss is noted for a warning."""
-    return _private.find(_private.CANCEL_EXIT, _sdk)
 
 
 def _is_anothers(token: str) -> bool:
@@ -143,5 +134,5 @@ def _restart() -> None:
 
 def _skip_sdk_exit_hook() -> None:
     """The SDK's hook waits without end for every open run, and runcast has waited already."""
-    if busy and _globals.users_run() is None and (cancel := find_exit_canceller()):
-        cancel()  # The SDK's service ends with this process.
+    if busy and _globals.users_run() is None:
+        _private.call(_private.CANCEL_EXIT, _sdk)  # The SDK's service ends with this process.

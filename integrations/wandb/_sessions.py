@@ -130,7 +130,6 @@ class Sessions:
             may_end = may_end and context.may_end
             self.run = None
             self.run = start_run(context, self._options, self._settings, bool(adopted), may_end)
-            _service.find_exit_canceller()  # At exit it is too late for a warning.
         self._token = _service.token()
         try:
             self._go_on()
@@ -186,7 +185,7 @@ class Sessions:
             self.confirmation.leave_to_owner()
             return
         self._note_sent(self.written, status)
-        given = session.run.settings.x_file_stream_transmit_interval or 0
+        given = getattr(session.run.settings, "x_file_stream_transmit_interval", None) or 0
         interval = given if given >= 1 else _TRANSMIT_SECONDS
         is_sent = status is None or _globals.is_finished(session.run)
         self.settle(0 if session.log.refusal() else None if is_sent else 2 * interval + 1)

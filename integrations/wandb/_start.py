@@ -64,7 +64,8 @@ def start_run(
     id = str(identity["id"])
     if re.search(r"[/\\]", id):  # It becomes part of a path.
         raise UnavailableError(f"the run's folder names the id {id!r}, which W&B does not take")
-    if (current := _service.set_up().settings).sweep_id and current.run_id != id:
+    sdk = _service.set_up()
+    if sdk.settings.sweep_id and sdk.settings.run_id != id:
         raise UnavailableError(
             "under a sweep's agent the SDK would put it into another trial's run"
         )
@@ -97,6 +98,7 @@ def start_run(
             raise ConnectionError(str(error)) from error
         raise
     _stopping.end_watch_of_earlier_sdk(run)
+    _private.find(_private.CANCEL_EXIT, sdk)  # At exit it is too late for a notice.
     return run
 
 

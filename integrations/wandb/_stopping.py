@@ -42,4 +42,4 @@ def settings_without_watch(settings: Any) -> dict[str, Any]:
 
 def end_watch_of_earlier_sdk(run: Any) -> None:
     if not (hasattr(run.settings, "stop_fn") or run.offline):
-        (_private.find(_private.END_WATCH, run) or (lambda: None))()
+        _private.call(_private.END_WATCH, run)

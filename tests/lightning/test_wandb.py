@@ -239,3 +239,17 @@ def test_the_sdks_functions_work_under_the_default_delivery(project, monkeypatch
     assert (seen.steps("mark"), seen.scalars["own"]) == (list(range(8)), [(3, 0), (7, 1)])
     assert (len(seen.images["picture"]), len(seen.models)) == (2, 1)
     assert (seen.hparams["twice"], seen.status) == (0.2, "finished")
+
+
+@pytest.mark.parametrize("name", ["_path", "_caption"])
+def test_without_a_private_name_of_an_image_the_stand_in_loses_only_that(name, monkeypatch):
+    import wandb
+
+    image = wandb.Image(IMAGE)
+    monkeypatch.delattr(image, name)
+    monkeypatch.delattr(wandb.Image, name, raising=False)
+    logger = WandbLogger(mode="disabled")
+    with pytest.warns(runcast.RuncastWarning, match=name) as caught:
+        [logger.experiment.log({"picture": image, "x": step}, step) for step in range(2)]
+    logger.experiment.finish()
+    assert (len(caught), only_run().metrics) == (1, {"x": [(0, 0), (1, 1)]})

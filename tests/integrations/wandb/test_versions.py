@@ -1,5 +1,6 @@
 """Releases of W&B's SDK that are too old, or that lack a private name that runcast uses."""
 
+import sys
 import warnings
 
 import pytest
@@ -7,13 +8,34 @@ import pytest
 from runcast import Run, RuncastWarning, read
 from runcast.backend import Origin
 from runcast.integrations.wandb import _private
-from support.commands import sync
-from support.processes import finished, script, started, wait_until
+from support.commands import standing, sync
+from support.processes import finished, python, script, started, wait_until
 from support.trackers import WANDB
-from support.wandb_runs import QUICK, log, open_run
+from support.wandb_runs import QUICK, log, open_run, save
 
 NAMES = {key: name for key, name in vars(_private).items() if isinstance(name, _private.Name)}
 WITH_A_FAILED_START, IN_A_LATE_SYNC = "FREE_ID", "RECORD"
+
+
+def renaming(words):
+    """Code that renames these throughout the SDK, as its modules load."""
+    return f"""
+        import importlib.machinery, re, sys, types
+
+        def renamed(code):
+            def new(names):
+                return tuple(n + "2" if re.fullmatch({words!r}, str(n)) else n for n in names)
+            consts = [renamed(c) if isinstance(c, types.CodeType) else
+                      new(c) if type(c) is tuple else c for c in code.co_consts]
+            names = {{"co_names": new(code.co_names), "co_varnames": new(code.co_varnames)}}
+            return code.replace(**names, co_consts=tuple(consts))
+
+        def get_renamed(self, name, get_code=importlib.machinery.SourceFileLoader.get_code):
+            code = get_code(self, name)
+            return renamed(code) if name.split(".")[0] == "wandb" else code
+
+        importlib.machinery.SourceFileLoader.get_code = get_renamed
+    """
 
 
 def test_an_sdk_below_the_bound_is_named_with_the_fix(server, project, monkeypatch):
@@ -76,21 +98,7 @@ def test_an_sdk_in_which_they_are_all_renamed_delivers_after_a_failed_start(serv
     words = r"_publish|_assign|_asyncer|_is_finished|_finish|_telemetry_obj"
     words += r"|_set_global_run|val_to_json|_cleanup|_connection|_interface|_backend"
     source = f"""
-        import importlib.machinery, re, sys, types
-
-        def renamed(code):
-            def new(names):
-                return tuple(n + "2" if re.fullmatch({words!r}, str(n)) else n for n in names)
-            consts = [renamed(c) if isinstance(c, types.CodeType) else
-                      new(c) if type(c) is tuple else c for c in code.co_consts]
-            names = {{"co_names": new(code.co_names), "co_varnames": new(code.co_varnames)}}
-            return code.replace(**names, co_consts=tuple(consts))
-
-        def get_renamed(self, name, get_code=importlib.machinery.SourceFileLoader.get_code):
-            code = get_code(self, name)
-            return renamed(code) if name.split(".")[0] == "wandb" else code
-
-        importlib.machinery.SourceFileLoader.get_code = get_renamed
+        {renaming(words)}
         import runcast
         options = {{"settings": {QUICK}, "set_global": True}}
         run = runcast.Run({{"wandb": options}}, project="{project}")
@@ -110,3 +118,56 @@ def test_an_sdk_in_which_they_are_all_renamed_delivers_after_a_failed_start(serv
     assert "Traceback" not in stderr
     seen = WANDB.read(project)
     assert (seen.steps("x"), list(seen.tables), seen.status) == ([0], ["table"], "finished")
+
+
+@pytest.mark.parametrize(
+    "word",
+    [
+        *("_interface", "_publish", "_assign", "_asyncer", "_client", "_is_finished", "_finish"),
+        *("_telemetry_obj", "_set_global_run", "val_to_json", "bind_to_run", "_cleanup"),
+    ],
+)
+def test_an_sdk_in_which_one_is_renamed_delivers_with_one_notice(word, server, project):
+    if _private.version() < (0, 32):
+        pytest.skip("the names are those of 0.32")
+    source = f"""
+        {renaming(word)}
+        import runcast, wandb
+        own = {word == "_finish"} and wandb.init(project="{project}", settings={QUICK})
+        options = {{"settings": {QUICK}, "set_global": True}}
+        with runcast.Run({{"wandb": options}}, project="{project}") as run:
+            run.native("wandb")
+            run.log_metrics({{"x": 0}}, 0)
+            run.log_table("table", [[1]], 0, columns=["a"])
+            run.log_metrics({{"x": 1}}, 1)
+            own and own.finish()
+    """
+    stderr = python(script(source)).stderr
+    notices = [line for line in stderr.splitlines() if "RuncastWarning" in line]
+    assert ([word in line for line in notices], "Traceback" in stderr) == ([True], False), stderr
+    seen = WANDB.read(project)
+    assert (seen.steps("x"), list(seen.tables), seen.status) == ([0, 1], ["table"], "finished")
+
+
+@pytest.mark.parametrize("is_adopted", [False, True])
+def test_without_the_settings_that_begin_with_x_all_arrives(
+    is_adopted, server, project, monkeypatch
+):
+    """The SDK's service needs them, so they are hidden only from runcast."""
+    import wandb
+
+    def hiding(settings, name):
+        if name.startswith("x_") and sys._getframe(1).f_globals["__name__"].startswith("runcast."):
+            raise AttributeError(name)
+        return object.__getattribute__(settings, name)
+
+    own = is_adopted and wandb.init(project=project, reinit="create_new", settings=QUICK)
+    monkeypatch.setattr(wandb.Settings, "__getattribute__", hiding)
+    with Run({"wandb": {"settings": QUICK, "adopt": own}}, project=project) as run:
+        log(run, range(3))
+        save(run, "weights")
+        if own:
+            run.flush()
+            own.finish()
+    seen = WANDB.read(project)
+    assert (seen.steps("x"), len(seen.models), standing()["state"]) == ([0, 1, 2], 1, "delivered")
