@@ -1,19 +1,20 @@
 """Has `wandb.run`, `wandb.log` and the like reach a logger's run, with no wait for W&B to start.
 
 They are taken out of the module, whose `__getattr__` then answers for them. `wandb.init` puts its
-own in their place, so a run of the user's always wins.
+own in their place, so a run of the user's always wins. Nothing plainer does the job: a value in the
+module would keep the run from being collected, and the SDK would take it for a run of its own.
 """
 
 from __future__ import annotations
 
+import functools
 import importlib
 import sys
 import threading
-import weakref
 from types import ModuleType
 from typing import Any
 
-import wrapt
+from runcast.callbacks._helpers import Hook, Patches
 
 _METHODS = (
     *("alert", "define_metric", "finish", "link_model", "log", "log_artifact", "log_model"),
@@ -21,25 +22,22 @@ _METHODS = (
 )
 _NAMES = ("run", "config", "summary", *_METHODS)
 
-_served: weakref.ref[Any] | None = None
-_is_awaiting_import = False
+_hook = Hook(lambda patches: patches.on_import("wandb", functools.partial(_take_names, patches)))
 
 
 def serve(experiment: Any) -> None:
-    """The experiment is held weakly, so that its run still ends once nothing refers to it."""
-    global _served, _is_awaiting_import
-    _served = weakref.ref(experiment)
-    if "wandb" in sys.modules:
-        _take_names(importlib.import_module("wandb"))  # This waits for an import under way.
-    elif not _is_awaiting_import:
-        _is_awaiting_import = True
-        wrapt.register_post_import_hook(_take_names, "wandb")
+    """Until it is withdrawn or collected, or another is served."""
+    # This waits for an import under way.
+    wandb = importlib.import_module("wandb") if "wandb" in sys.modules else None
+    _hook.hold(experiment)
+    for earlier in (holder for holder in _hook.holders if holder is not experiment):
+        _hook.release(earlier)
+    if wandb and (patches := _hook.patches):  # A run of the user's leaves names behind.
+        _take_names(patches, wandb)
 
 
 def withdraw(experiment: Any) -> None:
-    global _served
-    if _served and _served() is experiment:
-        _served = None
+    _hook.release(experiment)
 
 
 def users_run() -> Any:
@@ -70,8 +68,13 @@ class _Lookup:
             return lambda *args, **kwargs: getattr(experiment, name)(*args, **kwargs)
         return experiment if name == "run" else getattr(experiment, name)
 
+    def put_back(self) -> None:
+        """Those that `wandb.init` has set since stay."""
+        for name, value in self.originals.items():
+            self._names.setdefault(name, value)
+
     def _experiment(self) -> Any:
-        experiment = _served() if _served else None
+        experiment = next(reversed(_hook.holders), None)
         is_delivering = threading.current_thread().name.startswith("runcast-")
         if experiment is None or is_delivering or "run" in self._names:
             return None
@@ -80,12 +83,13 @@ class _Lookup:
         return None if is_over else experiment
 
 
-def _take_names(wandb: ModuleType) -> None:
+def _take_names(patches: Patches, wandb: ModuleType) -> None:
     names = vars(wandb)
     if names.get("run") is not None:
         return
     if not isinstance(lookup := names.get("__getattr__"), _Lookup):
-        lookup = names["__getattr__"] = _Lookup(wandb)
+        patches.replace(wandb, "__getattr__", lookup := _Lookup(wandb))
+        patches.undoing.append(lookup.put_back)
     for name in (name for name in _NAMES if name in names):
         lookup.originals[name] = names[name]  # First, as another thread may look meanwhile.
         del names[name]

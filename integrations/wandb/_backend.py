@@ -24,7 +24,7 @@ from runcast.integrations.wandb._session import Session
 from runcast.integrations.wandb._sessions import Sessions
 from runcast.integrations.wandb._start import RefusedError, identity_of
 from runcast.integrations.wandb._stopping import StopProbe
-from runcast.integrations.wandb._turns import finish_in_turn
+from runcast.integrations.wandb._turns import Turn
 from runcast.integrations.wandb._verify import verify
 
 _SHOWN = (
@@ -102,7 +102,7 @@ class WandbBackend(Backend):
         )
         self._adopt = adopt
         self._adopted: Any = None
-        self._turn: contextlib.AbstractContextManager[Any] = contextlib.nullcontext()
+        self._turn: Turn | None = None
         self._opened: Sessions | None = None
         self._has_been_let_in = False
         self._given_to_adopted = 0
@@ -130,7 +130,7 @@ class WandbBackend(Backend):
         current = _globals.users_run()
         self._adopted = current if self._adopt is True else self._adopt or None
         if self._adopted is not None:
-            self._turn = finish_in_turn(self._adopted, flush)
+            self._turn = Turn(self._adopted, flush)
         return self._adopted is not None
 
     def works_in_another_process(self) -> bool:
@@ -141,9 +141,11 @@ class WandbBackend(Backend):
         return _settings.destination_of(self._options, self._adopted)
 
     def open(self, context: Context) -> str | None:
+        if self._turn:  # An attempt may follow a `close`.
+            self._turn.hook.hold(self._turn)
         self._context = context
         self._opened = Sessions(context, self._options, self._artifact_name, self._adopted)
-        with self._turn, self._telling_causes():
+        with self._in_turn(), self._telling_causes():
             self._sessions.open()
         self._has_been_let_in = True
         if (run := self._sessions.run) is None:
@@ -157,7 +159,7 @@ class WandbBackend(Backend):
             given = sessions.last_sent.get("position", 0)
         batch = [event for event in batch if event.position > given] if given else batch
         shown = _SHOWN if self._adopted is not None else _SHOWN + _SHOWN_IF_OURS
-        with self._turn, self._telling_causes():
+        with self._in_turn(), self._telling_causes():
             if any(isinstance(event, shown) for event in batch):
                 session = self._live()
                 if any(isinstance(event, events.Hparams) for event in batch):
@@ -172,17 +174,17 @@ class WandbBackend(Backend):
         """With no session open, the run has been sent whole, or the next session takes it."""
         self._sessions.summary = values
         if self._sessions.current:
-            with self._turn, self._telling_causes():
+            with self._in_turn(), self._telling_causes():
                 self._live().send_summary(values)
 
     def resend(self, batch: Sequence[Event]) -> None:
-        with self._turn, self._telling_causes():
+        with self._in_turn(), self._telling_causes():
             self._look()
             self._relabel(batch)
             Resending(self._context, self._sessions, self._live).resend(batch)
 
     def flush(self) -> None:
-        with self._turn, self._telling_causes():
+        with self._in_turn(), self._telling_causes():
             self._look()
             if (session := self._sessions.current) and not _globals.is_finished(session.run):
                 session.retry_users_files()
@@ -198,6 +200,8 @@ class WandbBackend(Backend):
                 self._end(status)
         finally:
             sessions.release()
+        if self._turn and status:
+            self._turn.hook.release(self._turn)
 
     def verify(self, context: Context) -> Iterable[tuple[Event | None, str]]:
         settings = _settings.settings_of(self._options)
@@ -318,6 +322,9 @@ class WandbBackend(Backend):
         sessions = self._sessions
         confirmed = max(self._context.position, sessions.confirmation.receipts.confirmed.position)
         return self._context.events(confirmed, max(confirmed, sessions.written))
+
+    def _in_turn(self) -> contextlib.AbstractContextManager[object]:
+        return self._turn.lock if self._turn else contextlib.nullcontext()
 
     @contextlib.contextmanager
     def _telling_causes(self) -> Iterator[None]:

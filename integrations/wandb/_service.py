@@ -16,6 +16,7 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
+from runcast._hooks.exits import call_at_fork
 from runcast.integrations.wandb import _globals, _private
 
 _VARIABLE = "WANDB_SERVICE"
@@ -35,8 +36,7 @@ def _forget_at_fork() -> None:
     _lock, _headers_lock, _sdk = threading.RLock(), threading.Lock(), None
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_at_fork)
+call_at_fork(_forget_at_fork)
 
 
 def set_up() -> Any:

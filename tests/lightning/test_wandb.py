@@ -1,5 +1,6 @@
 """The same calls through Lightning's `WandbLogger` and ours."""
 
+import gc
 import io
 import os
 from pathlib import Path
@@ -253,3 +254,35 @@ def test_without_a_private_name_of_an_image_the_stand_in_loses_only_that(name, m
         [logger.experiment.log({"picture": image, "x": step}, step) for step in range(2)]
     logger.experiment.finish()
     assert (len(caught), only_run().metrics) == (1, {"x": [(0, 0), (1, 1)]})
+
+
+@pytest.mark.parametrize("ending", ["finish", "collection"])
+def test_the_sdks_module_is_as_it_was_after_the_last_logger(ending):
+    import wandb
+
+    def snapshot():
+        return {name: v for name, v in vars(wandb).items() if not isinstance(v, type(wandb))}
+
+    WandbLogger(mode="disabled").experiment.finish()  # It displaces any other test's logger.
+    before = snapshot()
+    loggers = [WandbLogger(mode="disabled") for _ in range(2)]
+    assert [logger.experiment.id == wandb.run.id for logger in loggers] == [True, True]
+    loggers[0].experiment.finish()
+    assert loggers[1].experiment is wandb.run
+    if ending == "finish":
+        wandb.finish()
+    else:
+        loggers.clear()
+        gc.collect()
+    assert snapshot() == before
+
+
+def test_a_run_that_the_user_opens_later_keeps_the_sdks_functions(project):
+    import wandb
+
+    logger = WandbLogger(mode="disabled")
+    assert logger.experiment is wandb.run
+    with wandb.init(project=project, mode="disabled") as own:
+        del logger
+        gc.collect()
+        assert (vars(wandb)["run"], wandb.log, "finish" in vars(wandb)) == (own, own.log, True)

@@ -63,3 +63,15 @@ def test_what_is_logged_while_it_finishes_waits_for_that_to_end(own, server, pro
     assert [str(w.message) for w in caught if w.category is RuncastWarning] == []
     seen = WANDB.read(project)
     assert (seen.steps("x"), seen.tables) == ([0], {"table": [(0, [["a"], [1]])]})
+
+
+def test_its_finish_is_its_own_again_after_the_last_run(own):
+    finish = own._finish
+    first, second = (Run({"wandb": {"adopt": own}}) for _ in range(2))
+    for run in (first, second):
+        run.log_hparams({"lr": 1})
+        run.flush()
+    first.finish()
+    assert own._finish != finish
+    second.finish()
+    assert own._finish == finish
