@@ -13,18 +13,15 @@ from runcast import events
 from runcast.backend import Backend, Context, RunInfo, Trial, UnavailableError
 from runcast.events import Event, Status
 from runcast.integrations._common import TO_UPLOAD, check_flag
-from runcast.integrations.wandb import _globals, _job, _private, _service, _settings
+from runcast.integrations.wandb import _adoption, _job, _private, _service, _settings
+from runcast.integrations.wandb._adoption import Turn
 from runcast.integrations.wandb._artifacts import download, model_names
-from runcast.integrations.wandb._labels import relabel
-from runcast.integrations.wandb._monitoring import text_of
 from runcast.integrations.wandb._recovery import check_refusal, send_apart
 from runcast.integrations.wandb._resending import Resending
-from runcast.integrations.wandb._server import Server
-from runcast.integrations.wandb._session import Session
+from runcast.integrations.wandb._server import Server, StopProbe
+from runcast.integrations.wandb._session import Session, relabel, text_of
 from runcast.integrations.wandb._sessions import Sessions
 from runcast.integrations.wandb._start import RefusedError, identity_of
-from runcast.integrations.wandb._stopping import StopProbe
-from runcast.integrations.wandb._turns import Turn
 from runcast.integrations.wandb._verify import verify
 
 _SHOWN = (
@@ -127,7 +124,7 @@ class WandbBackend(Backend):
         return _settings.is_own_place(self._options.settings, place)
 
     def attach(self, flush: Callable[[], None]) -> bool:
-        current = _globals.users_run()
+        current = _adoption.users_run()
         self._adopted = current if self._adopt is True else self._adopt or None
         if self._adopted is not None:
             self._turn = Turn(self._adopted, flush)
@@ -186,7 +183,7 @@ class WandbBackend(Backend):
     def flush(self) -> None:
         with self._in_turn(), self._telling_causes():
             self._look()
-            if (session := self._sessions.current) and not _globals.is_finished(session.run):
+            if (session := self._sessions.current) and not _adoption.is_finished(session.run):
                 session.retry_users_files()
 
     def stored(self) -> int | None:
@@ -238,7 +235,7 @@ class WandbBackend(Backend):
     def native(self) -> Any:
         run = self._sessions.run
         if self._set_global and run is not None and run is not self._adopted:
-            _globals.lend(run)
+            _adoption.lend(run)
             _private.warn_of_lost(self._context)
         return run
 
@@ -271,7 +268,7 @@ class WandbBackend(Backend):
     def _relabel(self, batch: Sequence[Event]) -> None:
         """It opens no session for that."""
         sessions = self._sessions
-        is_open = sessions.current and not _globals.is_finished(sessions.run)
+        is_open = sessions.current and not _adoption.is_finished(sessions.run)
         for change in (event for event in batch if isinstance(event, events.Relabel)):
             run = sessions.run if is_open else None
             relabel(self._context, sessions.confirmation.server, run, change)
@@ -289,7 +286,7 @@ class WandbBackend(Backend):
         sessions = self._sessions
         if session := sessions.current:
             is_refused = not sessions.is_adopted and session.log.refusal()
-            if not (is_refused or _globals.is_finished(session.run)):  # By the user.
+            if not (is_refused or _adoption.is_finished(session.run)):  # By the user.
                 return session
             if refusal := sessions.finish(None):
                 return self._recover(refusal)

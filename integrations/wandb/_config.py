@@ -2,18 +2,47 @@
 
 from __future__ import annotations
 
+import copy
+import json
 import math
 from collections.abc import Mapping
 from typing import Any
 
 from runcast.backend import Context, merge
-from runcast.integrations.wandb._limits import fit_config
+from runcast.integrations.wandb._limits import CONFIG_BYTES
 
 
 def config_of(context: Context, swept: Mapping[str, Any]) -> tuple[dict[str, Any], list[list[str]]]:
-    """What fits, and the path of each value that does not."""
+    """The config less its largest values, as far as needed, and the path of each of those."""
     # The sweep's charts look for its values under its own spelling of their names.
-    return fit_config(dict(merge(context.hparams, swept)))
+    config = dict(merge(context.hparams, swept))
+    left_out: list[list[str]] = []
+    while (excess := _size(config) - CONFIG_BYTES) > 0:
+        config = config if left_out else copy.deepcopy(config)
+        parent, path = config, []
+        while True:
+            sizes = {key: _size(value) for key, value in parent.items()}
+            path.append(max(sizes, key=sizes.__getitem__))
+            largest = parent[path[-1]]
+            # A mapping of many small values goes as a whole.
+            if not isinstance(largest, dict) or 20 * _largest(largest) < excess:
+                break
+            parent = largest
+        if parent is config and 20 * sizes[path[0]] < excess:
+            return {}, [[key] for key in config] + left_out
+        del parent[path[-1]]
+        left_out.append(path)
+    return config, left_out
+
+
+def _largest(values: dict[str, Any]) -> int:
+    return max(map(_size, values.values()), default=0)
+
+
+def _size(value: object) -> int:
+    return len(
+        json.dumps(value, separators=(",", ":"), ensure_ascii=False).encode(errors="replace")
+    )
 
 
 def has_path(values: Any, path: list[str]) -> bool:

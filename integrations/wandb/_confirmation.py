@@ -15,12 +15,11 @@ from pathlib import Path
 from typing import Any
 
 from runcast.backend import Context
-from runcast.events import Event
+from runcast.events import Event, Point
 from runcast.integrations.wandb._config import lacking
-from runcast.integrations.wandb._gaps import dropped_rows
 from runcast.integrations.wandb._receipts import Receipts
-from runcast.integrations.wandb._sdk_log import ALL_FILES
 from runcast.integrations.wandb._server import Server, ServerError, View
+from runcast.integrations.wandb._service import ALL_FILES
 
 LONGEST_LAG = 600.0
 """What the server does not show this long after it was sent counts as missing."""
@@ -141,10 +140,7 @@ class Confirmation:
         files = {name for item in items for name in item.files.values()}
         with_config = any(not item.files for item in items)
         if view := self.server.view(files, with_config):
-            for event in dropped_rows(self._context, self.server, view, self.receipts):
-                self._items.pop(event.position, None)
-                self.waiting_files.pop(str(event.position), None)
-                self._context.postpone(event, "the SDK dropped its row, as when the disk is full")
+            self._postpone_dropped_rows(self.server, view)
             self.receipts.confirm(view)
             has_config = with_config and not lacking(self.config(), view.config)
             for item in list(self._items.values()):
@@ -182,6 +178,26 @@ class Confirmation:
 
     def forget(self) -> None:
         self._items.clear()
+
+    def _postpone_dropped_rows(self, server: Server, view: View) -> None:
+        """A service that cannot write its log, as on a full disk, drops some rows in silence.
+
+        The last receipt then counts more rows than the server has. Only when that shortfall has
+        grown is the whole history read.
+        """
+        context, last = self._context, self.receipts.of(view.last_row)
+        if (shortfall := last.rows - view.rows) <= context.state.get("shortfall", 0):
+            return
+        rows = [self.receipts.event_of(row) for row in server.history(view)]
+        shown = set(rows)
+        if len(rows) < view.rows or self.receipts.event_of(view.last_row) not in shown:
+            raise ServerError("the server does not yet show the whole history")
+        context.state["shortfall"] = shortfall
+        for event in context.history(last.position):
+            if isinstance(event, Point) and event.position not in shown:
+                self._items.pop(event.position, None)
+                self.waiting_files.pop(str(event.position), None)
+                context.postpone(event, "the SDK dropped its row, as when the disk is full")
 
     def _is_settled(self) -> bool:
         return self.receipts.is_all_confirmed and not self._items

@@ -6,12 +6,19 @@ Paths in the comments are those of the SDK's repository, github.com/wandb/wandb.
 
 from __future__ import annotations
 
-import copy
 import hashlib
-import json
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
+
+from runcast.events import Point, Scalars
+
+# runcast's own keys.
+# W&B drops a row whose own step is lower than the last one's. A custom axis takes any order.
+STEP_KEY = "trainer/global_step"
+RECEIPT_KEY = "_runcast"
+STATUS_KEY = "runcast/status"
+ERROR_KEY = "runcast/error"
 
 # wandb/sdk/wandb_settings.py
 PROJECT_LENGTH = 128
@@ -73,13 +80,9 @@ def run_id(id: str) -> str:
     return shortened(id, ID_LENGTH) if is_valid else plain(id, ID_LENGTH)
 
 
-def metric_key(key: str) -> str:
-    """`define_metric` reads `*` as a pattern."""
-    return key.replace("*", "_")
-
-
-def media_key(key: str) -> str:
-    return _NOT_IN_PATH.sub("_", key)
+def series_key(kind: type[Point], key: str) -> str:
+    """`define_metric` reads `*` as a pattern, and the key of media becomes part of a path."""
+    return key.replace("*", "_") if kind is Scalars else _NOT_IN_PATH.sub("_", key)
 
 
 def file_key(key: str) -> str:
@@ -98,37 +101,6 @@ def metadata(values: Mapping[str, Any]) -> dict[str, Any]:
         return dict(values)
     items = list(values.items())
     return {**dict(items[: METADATA_KEYS - 1]), "runcast/more": dict(items[METADATA_KEYS - 1 :])}
-
-
-def fit_config(config: dict[str, Any]) -> tuple[dict[str, Any], list[list[str]]]:
-    """The config less its largest values, as far as needed, and the path of each of those."""
-    left_out: list[list[str]] = []
-    while (excess := _size(config) - CONFIG_BYTES) > 0:
-        config = config if left_out else copy.deepcopy(config)
-        parent, path = config, []
-        while True:
-            sizes = {key: _size(value) for key, value in parent.items()}
-            path.append(max(sizes, key=sizes.__getitem__))
-            largest = parent[path[-1]]
-            # A mapping of many small values goes as a whole.
-            if not isinstance(largest, dict) or 20 * _largest(largest) < excess:
-                break
-            parent = largest
-        if parent is config and 20 * sizes[path[0]] < excess:
-            return {}, [[key] for key in config] + left_out
-        del parent[path[-1]]
-        left_out.append(path)
-    return config, left_out
-
-
-def _largest(values: dict[str, Any]) -> int:
-    return max(map(_size, values.values()), default=0)
-
-
-def _size(value: object) -> int:
-    return len(
-        json.dumps(value, separators=(",", ":"), ensure_ascii=False).encode(errors="replace")
-    )
 
 
 def _with_digest(start: str, whole: str, length: int) -> str:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from runcast.events import Event
-from runcast.integrations.wandb._keys import RECEIPT_KEY, STEP_KEY
+from runcast.integrations.wandb._limits import RECEIPT_KEY, STEP_KEY
 from runcast.integrations.wandb._server import View
 
 _TAIL_BYTES = 4 << 20

@@ -7,10 +7,9 @@ from collections.abc import Callable, Sequence
 from runcast.backend import Context, UnavailableError
 from runcast.events import Event, Hparams, Media, Point, Upload
 from runcast.integrations.wandb._config import config_of
-from runcast.integrations.wandb._monitoring import text_of
 from runcast.integrations.wandb._recovery import send_apart
 from runcast.integrations.wandb._server import ServerError
-from runcast.integrations.wandb._session import Session
+from runcast.integrations.wandb._session import Session, text_of
 from runcast.integrations.wandb._sessions import Sessions
 from runcast.integrations.wandb._verify import stored_rows
 

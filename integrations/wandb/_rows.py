@@ -12,7 +12,7 @@ from runcast import events
 from runcast.backend import Context, SeriesNames, text_of
 from runcast.events import Media, Point, Scalars
 from runcast.integrations.wandb import _limits, _private, _service
-from runcast.integrations.wandb._keys import RECEIPT_KEY, STEP_KEY
+from runcast.integrations.wandb._limits import RECEIPT_KEY, STEP_KEY
 
 _KINDS = (events.Video, events.Audio, events.Plot, events.Table, events.Histogram, events.Embedding)
 _RESERVED = (STEP_KEY, RECEIPT_KEY, "_step", "_timestamp", "_runtime", "_wandb", "_type")
@@ -21,7 +21,7 @@ _VALUES_THAT_FIT = 5000
 
 
 def series_names(context: Context) -> SeriesNames:
-    return SeriesNames(lambda: context.series, clean=_clean, reserved=_RESERVED)
+    return SeriesNames(lambda: context.series, clean=_limits.series_key, reserved=_RESERVED)
 
 
 def numbers_of(event: Scalars, names: SeriesNames) -> dict[str, float]:
@@ -166,7 +166,3 @@ def _table(names: list[str], rows: list[list[events.Cell]]) -> Any:
         types = {float if type(cell) is int else type(cell) for cell in column if cell is not None}
         columns.append(column if len(types) < 2 else tuple(map(text_of, column)))
     return wandb.Table(list(names), [list(row) for row in zip(*columns, strict=True)])
-
-
-def _clean(kind: type[Point], key: str) -> str:
-    return _limits.metric_key(key) if kind is Scalars else _limits.media_key(key)

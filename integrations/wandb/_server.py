@@ -12,6 +12,7 @@ import http.client
 import json
 import os
 import ssl
+import time
 import urllib.error
 import urllib.request
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -179,6 +180,30 @@ class Server:
             login = f"Basic {base64.b64encode(f'api:{key_of(settings)}'.encode()).decode()}"
         ours = {"Content-Type": "application/json", "User-Agent": "runcast", "Authorization": login}
         return {**ours, **(_private.find(_private.HEADERS, settings) or {})}
+
+
+class StopProbe:
+    """Asks for W&B's Stop button, on a connection and a thread of its own."""
+
+    def __init__(self, settings: Any, state: Mapping[str, Any]) -> None:
+        self._settings, self._state = settings, state
+        self._server: Server | None = None
+        self._was_running = False
+        self._paused_until = 0.0
+
+    def __call__(self) -> bool:
+        """Only a change counts, in case a resumed run still has the flag of its last job."""
+        if time.monotonic() < self._paused_until:
+            return False
+        if self._server is None or self._server.id != self._state["run"]["id"]:
+            self._server = Server(self._settings, self._state["run"])
+        try:
+            is_stopped = self._server.is_stopped()
+        except ServerError as error:
+            self._paused_until = time.monotonic() + error.retry_after
+            raise
+        self._was_running |= not is_stopped
+        return is_stopped and self._was_running
 
 
 def _opener(settings: Any) -> urllib.request.OpenerDirector:

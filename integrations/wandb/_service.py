@@ -14,10 +14,11 @@ import socket
 import threading
 import weakref
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from runcast._hooks.exits import call_at_fork
-from runcast.integrations.wandb import _globals, _private
+from runcast.integrations.wandb import _adoption, _private
 
 _VARIABLE = "WANDB_SERVICE"
 _TOKEN = re.compile(r"\d+-(?P<pid>\d+)-(?:unix-(?P<path>.+)|tcp-localhost-(?P<port>\d+).*)")
@@ -28,6 +29,12 @@ _lock = threading.RLock()
 _headers_lock = threading.Lock()
 _failed_ids: set[str] = set()
 _sdk: Any = None
+_HISTORY_REFUSED = re.compile(
+    r"filestream: fatal error: [^\"]*?(\d{3} [A-Za-z ]+?)(?: url=| path=|\"|:)|filestream: fatal"
+)
+_FILE = re.compile(r"Name: (media/.+?), Url")
+_STATUS = re.compile(r"(?:status:?|upload:|error) (\d{3}\b[A-Za-z ]*)")
+ALL_FILES = "*"
 
 
 def _forget_at_fork() -> None:
@@ -101,7 +108,7 @@ def note_failed_start(id: str, is_in_use: bool) -> None:
     """
     if is_in_use and id not in _failed_ids:
         return  # It is another run's of this process.
-    is_idle = len(busy) <= 1 and _globals.users_run() is None
+    is_idle = len(busy) <= 1 and _adoption.users_run() is None
     is_earlier = not is_in_use and _private.version() < (0, 32)
     if is_earlier and not (is_idle and _private.version() < (0, 23)):
         _failed_ids.add(id)
@@ -134,5 +141,45 @@ def _restart() -> None:
 
 def _skip_sdk_exit_hook() -> None:
     """The SDK's hook waits without end for every open run, and runcast has waited already."""
-    if busy and _globals.users_run() is None:
+    if busy and _adoption.users_run() is None:
         _private.call(_private.CANCEL_EXIT, _sdk)  # The SDK's service ends with this process.
+
+
+class SdkLog:
+    """Reads one session's log, where alone the service tells of some failures.
+
+    Nothing counts as stored for what it says. It only saves the wait for the server's word.
+    """
+
+    def __init__(self, path: str) -> None:
+        self._path = Path(path)
+        self._read = 0
+        self._refusal: str | None = None
+        self._failed_files: dict[str, str] = {}
+
+    def refusal(self) -> str | None:
+        """Why the SDK has stopped sending this session's history for good, if it has."""
+        self._catch_up()
+        return self._refusal
+
+    def take_failed_files(self) -> dict[str, str]:
+        """The media files that the SDK has stopped trying since the last call, with the reasons."""
+        self._catch_up()
+        failed, self._failed_files = self._failed_files, {}
+        return failed
+
+    def _catch_up(self) -> None:
+        with contextlib.suppress(OSError), self._path.open("rb") as log:
+            log.seek(self._read)
+            for line in (line for line in log if line.endswith(b"\n")):
+                self._read += len(line)
+                if b'"ERROR' in line:
+                    self._note(line.decode(errors="replace"))
+
+    def _note(self, line: str) -> None:
+        if found := _HISTORY_REFUSED.search(line):
+            self._refusal = self._refusal or found[1] or "no reason given"
+        elif (found := _FILE.search(line)) or "CreateRunFiles returned error" in line:
+            status = _STATUS.search(line)
+            reason = status[1].strip() if status else "the file store did not take it"
+            self._failed_files[found[1] if found else ALL_FILES] = reason

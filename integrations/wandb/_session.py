@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import itertools
 import shutil
 from collections.abc import Collection, Iterable, Mapping
@@ -11,17 +12,17 @@ from typing import Any
 
 from runcast import events
 from runcast.backend import OWN_PREFIX, Context
-from runcast.events import Event, Hparams, Media, Point, Scalars, Status
+from runcast.events import Console, Event, Failure, Hparams, Media, Point, Relabel, Scalars, Status
 from runcast.integrations._common import parent_of
-from runcast.integrations.wandb import _globals, _monitoring, _private
+from runcast.integrations.wandb import _adoption, _limits, _private
 from runcast.integrations.wandb._artifacts import Artifacts
-from runcast.integrations.wandb._bulk import in_one_trip
 from runcast.integrations.wandb._config import config_of, has_path
 from runcast.integrations.wandb._confirmation import Confirmation
-from runcast.integrations.wandb._keys import ERROR_KEY, STATUS_KEY
-from runcast.integrations.wandb._labels import relabel
+from runcast.integrations.wandb._limits import ERROR_KEY, STATUS_KEY
+from runcast.integrations.wandb._records import in_one_trip, send_sample
 from runcast.integrations.wandb._rows import Rows
-from runcast.integrations.wandb._sdk_log import SdkLog
+from runcast.integrations.wandb._server import Server, ServerError
+from runcast.integrations.wandb._service import SdkLog
 
 # W&B shows 255, its own code for Ctrl-C, as "killed". A run that is let go of has not finished.
 EXIT_CODES = {"finished": 0, "pruned": 0, "failed": 1, "interrupted": 255, None: 255}
@@ -139,7 +140,7 @@ class Session:
             self._save(self._failed_of_user.pop())
 
     def finish(self, status: Status | None, owners_status: Status | None) -> None:
-        if not _globals.is_finished(self.run):
+        if not _adoption.is_finished(self.run):
             self.artifacts.prune()
             self.retry_users_files()
             if status is not None:
@@ -181,10 +182,10 @@ class Session:
     def send_monitoring(self, event: Event) -> None:
         if isinstance(event, events.SystemSample):
             if not self._context.origin.is_this_job:  # Or the SDK watches the machine itself.
-                _monitoring.send_sample(self.run, event)
+                send_sample(self.run, event)
             return
         is_wanted = self.sends_console and event.position not in self.skipped_lines
-        if is_wanted and (text := _monitoring.text_of(event)):
+        if is_wanted and (text := text_of(event)):
             self.run.write_logs(text)
             self._confirmation.expect_lines(self._before, event)
 
@@ -202,3 +203,25 @@ class Session:
 
     def _save(self, name: str) -> None:
         self.run.save(str(Path(self.run.dir, name)), base_path=self.run.dir, policy="now")
+
+
+def text_of(event: Event) -> str | None:
+    if isinstance(event, Failure):
+        return None if event.is_in_console else event.traceback
+    return event.text if isinstance(event, Console) else None
+
+
+def relabel(context: Context, server: Server | None, open_run: Any, change: Relabel) -> None:
+    """Tags that were added by hand stay."""
+    fitted = dataclasses.replace(
+        change, added=_limits.tags(change.added), removed=_limits.tags(change.removed)
+    )
+    if open_run is not None:  # Offline this is all there is. Online it might put the old ones back.
+        open_run.tags = fitted.applied_to(open_run.tags or ())
+        if change.name:
+            open_run.name = change.name
+    try:
+        if server:
+            server.relabel(change.name, fitted.applied_to)
+    except ServerError as error:
+        context.postpone(change, str(error))

@@ -15,10 +15,9 @@ from typing import Any
 
 from runcast.backend import Context, UnavailableError
 from runcast.events import Relabel, Status
-from runcast.integrations.wandb import _confirmation, _globals, _limits, _service
+from runcast.integrations.wandb import _adoption, _confirmation, _limits, _service
 from runcast.integrations.wandb._config import config_of
-from runcast.integrations.wandb._keys import STATUS_KEY
-from runcast.integrations.wandb._monitoring import sends_console
+from runcast.integrations.wandb._limits import STATUS_KEY
 from runcast.integrations.wandb._receipts import Receipt
 from runcast.integrations.wandb._server import Server, View
 from runcast.integrations.wandb._session import EXIT_CODES, Session
@@ -26,6 +25,7 @@ from runcast.integrations.wandb._settings import (
     RunOptions,
     check_credentials,
     is_offline,
+    sends_console,
     settings_of,
 )
 from runcast.integrations.wandb._start import IdTakenError, identity_of, start_run
@@ -121,7 +121,7 @@ class Sessions:
                 context.state.pop("sent", None)
             context.state.update(run=_address(adopted), is_adopted=True)
         # If the user has finished their run, it is opened again for the rest.
-        if adopted is not None and not _globals.is_finished(adopted) and _is_served(adopted):
+        if adopted is not None and not _adoption.is_finished(adopted) and _is_served(adopted):
             self.run = adopted
         else:
             self._wait_before_resuming()
@@ -150,7 +150,7 @@ class Sessions:
         return self.current
 
     def check_service(self) -> None:
-        if self.is_adopted and _globals.is_finished(self.run):
+        if self.is_adopted and _adoption.is_finished(self.run):
             return  # A sweep's agent ends the service after each trial.
         if self.run is not None and not _service.is_alive(self._token):
             if self.is_adopted:
@@ -187,7 +187,7 @@ class Sessions:
         self._note_sent(self.written, status)
         given = getattr(session.run.settings, "x_file_stream_transmit_interval", None) or 0
         interval = given if given >= 1 else _TRANSMIT_SECONDS
-        is_sent = status is None or _globals.is_finished(session.run)
+        is_sent = status is None or _adoption.is_finished(session.run)
         self.settle(0 if session.log.refusal() else None if is_sent else 2 * interval + 1)
         if refusal := session.log.refusal():
             del self._context.state["sent"]

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from runcast.backend import OFFLINE, UnavailableError
+from runcast.backend import OFFLINE, Context, UnavailableError
 from runcast.integrations.wandb import _private, _service
 
 SET_UP = "Run `wandb login`, set WANDB_API_KEY, or work offline with WANDB_MODE=offline"
@@ -79,6 +79,17 @@ def destination_of(options: RunOptions, adopted: Any) -> str:
 
 def is_offline(settings: Any) -> bool:
     return settings.mode in ("offline", "dryrun")
+
+
+def sends_console(context: Context, options: RunOptions, settings: Any) -> bool:
+    """Ours begins earlier than the SDK's, and is redacted. The user's own setting wins."""
+    import wandb
+
+    chosen = options.settings.get("console") or options.job.get("console")
+    is_left_to_sdk = bool(chosen) and context.origin.is_this_process
+    is_off = "off" in (chosen, settings.console)
+    is_able = hasattr(getattr(wandb, "Run", None), "write_logs")
+    return is_able and not (is_off or is_left_to_sdk)
 
 
 def check_credentials(settings: Any) -> None:

@@ -13,13 +13,13 @@ from typing import Any
 
 from runcast.backend import DEFAULT_PROJECT, Context, RunInfo, UnavailableError
 from runcast.events import Source
-from runcast.integrations.wandb import _job, _limits, _private, _service, _stopping
-from runcast.integrations.wandb._monitoring import sends_console
-from runcast.integrations.wandb._settings import SET_UP, RunOptions, is_offline
+from runcast.integrations.wandb import _job, _limits, _private, _service
+from runcast.integrations.wandb._settings import SET_UP, RunOptions, is_offline, sends_console
 
 _SOURCE_WITHIN_BYTES = 4 << 20
 _SWITCHES = (("system", "x_disable_stats"), ("source", "disable_git"))
 _INIT_SECONDS = 30.0
+_REFUSED = re.compile(r"(?:error|status|HTTP|Response)[ :\[]*40[13]\b", re.IGNORECASE)
 _DELETED = "previously created and deleted"
 # The SDK would retry one upload for a quarter of an hour, and hold up the rows meanwhile.
 _RETRIES = {
@@ -88,7 +88,7 @@ def start_run(
         )
     except Exception as error:
         _service.note_failed_start(id, "is in use" in str(error))
-        if isinstance(error, wandb.errors.AuthenticationError) or _has_status(error, "40[13]"):
+        if isinstance(error, wandb.errors.AuthenticationError) or _REFUSED.search(str(error)):
             raise RefusedError(f"the credentials were refused ({error}). {SET_UP}") from error
         if _DELETED in str(error) or _DELETED in _last_log(root, id):
             raise IdTakenError(f"the run {id} was deleted") from error
@@ -97,7 +97,8 @@ def start_run(
         if isinstance(error, wandb.errors.CommError) or not _service.is_alive(_service.token()):
             raise ConnectionError(str(error)) from error
         raise
-    _stopping.end_watch_of_earlier_sdk(run)
+    if not (hasattr(run.settings, "stop_fn") or run.offline):  # See `_run_settings`.
+        _private.call(_private.END_WATCH, run)
     _private.find(_private.CANCEL_EXIT, sdk)  # At exit it is too late for a notice.
     return run
 
@@ -107,10 +108,6 @@ def _wait_for_a_free_folder(root: str, id: str) -> None:
     pattern = f"*wandb/*run-{time.strftime('%Y%m%d_%H%M%S')}-{glob.escape(id)}"
     if _private.version() < (0, 32) and any(Path(root).glob(pattern)):
         time.sleep(1)
-
-
-def _has_status(error: Exception, pattern: str) -> bool:
-    return bool(re.search(rf"(?:error|status|HTTP|Response)[ :\[]*{pattern}\b", str(error), re.I))
 
 
 def _last_log(root: str, id: str) -> str:
@@ -147,6 +144,9 @@ def _run_settings(
     context: Context, options: RunOptions, settings: Any, may_end: bool
 ) -> dict[str, Any]:
     arguments_differ = list(context.origin.arguments) != sys.argv[1:]
+    # The SDK's watch for Stop interrupts whichever process delivers, on one rank. The user's own
+    # `stop_fn` stays, and so does the interrupt for a fatal error.
+    watches = getattr(settings, "stop_on_fatal_error", False) or getattr(settings, "stop_fn", 1)
     ours = {
         "silent": True,
         "init_timeout": _INIT_SECONDS,
@@ -157,7 +157,7 @@ def _run_settings(
         **({"console": "off"} if sends_console(context, options, settings) else {}),
         "sweep_id": options.trial.get("sweep_id"),
         "x_update_finish_state": may_end,
-        **_stopping.settings_without_watch(settings),
+        **({} if watches else {"stop_fn": lambda: None}),
         **_settings_of_origin(context),
         **{name: True for part, name in _SWITCHES if part in context.uncaptured},
     }

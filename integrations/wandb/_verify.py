@@ -11,7 +11,7 @@ from runcast.events import Checkpoint, End, Event, Hparams, Point, Scalars, Star
 from runcast.integrations.wandb import _limits
 from runcast.integrations.wandb._artifacts import model_names, name_and_type
 from runcast.integrations.wandb._config import config_of, lacking
-from runcast.integrations.wandb._keys import STEP_KEY
+from runcast.integrations.wandb._limits import STEP_KEY
 from runcast.integrations.wandb._receipts import Receipt, Receipts
 from runcast.integrations.wandb._rows import numbers_of, series_names
 from runcast.integrations.wandb._server import Server, View

@@ -148,7 +148,7 @@ def test_rows_reach_wandbs_service_in_few_trips_or_else_one_by_one(
         trips, loop = [], _private.find(_private.INTERFACE, run.native("wandb"))._asyncer
         monkeypatch.setattr(loop, "run", lambda job, real=loop.run: trips.append(job) or real(job))
         if sdk_has_changed:
-            monkeypatch.setattr("runcast.integrations.wandb._bulk._send", None)
+            monkeypatch.setattr("runcast.integrations.wandb._records._send", None)
             monkeypatch.setattr("runcast.integrations.wandb._private._lost", {})
         for step in range(200):
             run.log_metrics({"x": step}, step)
