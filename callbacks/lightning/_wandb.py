@@ -143,10 +143,11 @@ class WandbLogger(RunLogger, StockWandbLogger):
         self, key: str, images: list[Any], step: int | None = None, **kwargs: Any
     ) -> None:
         has_figure = isinstance(images, list) and any(map(is_figure, images))
-        if kwargs.keys() - {"caption"} or has_figure or is_wandbs(images):
-            self._log_wandb_images(key, images, step, kwargs)  # Masks and boxes are its alone.
-        else:
+        if not (kwargs.keys() - {"caption"} or has_figure or is_wandbs(images)):
             self.run.log_image(self._prefixed(key), images, step, **kwargs)
+        elif self.run.is_primary:  # Masks and boxes are the SDK's alone.
+            wrap, items = import_safely("wandb").Image, self._items(key, images, kwargs)
+            self._log_natively({key: [wrap(item, **options) for _, item, options in items]}, step)
 
     def log_audio(
         self, key: str, audios: list[Any], step: int | None = None, **kwargs: Any
@@ -211,16 +212,6 @@ class WandbLogger(RunLogger, StockWandbLogger):
             (f"{key}/{i}" if len(items) > 1 else key, item, {k: v[i] for k, v in kwargs.items()})
             for i, item in enumerate(items)
         ]
-
-    def _log_wandb_images(
-        self, key: str, items: list[Any], step: int | None, kwargs: Mapping[str, Any]
-    ) -> None:
-        if self.run.is_primary:
-            wrap = import_safely("wandb").Image
-            wrapped = [
-                wrap(item, **options) for _, item, options in self._items(key, items, kwargs)
-            ]
-            self._log_natively({key: wrapped}, step)
 
     def _log_natively(self, values: Mapping[str, Any], step: int | None) -> None:
         row = {self._prefixed(key): value for key, value in values.items()}

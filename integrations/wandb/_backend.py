@@ -16,11 +16,9 @@ from runcast.integrations._common import TO_UPLOAD, check_flag
 from runcast.integrations.wandb import _adoption, _job, _private, _service, _settings
 from runcast.integrations.wandb._adoption import Turn
 from runcast.integrations.wandb._artifacts import download, model_names
-from runcast.integrations.wandb._recovery import check_refusal, send_apart
-from runcast.integrations.wandb._resending import Resending
+from runcast.integrations.wandb._resending import RecoveringSessions
 from runcast.integrations.wandb._server import Server, StopProbe
-from runcast.integrations.wandb._session import Session, relabel, text_of
-from runcast.integrations.wandb._sessions import Sessions
+from runcast.integrations.wandb._session import relabel
 from runcast.integrations.wandb._start import RefusedError, identity_of
 from runcast.integrations.wandb._verify import verify
 
@@ -93,14 +91,14 @@ class WandbBackend(Backend):
                 f'wandb: settings={settings!r} must be a mapping: {{"console": "off"}}.'
             )
         self._set_global = set_global
-        self._artifact_name = artifact_name
+        given = dict(settings or {})
         self._options = _settings.RunOptions(
-            entity, offline, job_type, notes, dict(settings or {}), trial or {}, job or {}
+            entity, offline, job_type, notes, given, artifact_name, trial or {}, job or {}
         )
         self._adopt = adopt
         self._adopted: Any = None
         self._turn: Turn | None = None
-        self._opened: Sessions | None = None
+        self._opened: RecoveringSessions | None = None
         self._has_been_let_in = False
         self._given_to_adopted = 0
 
@@ -115,7 +113,7 @@ class WandbBackend(Backend):
         return {"job": values} if (values := _job.job_values()) else {}
 
     def overrides(self) -> Mapping[str, Any]:
-        return dict(self._options.trial.get("config", {}))
+        return self._options.swept
 
     def places(self) -> Iterable[str]:
         return list(_settings.places_of(self._options.settings))
@@ -141,8 +139,8 @@ class WandbBackend(Backend):
         if self._turn:  # An attempt may follow a `close`.
             self._turn.hook.hold(self._turn)
         self._context = context
-        self._opened = Sessions(context, self._options, self._artifact_name, self._adopted)
-        with self._in_turn(), self._telling_causes():
+        self._opened = RecoveringSessions(context, self._options, self._adopted)
+        with self._in_turn():
             self._sessions.open()
         self._has_been_let_in = True
         if (run := self._sessions.run) is None:
@@ -156,9 +154,9 @@ class WandbBackend(Backend):
             given = sessions.last_sent.get("position", 0)
         batch = [event for event in batch if event.position > given] if given else batch
         shown = _SHOWN if self._adopted is not None else _SHOWN + _SHOWN_IF_OURS
-        with self._in_turn(), self._telling_causes():
+        with self._in_turn():
             if any(isinstance(event, shown) for event in batch):
-                session = self._live()
+                session = sessions.live()
                 if any(isinstance(event, events.Hparams) for event in batch):
                     session.send_config()
                 session.send(batch)
@@ -171,17 +169,17 @@ class WandbBackend(Backend):
         """With no session open, the run has been sent whole, or the next session takes it."""
         self._sessions.summary = values
         if self._sessions.current:
-            with self._in_turn(), self._telling_causes():
-                self._live().send_summary(values)
+            with self._in_turn():
+                self._sessions.live().send_summary(values)
 
     def resend(self, batch: Sequence[Event]) -> None:
-        with self._in_turn(), self._telling_causes():
+        with self._in_turn():
             self._look()
             self._relabel(batch)
-            Resending(self._context, self._sessions, self._live).resend(batch)
+            self._sessions.resend(batch)
 
     def flush(self) -> None:
-        with self._in_turn(), self._telling_causes():
+        with self._in_turn():
             self._look()
             if (session := self._sessions.current) and not _adoption.is_finished(session.run):
                 session.retry_users_files()
@@ -208,7 +206,7 @@ class WandbBackend(Backend):
         if not context.state.get("run"):
             return [(None, "the run's folder does not say which W&B run it went to")]
         server = Server(settings, context.state["run"])
-        return list(verify(context, server, self._artifact_name, self.overrides()))
+        return list(verify(context, server, self._options))
 
     def download(self, run: RunInfo, state: Mapping[str, Any], alias: str, folder: Path) -> None:
         import wandb
@@ -221,7 +219,8 @@ class WandbBackend(Backend):
         with _service.headers_of(settings):
             api = wandb.Api({"base_url": settings.base_url}, timeout=10, api_key=settings.api_key)
         ids = [where["id"]] if state.get("run") else [where["id"], run.id]
-        names = [name for id in ids for name in model_names(self._artifact_name, id, state)]
+        given = self._options.artifact_name
+        names = [name for id in ids for name in model_names(given, id, state)]
         project = f"{where['entity'] or api.default_entity}/{where['project']}"
         download(api, project, list(dict.fromkeys(names)), alias, folder)
 
@@ -240,7 +239,7 @@ class WandbBackend(Backend):
         return run
 
     @property
-    def _sessions(self) -> Sessions:
+    def _sessions(self) -> RecoveringSessions:
         assert self._opened
         return self._opened
 
@@ -253,13 +252,13 @@ class WandbBackend(Backend):
             if sessions.current:
                 sessions.finish(None)
         elif sessions.current or sessions.last_sent.get("status") != status:
-            self._live()
+            sessions.live()
             while refusal := sessions.finish(status):
-                self._recover(refusal)
+                sessions.go_on(refusal)
         else:
             sessions.settle()
         confirmation = sessions.confirmation
-        if status and confirmation.server and not confirmation.receipts.is_all_confirmed:
+        if status and confirmation.server and not sessions.receipts.is_all_confirmed:
             self._context.notice(
                 f"all rows were sent, but {confirmation.error or 'it does not show them yet'}. "
                 "`runcast sync` asks again, and sends nothing twice."
@@ -278,50 +277,13 @@ class WandbBackend(Backend):
         if sessions.current:
             sessions.check_service()
             sessions.current.look()
-            if not sessions.is_adopted and sessions.current.log.refusal():
-                self._live()
+            if sessions.is_refused:
+                sessions.live()
 
-    def _live(self) -> Session:
-        """The open session, with every row so far on its way."""
-        sessions = self._sessions
-        if session := sessions.current:
-            is_refused = not sessions.is_adopted and session.log.refusal()
-            if not (is_refused or _adoption.is_finished(session.run)):  # By the user.
-                return session
-            if refusal := sessions.finish(None):
-                return self._recover(refusal)
-        return self._go_on()
-
-    def _recover(self, refusal: str) -> Session:
-        check_refusal(refusal)
-        if not any(isinstance(event, events.Point) for event in self._unconfirmed()):
-            self._give_up_lines(refusal)
-        rows = (event for event in self._unconfirmed() if isinstance(event, events.Point))
-        send_apart(self._context, self._sessions, rows)
-        return self._go_on()
-
-    def _give_up_lines(self, refusal: str) -> None:
-        """The request held no row, so the console is to blame, if anything of the journal is."""
-        skipped = self._sessions.skipped_lines
-        lines = [e for e in self._unconfirmed() if text_of(e) and e.position not in skipped]
-        if not lines:
-            raise ConnectionError(f"the server refuses the run's summary or status ({refusal})")
-        for event in lines:
-            skipped.add(event.position)
-            self._context.give_up(event, refusal)
-
-    def _go_on(self) -> Session:
-        session = self._sessions.start()
-        session.send(self._unconfirmed())
-        return session
-
-    def _unconfirmed(self) -> Iterator[Event]:
-        sessions = self._sessions
-        confirmed = max(self._context.position, sessions.confirmation.receipts.confirmed.position)
-        return self._context.events(confirmed, max(confirmed, sessions.written))
-
-    def _in_turn(self) -> contextlib.AbstractContextManager[object]:
-        return self._turn.lock if self._turn else contextlib.nullcontext()
+    @contextlib.contextmanager
+    def _in_turn(self) -> Iterator[None]:
+        with self._turn.lock if self._turn else contextlib.nullcontext(), self._telling_causes():
+            yield
 
     @contextlib.contextmanager
     def _telling_causes(self) -> Iterator[None]:

@@ -52,18 +52,24 @@ class _Item:
 class Confirmation:
     """Owns what was sent and is not yet confirmed. Only the backend's thread uses it."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, config: Callable[[], Mapping[str, Any]]) -> None:
         self.receipts = Receipts(context.run.uid)
         self.server: Server | None = None
         self.offline_file: Path | None = None
-        self.config: Callable[[], Mapping[str, Any]] = dict
+        self.config = config
         self.error: ServerError | None = None
         """Why the last reading failed."""
+        self.items: dict[int, _Item] = {}
+        self.lines: deque[tuple[int, int]] = deque()
+        """The positions before and after each piece of the console that may not have gone yet.
+
+        They travel with the rows, so a later row vouches for them, or else a clean `finish`.
+        """
+        self.refused_lines: set[int] = set()
+        self.is_left_to_owner = False
+        """An offline run of the user's gets the rest at their `finish`, or the SDK's at exit."""
         self._context = context
-        self._items: dict[int, _Item] = {}
-        self._lines: deque[tuple[int, int]] = deque()
-        """The positions before and after each piece of the console that may not have gone yet."""
-        self._is_left_to_owner = self._is_file_whole = False
+        self._is_file_whole = False
         self._next_check = self._pause()
 
     @property
@@ -74,20 +80,10 @@ class Confirmation:
 
     def expect(self, event: Event, files: Mapping[str, str], holds_at: float = math.inf) -> None:
         if self.server:
-            self._items[event.position] = _Item(event, dict(files), holds_at, time.monotonic())
+            self.items[event.position] = _Item(event, dict(files), holds_at, time.monotonic())
 
-    def expect_lines(self, before: int, event: Event) -> None:
-        """They travel with the rows, so a later row vouches for them, or else a clean `finish`."""
-        self._lines.append((before, event.position))
-
-    def accept_lines(self) -> None:
-        self._lines.clear()
-
-    def expects(self, event: Event) -> bool:
-        return event.position in self._items
-
-    def postpone(self, event: Event, reason: str = _NOT_SHOWN) -> None:
-        if item := self._items.get(event.position):
+    def postpone(self, event: Event, reason: str) -> None:
+        if item := self.items.get(event.position):
             item.holds_at = math.inf
             if item.files:
                 self.waiting_files[str(event.position)] = item.files
@@ -96,7 +92,7 @@ class Confirmation:
     def note_failures(self, failed: Mapping[str, str]) -> set[str]:
         """Takes the SDK's failed files, with the reasons. Returns those that are not ours."""
         others = set(failed) - {ALL_FILES}
-        for position, item in list(self._items.items()) if failed else ():
+        for position, item in list(self.items.items()) if failed else ():
             names = item.files.values()
             others -= set(names)
             reason = next((failed[name] for name in names if name in failed), None)
@@ -104,25 +100,21 @@ class Confirmation:
                 self.postpone(item.event, reason or failed[ALL_FILES])
                 if reason and reason.startswith("413"):
                     self._context.give_up(item.event, reason)
-                del self._items[position]
+                del self.items[position]
         return others
 
     def note_upload(self) -> None:
         self._next_check = min(self._next_check, time.monotonic() + _AFTER_UPLOAD_SECONDS)
 
-    def leave_to_owner(self) -> None:
-        """An offline run of the user's gets the rest at their `finish`, or the SDK's at exit."""
-        self._is_left_to_owner = True
-
     def stored(self) -> int | None:
-        if self._is_left_to_owner:
+        if self.is_left_to_owner:
             return None
         if time.monotonic() > self._next_check and not self._is_settled():
             self._check_in_passing()
-        while self._lines and self._lines[0][1] < self.receipts.confirmed.position:
-            self._lines.popleft()
-        limits = [item.holds_at for item in self._items.values()]
-        limits += [self._lines[0][0]] if self._lines else []
+        while self.lines and self.lines[0][1] < self.receipts.confirmed.position:
+            self.lines.popleft()
+        limits = [item.holds_at for item in self.items.values()]
+        limits += [self.lines[0][0]] if self.lines else []
         # Offline, only a later receipt or the file's end shows that an upload is in it.
         if not self.receipts.is_all_confirmed or (self.offline_file and not self._is_file_whole):
             limits.append(self.receipts.confirmed.position)
@@ -136,16 +128,19 @@ class Confirmation:
 
     def read(self) -> View | None:
         assert self.server
-        items = list(self._items.values())
+        items = list(self.items.values())
         files = {name for item in items for name in item.files.values()}
         with_config = any(not item.files for item in items)
         if view := self.server.view(files, with_config):
             self._postpone_dropped_rows(self.server, view)
             self.receipts.confirm(view)
             has_config = with_config and not lacking(self.config(), view.config)
-            for item in list(self._items.values()):
+            for position, item in list(self.items.items()):
                 if view.files.issuperset(item.files.values()) if item.files else has_config:
-                    self._accept(item)
+                    del self.items[position]
+                    # Any other record of a media item is of a part that was given up.
+                    if self.waiting_files.pop(str(position), None) or not item.files:
+                        self._context.mark_stored(item.event)
         return view
 
     def wait_for(
@@ -172,12 +167,9 @@ class Confirmation:
             self.read_file(is_whole=True)
         elif not self._is_settled():
             self.wait_for(lambda view: self._is_settled(), seconds)
-        for item in self._items.values():
+        for item in self.items.values():
             self.postpone(item.event, str(self.error or _NOT_SHOWN))
-        self.forget()
-
-    def forget(self) -> None:
-        self._items.clear()
+        self.items.clear()
 
     def _postpone_dropped_rows(self, server: Server, view: View) -> None:
         """A service that cannot write its log, as on a full disk, drops some rows in silence.
@@ -195,18 +187,12 @@ class Confirmation:
         context.state["shortfall"] = shortfall
         for event in context.history(last.position):
             if isinstance(event, Point) and event.position not in shown:
-                self._items.pop(event.position, None)
+                self.items.pop(event.position, None)
                 self.waiting_files.pop(str(event.position), None)
                 context.postpone(event, "the SDK dropped its row, as when the disk is full")
 
     def _is_settled(self) -> bool:
-        return self.receipts.is_all_confirmed and not self._items
-
-    def _accept(self, item: _Item) -> None:
-        del self._items[item.event.position]
-        # Any other record of a media item is of a part that was given up.
-        if self.waiting_files.pop(str(item.event.position), None) or not item.files:
-            self._context.mark_stored(item.event)
+        return self.receipts.is_all_confirmed and not self.items
 
     def _check_in_passing(self) -> None:
         self._next_check = self._pause()
@@ -223,9 +209,9 @@ class Confirmation:
             self.error = error
             return
         self.error = None
-        for item in [i for i in self._items.values() if time.monotonic() - i.since > LONGEST_LAG]:
+        for item in [i for i in self.items.values() if time.monotonic() - i.since > LONGEST_LAG]:
             self.postpone(item.event, "the server does not show it")
-            del self._items[item.event.position]
+            del self.items[item.event.position]
 
     def _pause(self) -> float:
         """Runs that start together must not ask together."""

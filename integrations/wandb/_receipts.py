@@ -33,28 +33,17 @@ class Receipts:
         self._uid = uid
         # A row that comes late keeps the position before it, and has its own at the end.
         self._pattern = re.compile(rf"{re.escape(uid)}@(\d+);(\d+)(?:;(\d+))?")
-        self.confirmed = Receipt()
-        self._position = self._rows = 0
-
-    @property
-    def sent(self) -> Receipt:
-        return Receipt(self._position, self._rows)
+        self.sent = self.confirmed = Receipt()
 
     @property
     def is_all_confirmed(self) -> bool:
         return self.confirmed >= self.sent
 
-    def go_on_from(self, sent: Receipt) -> None:
-        self._position, self._rows = sent
-
     def stamp(self, row: dict[str, Any], event: Event) -> dict[str, Any]:
-        if event.position > self._position:
-            self._position = event.position
-            receipt = f"{self._uid}@{event.position};{self._rows}"
-        else:
-            receipt = f"{self._uid}@{self._position};{self._rows};{event.position}"
-        self._rows += 1
-        return {**row, RECEIPT_KEY: receipt}
+        position, rows = max(event.position, self.sent.position), self.sent.rows
+        late = f";{event.position}" if position == self.sent.position else ""
+        self.sent = Receipt(position, rows + 1)
+        return {**row, RECEIPT_KEY: f"{self._uid}@{position};{rows}{late}"}
 
     def event_of(self, row: Mapping[str, Any]) -> int | None:
         """The position of the event that a row of the history stands for."""
@@ -70,7 +59,7 @@ class Receipts:
         # The last row may be the user's own. The summary travels apart, and can be ahead.
         shown = last if last.rows or summed.rows > view.rows else summed
         is_hidden = RECEIPT_KEY not in {*view.last_row, *view.summary} and STEP_KEY in view.last_row
-        if is_hidden and view.rows >= self._rows:  # A server may hide keys that start with `_`.
+        if is_hidden and view.rows >= self.sent.rows:  # A server may hide keys that start with `_`.
             shown = self.sent
         self.confirmed = max(self.confirmed, shown)
 

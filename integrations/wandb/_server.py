@@ -31,7 +31,6 @@ _OF_RUN = """query {name}($entity: String!, $project: String!, $name: String!{va
   project(name: $project, entityName: $entity) {{ run(name: $name) {{ {fields} }} }}
 }}"""
 _FILES = "files(names: $files, first: $count) { edges { node { name sizeBytes md5 } } }"
-_FILE_VARIABLES = ", $files: [String], $count: Int"
 _ARTIFACT = """query RuncastArtifact($entity: String!, $project: String!, $name: String!) {
   project(name: $project, entityName: $entity) {
     artifact(name: $name) { id state aliases { alias } createdBy { ... on Run { name } } }
@@ -99,20 +98,17 @@ class Server:
             )
 
     def is_stopped(self) -> bool:
-        query = _OF_RUN.format(name="RunStoppedStatus", variables="", fields="stopped")
-        data = self._ask(query, {**self._project, "name": self.id})
         with _understood():
-            return bool(data["project"]["run"]["stopped"])
+            return bool(self._run("RunStoppedStatus", "stopped")["stopped"])
 
     def history(self, view: View) -> Iterator[dict[str, Any]]:
-        variables = ", $first: Int64!, $end: Int64!, $count: Int!"
+        declared = ", $first: Int64!, $end: Int64!, $count: Int!"
         fields = "history(minStep: $first, maxStep: $end, samples: $count)"
-        query = _OF_RUN.format(name="RuncastHistory", variables=variables, fields=fields)
         for first in range(0, max(view.rows, view.last_row.get("_step", -1) + 1), _ROWS_AT_ONCE):
             page = {"first": first, "end": first + _ROWS_AT_ONCE, "count": _ROWS_AT_ONCE}
-            data = self._ask(query, {**self._project, "name": self.id, **page})
             with _understood():
-                rows = [_parsed(line) for line in data["project"]["run"]["history"]]
+                run = self._run("RuncastHistory", fields, declared, **page)
+                rows = [_parsed(line) for line in run["history"]]
             yield from rows
 
     def artifact(self, name: str) -> dict[str, Any] | None:
@@ -131,7 +127,7 @@ class Server:
 
     def relabel(self, name: str | None, change_tags: Callable[[list[str]], list[str]]) -> None:
         """The SDK can neither remove the last tag, nor do this without reopening the run."""
-        if (run := self._run_with_files("id displayName tags", [])) is None:
+        if (run := self._run("RuncastRun", "id displayName tags")) is None:
             raise ServerError("the server does not show the run yet")
         with _understood():
             labels = {
@@ -140,15 +136,19 @@ class Server:
             }
             self._ask(_RELABEL, {"id": run["id"], **labels})
 
-    def _run_with_files(self, fields: str, names: Sequence[str]) -> dict[str, Any] | None:
-        asked: dict[str, Any] = {**self._project, "name": self.id}
-        if names:
-            asked.update(files=names, count=len(names))
-            fields = f"{fields} {_FILES}"
-        variables = _FILE_VARIABLES if names else ""
-        query = _OF_RUN.format(name="RuncastRun", variables=variables, fields=fields)
-        run: dict[str, Any] | None = (self._ask(query, asked).get("project") or {}).get("run")
-        return run
+    def _run_with_files(self, fields: str, names: Sequence[str]) -> Any:
+        if not names:
+            return self._run("RuncastRun", fields)
+        declared = ", $files: [String], $count: Int"
+        return self._run(
+            "RuncastRun", f"{fields} {_FILES}", declared, files=names, count=len(names)
+        )
+
+    def _run(self, title: str, fields: str, declared: str = "", **variables: Any) -> Any:
+        """None if it has no such run."""
+        query = _OF_RUN.format(name=title, variables=declared, fields=fields)
+        data = self._ask(query, {**self._project, "name": self.id, **variables})
+        return (data.get("project") or {}).get("run")
 
     def _ask(self, query: str, variables: Mapping[str, Any]) -> dict[str, Any]:
         body = json.dumps({"query": query, "variables": variables}).encode()

@@ -22,6 +22,12 @@ from runcast.integrations.wandb import _adoption, _private
 
 _VARIABLE = "WANDB_SERVICE"
 _TOKEN = re.compile(r"\d+-(?P<pid>\d+)-(?:unix-(?P<path>.+)|tcp-localhost-(?P<port>\d+).*)")
+_HISTORY_REFUSED = re.compile(
+    r"filestream: fatal error: [^\"]*?(\d{3} [A-Za-z ]+?)(?: url=| path=|\"|:)|filestream: fatal"
+)
+_FILE = re.compile(r"Name: (media/.+?), Url")
+_STATUS = re.compile(r"(?:status:?|upload:|error) (\d{3}\b[A-Za-z ]*)")
+ALL_FILES = "*"
 
 busy: weakref.WeakSet[Any] = weakref.WeakSet()
 """The backends that have a run of their own, or are opening or closing one."""
@@ -29,12 +35,6 @@ _lock = threading.RLock()
 _headers_lock = threading.Lock()
 _failed_ids: set[str] = set()
 _sdk: Any = None
-_HISTORY_REFUSED = re.compile(
-    r"filestream: fatal error: [^\"]*?(\d{3} [A-Za-z ]+?)(?: url=| path=|\"|:)|filestream: fatal"
-)
-_FILE = re.compile(r"Name: (media/.+?), Url")
-_STATUS = re.compile(r"(?:status:?|upload:|error) (\d{3}\b[A-Za-z ]*)")
-ALL_FILES = "*"
 
 
 def _forget_at_fork() -> None:

@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import itertools
 import shutil
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ from runcast.integrations.wandb._records import in_one_trip, send_sample
 from runcast.integrations.wandb._rows import Rows
 from runcast.integrations.wandb._server import Server, ServerError
 from runcast.integrations.wandb._service import SdkLog
+from runcast.integrations.wandb._settings import RunOptions
 
 # W&B shows 255, its own code for Ctrl-C, as "killed". A run that is let go of has not finished.
 EXIT_CODES = {"finished": 0, "pruned": 0, "failed": 1, "interrupted": 255, None: 255}
@@ -43,16 +44,13 @@ class Session:
         context: Context,
         run: Any,
         confirmation: Confirmation,
-        artifact_name: str | None,
-        swept: Mapping[str, Any],
-        sends_console: bool,
+        options: RunOptions,
+        console: bool,
     ) -> None:
         self.run = run
         self.log = SdkLog(run.settings.log_internal)
-        self.artifacts = Artifacts(context, run, confirmation.server, artifact_name)
-        self._context = context
-        self._swept, self.sends_console = swept, sends_console
-        self.skipped_lines: Collection[int] = ()
+        self.artifacts = Artifacts(context, run, confirmation.server, options.artifact_name)
+        self._context, self._swept, self._sends_console = context, options.swept, console
         self._confirmation, self._receipts = confirmation, confirmation.receipts
         self._rows = Rows(context, run)
         self._stored_until = self._receipts.sent.position
@@ -123,10 +121,6 @@ class Session:
         elif event.values:
             self._confirmation.expect(event, {}, self._before)
 
-    def skip(self, event: Event) -> None:
-        """Send only an event's receipt, so that no replay sends the event."""
-        self.run.log(self._receipts.stamp({}, event))
-
     def look(self) -> None:
         """Take note of what the SDK has failed to do."""
         self._failed_of_user |= self._confirmation.note_failures(self.log.take_failed_files())
@@ -184,10 +178,10 @@ class Session:
             if not self._context.origin.is_this_job:  # Or the SDK watches the machine itself.
                 send_sample(self.run, event)
             return
-        is_wanted = self.sends_console and event.position not in self.skipped_lines
+        is_wanted = self._sends_console and event.position not in self._confirmation.refused_lines
         if is_wanted and (text := text_of(event)):
             self.run.write_logs(text)
-            self._confirmation.expect_lines(self._before, event)
+            self._confirmation.lines.append((self._before, event.position))
 
     def _send_upload(self, upload: events.Upload) -> None:
         state, is_online = self._context.state, self._confirmation.server is not None

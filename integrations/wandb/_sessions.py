@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import re
 import time
+import weakref
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from runcast.backend import Context, UnavailableError
 from runcast.events import Relabel, Status
 from runcast.integrations.wandb import _adoption, _confirmation, _limits, _service
 from runcast.integrations.wandb._config import config_of
+from runcast.integrations.wandb._confirmation import Confirmation
 from runcast.integrations.wandb._limits import STATUS_KEY
 from runcast.integrations.wandb._receipts import Receipt
 from runcast.integrations.wandb._server import Server, View
@@ -39,6 +41,9 @@ _STATUS_OF_STATE = {
 }
 _LAGGING = "the server does not yet show the rows that it was sent, so more have to wait"
 
+_orphans: weakref.WeakSet[Any] = weakref.WeakSet()
+"""Runs of the user's whose service has ended."""
+
 
 def is_recent(context: Context) -> bool:
     """Whether what the last session sent may not show yet."""
@@ -56,29 +61,22 @@ def start_over(context: Context, reason: str) -> None:
 class Sessions:
     """Owns the open session, if any, from a backend's `open` to its `close`, on its thread."""
 
-    def __init__(
-        self, context: Context, options: RunOptions, artifact_name: str | None, adopted: Any
-    ) -> None:
+    def __init__(self, context: Context, options: RunOptions, adopted: Any) -> None:
+        self.context = context
         self.current: Session | None = None
         self.run: Any = None
         """The SDK's run of the current session, or of the last."""
         self.written = context.position
         """The position up to which `write` has been given events."""
-        self.confirmation = _confirmation.Confirmation(context)
-        self._receipts = self.confirmation.receipts
-        self._context, self._options, self._artifact_name = context, options, artifact_name
-        self._adopted = adopted
-        self._swept: Mapping[str, Any] = options.trial.get("config", {})
-        self._settings = settings_of(options) if adopted is None else adopted.settings
         self.summary: Mapping[str, float] | None = None
-        self.skipped_lines: set[int] = set()
-        """The positions of the pieces of the console that the server has refused."""
+        self.confirmation = Confirmation(context, lambda: config_of(context, options.swept)[0])
+        self.receipts = self.confirmation.receipts
+        self._options, self._adopted = options, adopted
+        self._settings = settings_of(options) if adopted is None else adopted.settings
         # The SDK captures the console of a run of the user's own.
-        self.sends_console = adopted is None and sends_console(context, options, self._settings)
+        self._sends_console = adopted is None and sends_console(context, options, self._settings)
         self._token = ""
         self._earlier_status: Status | None = None
-        self._is_opening = False
-        self.confirmation.config = lambda: config_of(context, self._swept)[0]
 
     @property
     def is_adopted(self) -> bool:
@@ -86,42 +84,36 @@ class Sessions:
 
     @property
     def last_sent(self) -> Mapping[str, Any]:
-        sent: Mapping[str, Any] = self._context.state.get("sent", {})
+        sent: Mapping[str, Any] = self.context.state.get("sent", {})
         return sent
 
     def open(self) -> None:
         """A run that W&B has been sent whole is only read, since a session would reopen it."""
-        context, sent = self._context, self.last_sent
+        context, sent = self.context, self.last_sent
         if not is_offline(self._settings):
             check_credentials(self._settings)
             if context.state.get("run") and self._adopted is None:
                 self.confirmation.server = Server(self._settings, context.state["run"])
-                self._receipts.go_on_from(Receipt(*sent.get("receipt", ())))
+                self.receipts.sent = Receipt(*sent.get("receipt", ()))
                 if sent.get("is_confirmed"):
-                    self._receipts.confirmed = self._receipts.sent
-                is_whole = sent and all(
-                    isinstance(e, Relabel) for e in context.events(sent["position"])
-                )
-                if is_whole and not self._are_rows_lost():
+                    self.receipts.confirmed = self.receipts.sent
+                if sent and self._has_everything(sent["position"]):
                     return
-        self._is_opening = True
         try:
-            self.start()
+            self.start(may_start_over=True)
         except IdTakenError as error:
             self._take_new_id(str(error))
-            self.start()
-        finally:
-            self._is_opening = False
+            self.start(may_start_over=True)
 
-    def start(self, may_end: bool = True) -> Session:
+    def start(self, *, may_end: bool = True, may_start_over: bool = False) -> Session:
         """With `may_end` off, the session leaves the status of the run as it is."""
-        context, adopted = self._context, self._adopted
+        context, adopted = self.context, self._adopted
         if adopted is not None:
             if context.state.get("run") != _address(adopted):
                 context.state.pop("sent", None)
             context.state.update(run=_address(adopted), is_adopted=True)
         # If the user has finished their run, it is opened again for the rest.
-        if adopted is not None and not _adoption.is_finished(adopted) and _is_served(adopted):
+        if adopted is not None and not _adoption.is_finished(adopted) and adopted not in _orphans:
             self.run = adopted
         else:
             self._wait_before_resuming()
@@ -132,16 +124,10 @@ class Sessions:
             self.run = start_run(context, self._options, self._settings, bool(adopted), may_end)
         self._token = _service.token()
         try:
-            self._go_on()
+            self._go_on(may_start_over)
             self.current = Session(
-                context,
-                self.run,
-                self.confirmation,
-                self._artifact_name,
-                self._swept,
-                self.sends_console,
+                context, self.run, self.confirmation, self._options, self._sends_console
             )
-            self.current.skipped_lines = self.skipped_lines
             if self.summary is not None:
                 self.current.send_summary(self.summary)
         except BaseException:
@@ -154,7 +140,7 @@ class Sessions:
             return  # A sweep's agent ends the service after each trial.
         if self.run is not None and not _service.is_alive(self._token):
             if self.is_adopted:
-                _orphans.append(self.run)
+                _orphans.add(self.run)
             raise ConnectionError("the SDK's service, wandb-core, has ended, and is started again")
 
     def finish(self, status: Status | None, *, is_whole: bool = True) -> str | None:
@@ -165,13 +151,13 @@ class Sessions:
         assert self.current
         self.check_service()
         session, self.current = self.current, None
-        session.finish(status or self._earlier_status, self._context.state.get("owners_status"))
+        session.finish(status or self._earlier_status, self.context.state.get("owners_status"))
         self.check_service()
         if not (refusal := session.log.refusal()):
             self._note_sent(self.written if is_whole else 0, status)
             if is_whole:
-                self.confirmation.accept_lines()
-        self._context.state.pop("owners_status", None)
+                self.confirmation.lines.clear()
+        self.context.state.pop("owners_status", None)
         self.settle(0 if refusal else None)
         return refusal
 
@@ -182,7 +168,7 @@ class Sessions:
         session = self.current
         session.look()
         if session.run.offline:
-            self.confirmation.leave_to_owner()
+            self.confirmation.is_left_to_owner = True
             return
         self._note_sent(self.written, status)
         given = getattr(session.run.settings, "x_file_stream_transmit_interval", None) or 0
@@ -190,18 +176,18 @@ class Sessions:
         is_sent = status is None or _adoption.is_finished(session.run)
         self.settle(0 if session.log.refusal() else None if is_sent else 2 * interval + 1)
         if refusal := session.log.refusal():
-            del self._context.state["sent"]
-            self._context.save_state()
+            del self.context.state["sent"]
+            self.context.save_state()
             raise UnavailableError(f"the server refused the history of your run ({refusal})")
 
     def settle(self, seconds: float | None = None) -> None:
-        sent = self._context.state.get("sent", {})
+        sent = self.context.state.get("sent", {})
         # Until its items are on the record, a later process must not pass over them.
         position, sent["position"] = sent.get("position", 0), 0
-        self._context.save_state()
+        self.context.save_state()
         self.confirmation.settle(seconds)
-        sent.update(position=position, is_confirmed=self._receipts.is_all_confirmed)
-        self._context.save_state()
+        sent.update(position=position, is_confirmed=self.receipts.is_all_confirmed)
+        self.context.save_state()
 
     def release(self) -> None:
         """After an error. It leaves nothing open, whatever the state of the service."""
@@ -211,12 +197,12 @@ class Sessions:
         _service.busy.discard(self)
 
     def _note_sent(self, position: int, status: Status | None) -> None:
-        sent = {"position": position, "receipt": list(self._receipts.sent), "status": status}
-        self._context.state["sent"] = {**sent, "time": time.time()}
+        sent = {"position": position, "receipt": list(self.receipts.sent), "status": status}
+        self.context.state["sent"] = {**sent, "time": time.time()}
 
     def _note_owners_status(self) -> None:
         """Reopening a run of the user's must give it back the status that they gave it."""
-        context, server = self._context, self.confirmation.server
+        context, server = self.context, self.confirmation.server
         if not context.is_sync and self._adopted is None:
             context.state.pop("is_adopted", None)
         if server and context.state.get("is_adopted") and "owners_status" not in context.state:
@@ -231,31 +217,33 @@ class Sessions:
     def _let_go(self) -> None:
         if not self.is_adopted:
             with contextlib.suppress(Exception):  # The first error is the one to report.
-                status = self._context.state.get("owners_status") or self._earlier_status
+                status = self.context.state.get("owners_status") or self._earlier_status
                 self.run.finish(exit_code=EXIT_CODES[status])
 
-    def _are_rows_lost(self) -> bool:
-        if self._receipts.is_all_confirmed or is_recent(self._context):
+    def _has_everything(self, sent_until: int) -> bool:
+        if not all(isinstance(event, Relabel) for event in self.context.events(sent_until)):
             return False
+        if self.receipts.is_all_confirmed or is_recent(self.context):
+            return True
         self.confirmation.read()
-        return not self._receipts.is_all_confirmed
+        return self.receipts.is_all_confirmed
 
     def _wait_before_resuming(self) -> None:
         """A session shows the run as running, so what could stop it is found out first."""
         confirmation = self.confirmation
         if confirmation.server is None or self.last_sent.get("is_confirmed"):
             return
-        if not is_recent(self._context):
+        if not is_recent(self.context):
             confirmation.read()
             return
-        is_shown = confirmation.wait_for(lambda view: self._receipts.is_all_confirmed)
+        is_shown = confirmation.wait_for(lambda view: self.receipts.is_all_confirmed)
         # If it cannot be read, what the SDK learns when it resumes the run may do.
         if not (is_shown or confirmation.error):
             raise ConnectionError(_LAGGING)
 
-    def _go_on(self) -> None:
+    def _go_on(self, may_start_over: bool) -> None:
         """Learn where the run's rows end, so that the session adds to them."""
-        run, context, confirmation = self.run, self._context, self.confirmation
+        run, context, confirmation = self.run, self.context, self.confirmation
         context.state["run"] = _address(run)
         if run.offline:
             confirmation.offline_file = Path(run.settings.sync_file)
@@ -265,26 +253,26 @@ class Sessions:
             if run.resumed and not (self.is_adopted and self.last_sent):
                 self._find_last_row()
             elif self._adopted is None and context.position:
-                if not self._is_opening:
+                if not may_start_over:
                     raise ConnectionError("the server has lost the run")
                 start_over(context, "the server has lost the run")
-                self.written, self._receipts.confirmed = 0, Receipt()
+                self.written, self.receipts.confirmed = 0, Receipt()
         # The user's open run still holds what it was given, whether that shows yet or not.
         held = Receipt(*self.last_sent.get("receipt", ())) if self.is_adopted else Receipt()
-        self._receipts.go_on_from(max(self._receipts.confirmed, held))
+        self.receipts.sent = max(self.receipts.confirmed, held)
         context.state.pop("sent", None)
         context.save_state()
 
     def _find_last_row(self) -> None:
-        summary, receipts = self.run.summary, self._receipts
-        if not self._context.origin.is_this_job and summary.get(STATUS_KEY) in EXIT_CODES:
+        summary, receipts = self.run.summary, self.receipts
+        if not self.context.origin.is_this_job and summary.get(STATUS_KEY) in EXIT_CODES:
             self._earlier_status = summary.get(STATUS_KEY)
         summed, sent = receipts.of(summary), self.last_sent
         if sent and summed <= Receipt(*sent["receipt"]):
             if sent.get("is_confirmed") or summed == Receipt(*sent["receipt"]):
                 receipts.confirmed = Receipt(*sent["receipt"])
                 return
-            if is_recent(self._context) and not receipts.is_all_confirmed:
+            if is_recent(self.context) and not receipts.is_all_confirmed:
                 raise ConnectionError(_LAGGING)
 
         def is_current(view: View | None) -> bool:
@@ -295,7 +283,7 @@ class Sessions:
             raise self.confirmation.error or ConnectionError(_LAGGING)
 
     def _take_new_id(self, reason: str) -> None:
-        context = self._context
+        context = self.context
         where = context.state.get("run") or identity_of(context.run, self._options, self._settings)
         found = re.fullmatch(r"(.+)-r(\d+)", where["id"]) if context.state.get("new_id") else None
         stem, count = (found[1], int(found[2])) if found else (where["id"], 1)
@@ -305,15 +293,7 @@ class Sessions:
         context.state.update(run={**where, "id": id}, new_id=id)
         context.save_state()
         self.confirmation.server, self._adopted = None, None
-        self.written, self._receipts.confirmed = 0, Receipt()
-
-
-_orphans: list[Any] = []
-"""Runs of the user's whose service has ended."""
-
-
-def _is_served(run: Any) -> bool:
-    return not any(run is orphan for orphan in _orphans)
+        self.written, self.receipts.confirmed = 0, Receipt()
 
 
 def _address(run: Any) -> dict[str, Any]:

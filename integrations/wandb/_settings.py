@@ -41,15 +41,20 @@ _ROUTING_HEADERS = ("*host*", "*forward*", "*url*", "*upstream*", "*destination*
 
 @dataclass(frozen=True)
 class RunOptions:
-    """The backend's options that starting a run needs. They never change."""
+    """The backend's options. They never change."""
 
     entity: str | None
     offline: bool | None
     job_type: str | None
     notes: str | None
     settings: dict[str, Any]
+    artifact_name: str | None
     trial: Mapping[str, Any]
     job: Mapping[str, Any]
+
+    @property
+    def swept(self) -> dict[str, Any]:
+        return dict(self.trial.get("config", {}))
 
 
 def settings_of(options: RunOptions) -> Any:

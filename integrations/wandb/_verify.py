@@ -16,6 +16,7 @@ from runcast.integrations.wandb._receipts import Receipt, Receipts
 from runcast.integrations.wandb._rows import numbers_of, series_names
 from runcast.integrations.wandb._server import Server, View
 from runcast.integrations.wandb._sessions import is_recent, start_over
+from runcast.integrations.wandb._settings import RunOptions
 
 Difference = tuple[Event | None, str]
 
@@ -32,20 +33,14 @@ def stored_rows(
     context: Context, server: Server, view: View, positions: Collection[int]
 ) -> dict[int, dict[str, str]]:
     """Those of the events that have a row, each with the paths of its files by key."""
-    return {
-        position: files_of(row)
-        for position, row in _rows(context, server, view)
-        if position in positions
-    }
+    return {at: _files_of(row) for at, row in _rows(context, server, view) if at in positions}
 
 
-def files_of(row: Mapping[str, Any]) -> dict[str, str]:
+def _files_of(row: Mapping[str, Any]) -> dict[str, str]:
     return {key: v["path"] for key, v in row.items() if isinstance(v, dict) and "path" in v}
 
 
-def verify(
-    context: Context, server: Server, artifact_name: str | None, swept: Mapping[str, Any]
-) -> Iterator[Difference]:
+def verify(context: Context, server: Server, options: RunOptions) -> Iterator[Difference]:
     if (view := server.view(with_config=True)) is None:
         if is_recent(context):
             raise UnavailableError(_TOO_SOON)
@@ -54,8 +49,8 @@ def verify(
     others = [e for e in context.history(context.position) if not isinstance(e, Point)]
     yield from _compare_points(context, server, view)
     uploads = [event for event in others if isinstance(event, Upload)]
-    yield from _compare_uploads(context, server, uploads, artifact_name)
-    if keys := lacking(config_of(context, swept)[0], view.config):
+    yield from _compare_uploads(context, server, uploads, options.artifact_name)
+    if keys := lacking(config_of(context, options.swept)[0], view.config):
         hparams = [e for e in others if isinstance(e, Hparams) and e.values.keys() & set(keys)]
         yield next(reversed(hparams), None), f"the config differs in {', '.join(keys[:5])}"
     ends = [event for event in others if isinstance(event, End)]
@@ -102,7 +97,7 @@ def _compare_points(context: Context, server: Server, view: View) -> Iterator[Di
     for position, row in _rows(context, server, view):
         doubled += position in numbers
         numbers[position] = _hash(row[STEP_KEY], row)
-        if paths := files_of(row):
+        if paths := _files_of(row):
             files[position] = list(paths.values())
     shown = server.view(name for names in files.values() for name in names) if files else view
     names = series_names(context)

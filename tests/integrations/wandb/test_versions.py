@@ -162,6 +162,7 @@ def test_without_the_settings_that_begin_with_x_all_arrives(
         return object.__getattribute__(settings, name)
 
     own = is_adopted and wandb.init(project=project, reinit="create_new", settings=QUICK)
+    monkeypatch.setattr(_private, "_lost", {})
     monkeypatch.setattr(wandb.Settings, "__getattribute__", hiding)
     with Run({"wandb": {"settings": QUICK, "adopt": own}}, project=project) as run:
         log(run, range(3))
