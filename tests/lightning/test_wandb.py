@@ -282,7 +282,7 @@ def test_a_run_that_the_user_opens_later_keeps_the_sdks_functions(project):
 
     logger = WandbLogger(mode="disabled")
     assert logger.experiment is wandb.run
-    with wandb.init(project=project, mode="disabled") as own:
+    with wandb.init(project=project, settings=QUICK) as own:
         del logger
         gc.collect()
         assert (vars(wandb)["run"], wandb.log, "finish" in vars(wandb)) == (own, own.log, True)
