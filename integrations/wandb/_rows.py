@@ -12,7 +12,7 @@ from runcast import events
 from runcast.backend import Context, SeriesNames, text_of
 from runcast.events import Media, Point, Scalars
 from runcast.integrations.wandb import _limits, _private, _service
-from runcast.integrations.wandb._keys import RECEIPT_KEY, STEP_KEY
+from runcast.integrations.wandb._limits import RECEIPT_KEY, STEP_KEY
 
 _KINDS = (events.Video, events.Audio, events.Plot, events.Table, events.Histogram, events.Embedding)
 _RESERVED = (STEP_KEY, RECEIPT_KEY, "_step", "_timestamp", "_runtime", "_wandb", "_type")
@@ -21,7 +21,7 @@ _VALUES_THAT_FIT = 5000
 
 
 def series_names(context: Context) -> SeriesNames:
-    return SeriesNames(lambda: context.series, clean=_clean, reserved=_RESERVED)
+    return SeriesNames(lambda: context.series, clean=_limits.series_key, reserved=_RESERVED)
 
 
 def numbers_of(event: Scalars, names: SeriesNames) -> dict[str, float]:
@@ -81,6 +81,8 @@ class Rows:
             if isinstance(named, events.Embedding):
                 forms += self._forms.thumbnails_of(named)
             values = {form.key: self._media(form) for form in forms}
+        if not (_private.find(_private.BIND) and _private.find(_private.DESCRIBE)):
+            return values, {}
         files = {}
         for key in [key for key, value in values.items() if hasattr(value, "bind_to_run")]:
             place = (
@@ -107,16 +109,14 @@ class Rows:
         run, table = self._run, copy.copy(media)
         bind = functools.partial(table.bind_to_run, run, *place)
         table.bind_to_run = lambda *arguments, **options: bind()  # type: ignore[method-assign]
-        try:
-            with _service.headers_of(run.settings):
+        with _private.guarding(_private.TO_JSON), _service.headers_of(run.settings):
+            try:
                 to_json(run, _limits.table_key(key, run.id), table, namespace=place[1])
-        except (wandb.Error, ValueError) as error:
-            message = (
-                f"a table is stored as a file, since its artifact could not be made ({error})."
-            )
-            self._context.notice(message, topic="table")
-            return None
-        return table
+                return table
+            except (wandb.Error, ValueError) as error:
+                message = "a table is stored as a file, since its artifact could not be made"
+                self._context.notice(f"{message} ({error}).", topic="table")
+        return None
 
     def _media(self, event: Media) -> Any:
         import wandb
@@ -166,7 +166,3 @@ def _table(names: list[str], rows: list[list[events.Cell]]) -> Any:
         types = {float if type(cell) is int else type(cell) for cell in column if cell is not None}
         columns.append(column if len(types) < 2 else tuple(map(text_of, column)))
     return wandb.Table(list(names), [list(row) for row in zip(*columns, strict=True)])
-
-
-def _clean(kind: type[Point], key: str) -> str:
-    return _limits.metric_key(key) if kind is Scalars else _limits.media_key(key)

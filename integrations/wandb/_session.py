@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import itertools
 import shutil
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from runcast import events
 from runcast.backend import OWN_PREFIX, Context
-from runcast.events import Event, Hparams, Media, Point, Scalars, Status
+from runcast.events import Console, Event, Failure, Hparams, Media, Point, Relabel, Scalars, Status
 from runcast.integrations._common import parent_of
-from runcast.integrations.wandb import _globals, _monitoring, _private
+from runcast.integrations.wandb import _adoption, _limits, _private
 from runcast.integrations.wandb._artifacts import Artifacts
-from runcast.integrations.wandb._bulk import in_one_trip
 from runcast.integrations.wandb._config import config_of, has_path
 from runcast.integrations.wandb._confirmation import Confirmation
-from runcast.integrations.wandb._keys import ERROR_KEY, STATUS_KEY
-from runcast.integrations.wandb._labels import relabel
+from runcast.integrations.wandb._limits import ERROR_KEY, STATUS_KEY
+from runcast.integrations.wandb._records import in_one_trip, send_sample
 from runcast.integrations.wandb._rows import Rows
-from runcast.integrations.wandb._sdk_log import SdkLog
+from runcast.integrations.wandb._server import Server, ServerError
+from runcast.integrations.wandb._service import SdkLog
+from runcast.integrations.wandb._settings import RunOptions
 
 # W&B shows 255, its own code for Ctrl-C, as "killed". A run that is let go of has not finished.
 EXIT_CODES = {"finished": 0, "pruned": 0, "failed": 1, "interrupted": 255, None: 255}
@@ -42,16 +44,13 @@ class Session:
         context: Context,
         run: Any,
         confirmation: Confirmation,
-        artifact_name: str | None,
-        swept: Mapping[str, Any],
-        sends_console: bool,
+        options: RunOptions,
+        console: bool,
     ) -> None:
         self.run = run
         self.log = SdkLog(run.settings.log_internal)
-        self.artifacts = Artifacts(context, run, confirmation.server, artifact_name)
-        self._context = context
-        self._swept, self.sends_console = swept, sends_console
-        self.skipped_lines: Collection[int] = ()
+        self.artifacts = Artifacts(context, run, confirmation.server, options.artifact_name)
+        self._context, self._swept, self._sends_console = context, options.swept, console
         self._confirmation, self._receipts = confirmation, confirmation.receipts
         self._rows = Rows(context, run)
         self._stored_until = self._receipts.sent.position
@@ -122,10 +121,6 @@ class Session:
         elif event.values:
             self._confirmation.expect(event, {}, self._before)
 
-    def skip(self, event: Event) -> None:
-        """Send only an event's receipt, so that no replay sends the event."""
-        self.run.log(self._receipts.stamp({}, event))
-
     def look(self) -> None:
         """Take note of what the SDK has failed to do."""
         self._failed_of_user |= self._confirmation.note_failures(self.log.take_failed_files())
@@ -139,7 +134,7 @@ class Session:
             self._save(self._failed_of_user.pop())
 
     def finish(self, status: Status | None, owners_status: Status | None) -> None:
-        if not _globals.is_finished(self.run):
+        if not _adoption.is_finished(self.run):
             self.artifacts.prune()
             self.retry_users_files()
             if status is not None:
@@ -181,12 +176,12 @@ class Session:
     def send_monitoring(self, event: Event) -> None:
         if isinstance(event, events.SystemSample):
             if not self._context.origin.is_this_job:  # Or the SDK watches the machine itself.
-                _monitoring.send_sample(self.run, event)
+                send_sample(self.run, event)
             return
-        is_wanted = self.sends_console and event.position not in self.skipped_lines
-        if is_wanted and (text := _monitoring.text_of(event)):
+        is_wanted = self._sends_console and event.position not in self._confirmation.refused_lines
+        if is_wanted and (text := text_of(event)):
             self.run.write_logs(text)
-            self._confirmation.expect_lines(self._before, event)
+            self._confirmation.lines.append((self._before, event.position))
 
     def _send_upload(self, upload: events.Upload) -> None:
         state, is_online = self._context.state, self._confirmation.server is not None
@@ -202,3 +197,25 @@ class Session:
 
     def _save(self, name: str) -> None:
         self.run.save(str(Path(self.run.dir, name)), base_path=self.run.dir, policy="now")
+
+
+def text_of(event: Event) -> str | None:
+    if isinstance(event, Failure):
+        return None if event.is_in_console else event.traceback
+    return event.text if isinstance(event, Console) else None
+
+
+def relabel(context: Context, server: Server | None, open_run: Any, change: Relabel) -> None:
+    """Tags that were added by hand stay."""
+    fitted = dataclasses.replace(
+        change, added=_limits.tags(change.added), removed=_limits.tags(change.removed)
+    )
+    if open_run is not None:  # Offline this is all there is. Online it might put the old ones back.
+        open_run.tags = fitted.applied_to(open_run.tags or ())
+        if change.name:
+            open_run.name = change.name
+    try:
+        if server:
+            server.relabel(change.name, fitted.applied_to)
+    except ServerError as error:
+        context.postpone(change, str(error))
