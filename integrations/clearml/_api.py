@@ -15,7 +15,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from runcast.backend import UnavailableError
-from runcast.integrations.clearml._errors import TRUST_IT, AnswerError, RefusedError, is_untrusted
 from runcast.integrations.clearml._sdk import parse_settings
 
 _API_VERSION = "2.23"
@@ -32,6 +31,36 @@ _CARRY_AN_ITEM = (
 # The server passes on, with the status 500, why Elasticsearch could not take an event. It gives
 # no reason for a step that is too large.
 _BAD_EVENT = re.compile(r"failed to index.*(failed to parse field|immense term|extra_info=None)")
+TRUST_IT = (
+    "Name the file of its authority's certificate in CLEARML_API_HOST_VERIFY_CERT, or in "
+    "api.verify_certificate of clearml.conf"
+)
+
+
+class AnswerError(ConnectionError):
+    """The server, or a proxy before it, answered with an error."""
+
+    def __init__(self, message: str, subcode: int | None = None) -> None:
+        super().__init__(message)
+        self.subcode = subcode
+        """ClearML's own number for a bad request."""
+
+
+class RefusedError(AnswerError):
+    """The answer is known to be about the item that the request carried."""
+
+
+class StoreError(ConnectionError):
+    """A file did not reach the file server, bucket or folder that it was meant for."""
+
+
+class TaskLostError(ConnectionError):
+    """The task was reset or deleted while it was open. The next `open` sends the run again."""
+
+
+def is_untrusted(error: BaseException) -> bool:
+    """The SDK passes on only the text of what `ssl` raised."""
+    return "CERTIFICATE_VERIFY_FAILED" in str(error)
 
 
 class _RetryStopper(logging.Logger):

@@ -13,20 +13,17 @@ from typing import Any
 from runcast.backend import OFFLINE, Backend, Context, RuncastError, RunInfo, Trial
 from runcast.events import Event, Status
 from runcast.integrations._common import check_flag
-from runcast.integrations.clearml._abort import AbortProbe
-from runcast.integrations.clearml._api import Api
-from runcast.integrations.clearml._current import as_current_task
+from runcast.integrations.clearml._api import AnswerError, Api
 from runcast.integrations.clearml._edits import Entries
-from runcast.integrations.clearml._errors import AnswerError
 from runcast.integrations.clearml._models import Models
+from runcast.integrations.clearml._native import RemoteExecution, as_current_task
 from runcast.integrations.clearml._offline import AdoptedOfflineTask, OfflineTask
 from runcast.integrations.clearml._online import AgentsTask, OnlineTask
-from runcast.integrations.clearml._places import is_own_store
-from runcast.integrations.clearml._remote import RemoteExecution
 from runcast.integrations.clearml._sdk import losses, parse_settings
 from runcast.integrations.clearml._sender import Sender
+from runcast.integrations.clearml._stores import is_own_store
 from runcast.integrations.clearml._target import Target, TaskOptions
-from runcast.integrations.clearml._task import task_of
+from runcast.integrations.clearml._task import AbortProbe, task_of
 from runcast.integrations.clearml._verify import verify_session, verify_task
 
 _claimed: set[str] = set()

@@ -17,8 +17,7 @@ from typing import Any, NamedTuple
 from runcast.backend import NotUploadedError
 from runcast.events import Checkpoint, InputModel, Upload
 from runcast.integrations._common import as_text, record_of
-from runcast.integrations.clearml._api import Api
-from runcast.integrations.clearml._errors import AnswerError
+from runcast.integrations.clearml._api import AnswerError, Api
 from runcast.integrations.clearml._stores import delete, download, exists
 from runcast.integrations.clearml._target import (
     PACKAGE_TAG,

@@ -5,9 +5,10 @@ from __future__ import annotations
 import contextlib
 import functools
 import hashlib
+import itertools
 import re
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,10 +24,7 @@ from runcast.events import (
     Status,
     Upload,
 )
-from runcast.integrations.clearml._abort import AGENT_WAITS
-from runcast.integrations.clearml._api import Api
-from runcast.integrations.clearml._attempts import ATTEMPTS, keep_earlier
-from runcast.integrations.clearml._errors import AnswerError, StoreError, TaskLostError
+from runcast.integrations.clearml._api import AnswerError, Api, StoreError, TaskLostError
 from runcast.integrations.clearml._models import Models
 from runcast.integrations.clearml._parameters import (
     EditedParameters,
@@ -34,7 +32,8 @@ from runcast.integrations.clearml._parameters import (
     arguments_in,
     without_arguments,
 )
-from runcast.integrations.clearml._reports import SUMMARY
+from runcast.integrations.clearml._plots import as_report
+from runcast.integrations.clearml._reports import SCALAR, SUMMARY
 from runcast.integrations.clearml._script import runtime_of, script_of, times_of
 from runcast.integrations.clearml._stores import Store, exists
 from runcast.integrations.clearml._target import (
@@ -47,11 +46,16 @@ from runcast.integrations.clearml._target import (
     location_uri,
     parameters_of,
 )
-from runcast.integrations.clearml._task import RemoteTask, mark_of, read_task
+from runcast.integrations.clearml._task import AGENT_WAITS, RemoteTask, mark_of, read_task
 
 # From the server's apierrors/errors.conf: a name is not valid, or the project lies too deep.
 _BAD_NAME = (12, 407, 409, 800)
 _PROJECTS_STORE = "default_output_destination"
+ATTEMPTS = "runcast_attempts"
+"""In a task's `runtime`, which a reset empties and a clone does not get."""
+
+_COPY = re.compile(r" \(attempt \d+\)$")
+_REPORTS_A_CALL = 5000
 
 
 @dataclass(frozen=True)
@@ -284,3 +288,20 @@ class OnlineTask(Target):
 
     def _store_at(self, root: str) -> Store:
         return self._stores.setdefault(root, Store(root))
+
+
+def keep_earlier(api: Api, context: Context, task: str, attempt: int) -> None:
+    """Copy the curves and plots, to series that are named after their attempt."""
+    copies = _copies(api, task, attempt)
+    while batch := list(itertools.islice(copies, _REPORTS_A_CALL)):
+        api.add_events(batch)
+    context.notice(
+        f"this task has run before, and was not reset. Its earlier curves and plots are kept as "
+        f'series that end in "(attempt {attempt})". To keep attempts apart, enqueue a clone.'
+    )
+
+
+def _copies(api: Api, task: str, attempt: int) -> Iterator[Report]:
+    for event in itertools.chain(api.events(task, SCALAR), api.events(task, "plot")):
+        if not (event["metric"].startswith(":monitor:") or _COPY.search(event["variant"])):
+            yield {**as_report(event), "variant": f"{event['variant']} (attempt {attempt})"}

@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import json
+import re
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
@@ -16,11 +17,9 @@ from typing import Any, Protocol
 
 from runcast import events
 from runcast.backend import OWN_PREFIX, Context, SeriesNames
-from runcast.events import Event, Media, Point, Scalars
-from runcast.integrations.clearml._errors import RefusedError
-from runcast.integrations.clearml._machine import monitored
-from runcast.integrations.clearml._plots import for_page
-from runcast.integrations.clearml._surfaces import surface_of
+from runcast.events import Event, Media, Point, Scalars, SystemSample
+from runcast.integrations.clearml._api import RefusedError
+from runcast.integrations.clearml._plots import for_page, surface_of
 from runcast.integrations.clearml._target import Report
 
 SCALAR = "training_stats_scalar"
@@ -29,6 +28,20 @@ SUMMARY = "Summary"
 _FLOAT32_MAX = 3.4028234663852886e38
 _LARGEST_REQUEST = 15 << 20
 _SINGLE_VALUE_STEP = -(2**31)
+_OF_MACHINE = {
+    "cpu/percent": "cpu_usage",
+    "disk/read_mb_s": "io_read_mbs",
+    "disk/write_mb_s": "io_write_mbs",
+    "network/received_mb_s": "network_rx_mbs",
+    "network/sent_mb_s": "network_tx_mbs",
+}
+_OF_GPU = {
+    "percent": "utilization",
+    "memory_gb": "mem_used_gb",
+    "memory_percent": "mem_usage",
+    "power_w": "power_draw",
+    "temperature_c": "temperature",
+}
 
 
 class Samples(Protocol):
@@ -170,3 +183,14 @@ class Reports:
             "variant": series,
             **content,
         }
+
+
+def monitored(sample: SystemSample) -> Iterator[tuple[str, str, float]]:
+    """Each value, after its title and series."""
+    for key, value in sample.values.items():
+        if gpu := re.fullmatch(r"gpu/(\d+)/(\w+)", key):
+            yield ":monitor:gpu", f"gpu_{gpu[1]}_{_OF_GPU.get(gpu[2], gpu[2])}", value
+        elif key == "disk/used_percent":
+            yield ":monitor:machine", "disk_free_percent", 100 - value
+        else:
+            yield ":monitor:machine", _OF_MACHINE.get(key, key.replace("/", "_")), value

@@ -10,9 +10,9 @@ from runcast import events
 from runcast.backend import Context, flatten
 from runcast.events import Event
 from runcast.integrations._common import parent_of
-from runcast.integrations.clearml._errors import RefusedError, StoreError, TaskLostError
+from runcast.integrations.clearml._api import RefusedError, StoreError, TaskLostError
+from runcast.integrations.clearml._plots import Surfaces
 from runcast.integrations.clearml._reports import Reports
-from runcast.integrations.clearml._surfaces import Surfaces
 from runcast.integrations.clearml._target import Report, Target
 
 Reported = list[tuple[Event, Report]]

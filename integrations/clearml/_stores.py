@@ -3,15 +3,23 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import logging
 import shutil
+import threading
 import time
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
 
-from runcast.integrations.clearml._errors import TRUST_IT, RefusedError, StoreError, is_untrusted
-from runcast.integrations.clearml._quiet import quietly
-from runcast.integrations.clearml._sdk import STORAGE
+from runcast.integrations.clearml._api import TRUST_IT, RefusedError, StoreError, is_untrusted
+from runcast.integrations.clearml._sdk import PROGRESS, STORAGE, setting
+from runcast.integrations.clearml._target import default_output_uri
 
 _PATIENCE_SECONDS = 2.0
+_uploads: dict[int, str] = {}
+"""The file that each of our threads is sending."""
 
 
 class Store:
@@ -105,3 +113,64 @@ def delete(url: str) -> None:
         storage.get(url).delete(url)
     except Exception as error:
         raise StoreError(f"{url} cannot be deleted: {error}") from error
+
+
+@contextlib.contextmanager
+def quietly(file: Path) -> Iterator[None]:
+    """No progress bar and no line for each failure. The exception says why it failed."""
+    _listen_in()
+    _uploads[threading.get_ident()] = str(file)
+    try:
+        yield
+    finally:
+        del _uploads[threading.get_ident()]
+
+
+@functools.cache
+def _listen_in() -> None:
+    logging.getLogger("clearml.storage").addFilter(lambda record: record.thread not in _uploads)
+    # The SDK has urllib3 warn of the retries of any session.
+    logging.getLogger("urllib3.connectionpool").addFilter(
+        lambda record: record.thread not in _uploads
+    )
+    if (report := PROGRESS.find()) is None:
+        return
+    from clearml.storage.callbacks import UploadProgressReport
+
+    def report_unless_ours(self: Any, *figures: Any, **named: Any) -> None:
+        # By the file too, since a bucket's driver reports from threads of its own.
+        is_our_file = getattr(self, "_filename", None) in list(_uploads.values())
+        if not (is_our_file or threading.get_ident() in _uploads):
+            report(self, *figures, **named)
+
+    UploadProgressReport._report = report_unless_ours
+
+
+def is_own_store(place: str) -> bool:
+    if ".." in unquote(place).replace("\\", "/").split("/"):
+        return False
+    return any(_as_prefix(place).startswith(_as_prefix(own)) for own in _own_stores())
+
+
+def _as_prefix(place: str) -> str:
+    return f"{place.removeprefix('file://').rstrip('/')}/"
+
+
+def _own_stores() -> Iterator[str]:
+    """A key for all of S3 or Google's storage names no bucket, and would work with anyone's."""
+    from clearml.backend_api import Session
+
+    if default := default_output_uri(setting):
+        yield default
+    with contextlib.suppress(ValueError):  # It is not set, and the SDK cannot guess it.
+        yield Session.get_files_server_host()
+    for entry in setting("sdk.aws.s3.credentials") or ():
+        if parts := [entry[field] for field in ("host", "bucket") if entry.get(field, None)]:
+            yield f"s3://{'/'.join(parts)}"
+    for entry in setting("sdk.google.storage.credentials") or ():
+        if bucket := entry.get("bucket", None):
+            yield f"gs://{bucket}/{entry.get('subdir', None) or ''}"
+    for entry in setting("sdk.azure.storage.containers") or ():
+        if account := entry.get("account_name", None):
+            container = entry.get("container_name", None) or ""
+            yield f"azure://{account}.blob.core.windows.net/{container}"

@@ -10,13 +10,11 @@ import contextlib
 import re
 import time
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, get_args
 
 from runcast.backend import Context, RunInfo, UnavailableError
 from runcast.events import Relabel, Status
-from runcast.integrations.clearml import _abort
-from runcast.integrations.clearml._api import Api
-from runcast.integrations.clearml._errors import AnswerError, TaskLostError
+from runcast.integrations.clearml._api import AnswerError, Api, TaskLostError
 from runcast.integrations.clearml._script import runtime_of
 from runcast.integrations.clearml._target import long_enough
 
@@ -30,6 +28,39 @@ _FIELDS = [
 ]
 _ENDED = ("stopped", "completed", "failed", "closed")
 _INVALID_STATUS = 110
+AGENT_WAITS = {"_abort_callback_timeout": "90", "_abort_poll_freq": "5"}
+"""With these in a task's `runtime`, an agent gives the job that many seconds before it kills it."""
+AGENT_NOTICES_SECONDS = 7.0
+"""An agent looks every five seconds. A job that ends before it has looked counts as completed."""
+
+_STATUS_FIELDS = ["status", "status_reason", "status_message"]
+_WATCHDOG = "non-responsive"
+
+
+def is_left_to_agent(task: Mapping[str, Any]) -> bool:
+    """The server only marks a task that an agent runs, and the agent stops it."""
+    return task["status"] == "in_progress" and task.get("status_message") == "stopping"
+
+
+def is_aborted(task: Mapping[str, Any]) -> bool:
+    reason = task.get("status_reason") or ""
+    is_by_person = _WATCHDOG not in reason and reason not in get_args(Status)
+    return is_left_to_agent(task) or (task["status"] == "stopped" and is_by_person)
+
+
+class AbortProbe:
+    """Owns a session of its own, for the thread that watches for a stop."""
+
+    def __init__(self, state: Mapping[str, Any], agents_task: str | None) -> None:
+        """An Abort of the agent's task also stops the further runs of its job."""
+        self._state, self._agents_task = state, agents_task
+        self._api: Api | None = None
+
+    def __call__(self) -> bool:
+        self._api = self._api or Api()
+        ids = {self._state["task"], self._agents_task} - {None}
+        query = {"id": list(ids), "only_fields": _STATUS_FIELDS}
+        return any(map(is_aborted, self._api.call("tasks.get_all", **query)["tasks"]))
 
 
 def task_of(api: Api, run: RunInfo) -> str | None:
@@ -211,8 +242,8 @@ class RemoteTask:
         task = self._checked()
         if runtime and not self._stays_ended:
             self.note(runtime)
-        if self.is_adopted and _abort.is_left_to_agent(task) and not self._context.is_sync:
-            time.sleep(_abort.AGENT_NOTICES_SECONDS)
+        if self.is_adopted and is_left_to_agent(task) and not self._context.is_sync:
+            time.sleep(AGENT_NOTICES_SECONDS)
         is_aborted = status == "interrupted" and self._stays_aborted(task)
         if self.is_adopted or self._stays_ended or is_aborted:
             return
@@ -237,7 +268,7 @@ class RemoteTask:
     def _stays_aborted(self, task: Mapping[str, Any]) -> bool:
         """Until another job resumes the run."""
         is_same_job = self._state.get("job") == self._context.job
-        return is_same_job and self._context.allows_stop and _abort.is_aborted(task)
+        return is_same_job and self._context.allows_stop and is_aborted(task)
 
     def _end_again(self) -> None:
         """Give a task back the status that its owner, or an Abort, gave it."""

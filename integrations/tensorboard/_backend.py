@@ -14,7 +14,7 @@ from runcast import events
 from runcast.backend import Context, SeriesNames, UnavailableError
 from runcast.events import Media, Point, Scalars, Status
 from runcast.integrations._record_file import Hparams, RecordFileBackend
-from runcast.integrations.tensorboard import _projector, _summaries
+from runcast.integrations.tensorboard import _summaries
 from runcast.integrations.tensorboard._remote import RemoteCopy
 
 _MOST_TEMPLATES = 32
@@ -173,7 +173,7 @@ class TensorBoardBackend(RecordFileBackend):
     def _media(self, event: Media) -> Iterator[bytes]:
         match event:
             case events.Embedding():
-                _projector.add(self._folder, event, self._content)
+                _summaries.add_embedding(self._folder, event, self._content)
             case events.Graph():
                 yield self._event(event, graph_def=_summaries.graph(event))
             case _:
@@ -196,7 +196,7 @@ class TensorBoardBackend(RecordFileBackend):
         return _summaries.text(event.text)
 
     def _rebuild(self, by_step: bool = False) -> None:
-        _projector.forget_all(self._folder)
+        (self._folder / _summaries.PROJECTOR_CONFIG).unlink(missing_ok=True)
         super()._rebuild(by_step)
 
     def _summary(self, event: Point, **value: Any) -> bytes:

@@ -5,16 +5,14 @@ from typing import Any
 import click
 
 from runcast._cli.clean import clean
-from runcast._cli.execute import execute, rerun
+from runcast._cli.execute import Handover, execute, rerun
 from runcast._cli.export import export
 from runcast._cli.fork import fork
 from runcast._cli.import_logs import import_logs
-from runcast._cli.logs import logs
 from runcast._cli.ls import ls
-from runcast._cli.program import Handover
 from runcast._cli.relabel import rename, tag
 from runcast._cli.remove import remove
-from runcast._cli.show import show
+from runcast._cli.show import logs, show
 from runcast._cli.sync import sync
 from runcast._cli.view import view
 from runcast._errors import printable_lines

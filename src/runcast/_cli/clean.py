@@ -10,8 +10,7 @@ from typing import Any
 
 import click
 
-from runcast._cli.finder import Finder
-from runcast._cli.options import dry_run_option, folders_argument, json_option
+from runcast._cli.options import Finder, dry_run_option, folders_argument, json_option
 from runcast._cli.output import print_json, print_table, size_in_words
 from runcast._cli.standing import standing_of
 from runcast._delivery.cursor import (

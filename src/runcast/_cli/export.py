@@ -13,8 +13,7 @@ from typing import Any, BinaryIO
 
 import click
 
-from runcast._cli.finder import Finder
-from runcast._cli.options import folders_argument
+from runcast._cli.options import Finder, folders_argument
 from runcast._cli.output import for_json
 from runcast._errors import printable
 from runcast._files import replacing

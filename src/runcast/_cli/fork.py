@@ -16,8 +16,7 @@ import click
 
 from runcast import events
 from runcast._cli.cleaning import Drop, KeyEdits, Redaction, values_named
-from runcast._cli.finder import one_run
-from runcast._cli.options import json_option, run_argument
+from runcast._cli.options import json_option, one_run, run_argument
 from runcast._cli.output import echo, print_json
 from runcast._cli.standing import standing_of
 from runcast._cli.sync import sync

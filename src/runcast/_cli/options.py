@@ -1,13 +1,20 @@
-"""The options that several commands share."""
+"""The options that several commands share, and the runs that their arguments name."""
 
 from __future__ import annotations
 
+import os
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
 
 from runcast._config.environment import default_dir
 from runcast._delivery.registry import resolve
+from runcast._errors import RuncastError, say
+from runcast._store.folder import MAX_DEPTH, RunFolder, runs_below
+from runcast._store.summary import RunSummary, summarize
+
+_MOST_LISTED = 10
 
 
 def names_in(given: tuple[str, ...]) -> list[str]:
@@ -48,3 +55,81 @@ folders_argument = click.argument(
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 run_argument = click.argument("run", type=click.Path(file_okay=False, path_type=Path))
 dry_run_option = click.option("--dry-run", is_flag=True, help="Only say what would be deleted.")
+
+
+class Finder:
+    """Finds the runs below some folders. One that cannot be read is reported and left out.
+
+    A word that is no folder stands for the run with that id, or with that unique part of an id.
+    """
+
+    def __init__(self, given: Sequence[Path], *, takes_parts: bool = True) -> None:
+        self.roots = [_absolute(_named_by(path, takes_parts) or path) for path in given]
+        self.unreadable: set[Path] = set()
+
+    @property
+    def are_all_runs(self) -> bool:
+        return all(RunFolder(root).exists() for root in self.roots)
+
+    @property
+    def exit_code(self) -> int:
+        return 1 if self.unreadable else 0
+
+    def folders(self) -> list[RunFolder]:
+        paths = dict.fromkeys(path for root in self.roots for path in runs_below(root))
+        return [RunFolder(path) for path in paths]
+
+    def runs(self) -> list[tuple[RunFolder, RunSummary]]:
+        """Raises if there is none."""
+        if not (folders := self.folders()):
+            raise click.ClickException(
+                f"There is no run in {', '.join(map(str, self.roots))}. Give a run's folder, one "
+                f"up to {MAX_DEPTH} levels above it, or a part of the id of a run in "
+                f"{default_dir()}."
+            )
+        for root in self.roots:
+            if not any(folder.path.is_relative_to(root) for folder in folders):
+                self.unreadable.add(root)
+                say(f"there is no run in {root}.")
+        return [(folder, summary) for folder in folders if (summary := self.summarize(folder))]
+
+    def summarize(self, folder: RunFolder) -> RunSummary | None:
+        try:
+            return summarize(folder)
+        except (RuncastError, OSError) as error:
+            if folder.path not in self.unreadable:
+                self.unreadable.add(folder.path)
+                say(str(error))
+            return None
+
+
+def one_run(given: Path) -> tuple[RunFolder, RunSummary]:
+    finder = Finder([given])
+    if len(folders := finder.folders()) > 1:
+        raise click.ClickException(_several(f"{given} holds", [folder.path for folder in folders]))
+    for run in finder.runs():
+        return run
+    raise click.exceptions.Exit(1)  # The finder has said what is wrong with it.
+
+
+def _named_by(given: Path, takes_parts: bool) -> Path | None:
+    word, root = str(given), _absolute(Path(default_dir()))
+    if len(given.parts) != 1 or os.path.lexists(given.expanduser()):
+        return None
+    runs = [path for path in runs_below(root) if word in path.name]
+    found = [path for path in runs if path.name == word] or runs
+    if found and found[0].name != word and not takes_parts:
+        raise click.UsageError(f"With --yes, give a whole id, such as {found[0].name}.")
+    if len(found) > 1:
+        raise click.ClickException(_several(f"{word!r} fits", found))
+    return found[0] if found else None
+
+
+def _several(what: str, paths: Sequence[Path]) -> str:
+    lines = [os.path.relpath(path) for path in paths[:_MOST_LISTED]]
+    more = ["..."] * (len(paths) > _MOST_LISTED)
+    return "\n  ".join([f"{what} {len(paths)} runs. Give one's id or folder:", *lines, *more])
+
+
+def _absolute(path: Path) -> Path:
+    return Path(os.path.abspath(path.expanduser()))

@@ -7,8 +7,7 @@ from typing import Any
 
 import click
 
-from runcast._cli.finder import one_run
-from runcast._cli.options import json_option, run_argument
+from runcast._cli.options import json_option, one_run, run_argument
 from runcast._cli.standing import standing_of
 from runcast._cli.sync import sync
 from runcast._delivery.cursor import trackers_of

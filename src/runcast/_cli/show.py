@@ -1,32 +1,42 @@
-"""`runcast show`."""
+"""`runcast show` and `runcast logs`, which print what one run has recorded."""
 
 from __future__ import annotations
 
+import json
+import math
 import statistics
+import sys
+import time
 from pathlib import Path
 from typing import Any
 
 import click
+import numpy as np
 
-from runcast._cli.chart import chart_of
-from runcast._cli.finder import one_run
-from runcast._cli.options import json_option, run_argument
+from runcast._cli.options import json_option, one_run, run_argument
 from runcast._cli.output import (
+    INTERRUPTED,
     echo,
     print_json,
     print_table,
     print_text,
     size_in_words,
+    terminal_width,
 )
 from runcast._cli.standing import describe, trackers_in_words
-from runcast._errors import printable
+from runcast._errors import RuncastError, printable, say
 from runcast._reading.run import RunData, read
+from runcast._store.journal import read_events
+from runcast._store.summary import summarize
 from runcast._values.checks import suggest
 from runcast._values.hparams import flatten
+from runcast.events import Console, Failure
 
 _MOST_CHARTS = 3
 _MOST_ROWS = 30
 _LARGEST_DRAWN = 1e100
+_HEIGHT, _WIDEST, _ROOM_FOR_LABELS = 8, 60, 24
+_POLL_SECONDS = 1.0
 
 
 @click.command()
@@ -126,3 +136,75 @@ def _print_chart(key: str, points: list[tuple[int, float]]) -> None:
     echo(f"\n{printable(key)}{note if len(finite) < len(points) else ''}")
     if finite:
         echo(chart_of(finite))
+
+
+def chart_of(points: list[tuple[int, float]]) -> str:
+    """The points must be finite. It is drawn in Braille dots, or in stars where there are none."""
+    import plotille
+
+    figure = plotille.Figure()
+    figure.width = max(10, min(_WIDEST, (terminal_width() or 100) - _ROOM_FOR_LABELS)) // 10 * 10
+    figure.height, figure.with_colors, figure.origin, figure.x_label = _HEIGHT, False, False, "step"
+    figure.x_ticks_fkt = lambda step, _: f"{step:.0f}"
+    figure.y_ticks_fkt = lambda value, _: f"{value:.4g}"
+    steps, values = _thinned(sorted(points), 4 * figure.width)
+    if steps[0] < steps[-1]:
+        figure.set_x_limits(steps[0], steps[-1])
+    # plotille's own margins would give a positive loss a negative label.
+    low, high = min(values), max(values)
+    if low < high < (top := high + (high - low) / (4 * _HEIGHT - 1)) < math.inf:
+        figure.set_y_limits(low, top)
+    figure.plot(steps, values)
+    # The first line would name the vertical axis.
+    lines = figure.show().replace("\N{BRAILLE PATTERN BLANK}", " ").splitlines()[1:]
+    chart = "\n".join(line.rstrip() for line in lines)
+    encoding = sys.stdout.encoding or "utf-8"
+    return chart.encode(encoding, "replace").decode(encoding).replace("?", "*")
+
+
+def _thinned(points: list[tuple[int, float]], parts: int) -> tuple[list[float], list[float]]:
+    """The lowest and the highest point of each part, so that no spike is lost."""
+    table = np.array(points, float)
+    pieces = np.array_split(table, min(parts, len(table)))
+    ends = [piece[sorted({piece[:, 1].argmin(), piece[:, 1].argmax()})] for piece in pieces]
+    steps, values = np.concatenate(ends).T.tolist()
+    return steps, values
+
+
+@click.command()
+@run_argument
+@click.option("--follow", "-f", is_flag=True, help="Keep printing until the run ends.")
+@click.option(
+    "--json",
+    "as_json",
+    is_flag=True,
+    help="Print JSON Lines, with the time of each chunk of output.",
+)
+def logs(run: Path, follow: bool, as_json: bool) -> None:
+    """Print a run's console output and traceback."""
+    folder, summary = one_run(run)
+    position, has_printed = 0, False
+    try:
+        while True:
+            # The summary comes first, so that the lines of a run that ends just now are read.
+            for event in read_events(folder.journal, position):
+                position = event.position
+                if isinstance(event, Console) or (
+                    isinstance(event, Failure) and not event.is_in_console
+                ):
+                    text = event.text if isinstance(event, Console) else event.traceback
+                    has_printed = True
+                    if as_json:
+                        click.echo(json.dumps({"time": event.time, "text": text}))
+                    else:
+                        print_text(text)
+            if not follow or summary.state != "running":
+                break
+            time.sleep(_POLL_SECONDS)
+            summary = summarize(folder)
+    except KeyboardInterrupt:
+        raise click.exceptions.Exit(INTERRUPTED) from None
+    except RuncastError as error:
+        raise click.ClickException(str(error)) from error
+    if not has_printed:
+        say("the run has recorded no output.")

@@ -13,8 +13,7 @@ from typing import Any
 import click
 from tqdm import tqdm
 
-from runcast._cli.finder import Finder
-from runcast._cli.options import folders_argument, json_option, names_in
+from runcast._cli.options import Finder, folders_argument, json_option, names_in
 from runcast._cli.output import INTERRUPTED, print_json, print_table
 from runcast._delivery.catch_up import CatchUp, Outcome
 from runcast._delivery.registry import backend_class

@@ -13,8 +13,7 @@ from pathlib import Path
 
 import click
 
-from runcast._cli.finder import Finder
-from runcast._cli.options import folders_argument, json_option
+from runcast._cli.options import Finder, folders_argument, json_option
 from runcast._cli.output import print_json
 from runcast._delivery.catch_up import CatchUp
 from runcast._delivery.cursor import trackers_of

@@ -7,6 +7,7 @@ import adds only what is new, also after one that was killed, or after the files
 from __future__ import annotations
 
 import hashlib
+import math
 import os
 import re
 from collections import Counter
@@ -17,7 +18,6 @@ from typing import Any
 
 from runcast._errors import ErrorReporter, say
 from runcast._logs.formats import DamagedError, Entry, LogFormat, log_entry
-from runcast._logs.stitching import Stitches
 from runcast._logs.tensorboard import TensorBoardFormat
 from runcast._logs.visualdl import VisualDLFormat
 from runcast._run.run import Run
@@ -28,6 +28,7 @@ from runcast.events import Point, Scalars
 
 # A time of 0 would be taken for none, and become that of the import.
 _EARLIEST_TIME = 0.001
+_Series = tuple[bool, str]
 
 
 @dataclass(frozen=True)
@@ -166,3 +167,31 @@ def _drop_overtaken(run: Run, overtaken: Iterable[Entry]) -> None:
         marks = set(map(_mark_of, overtaken))
         if steps := [step for step, mark in points if mark in marks]:
             run.rewind(min(steps) - 1)
+
+
+class Stitches:
+    """Owns the step at which each file's curves give way to a later file's. One thread uses it."""
+
+    def __init__(self, files: Mapping[Path, Iterable[Entry]]) -> None:
+        began: dict[Path, float] = dict.fromkeys(files, math.inf)
+        first_steps: dict[Path, dict[_Series, float]] = {file: {} for file in files}
+        for file, entries in files.items():
+            for entry in (entry for entry in entries if not isinstance(entry.value, Mapping)):
+                began[file] = min(began[file], entry.time)
+                first_steps[file].setdefault(_series_of(entry), entry.step)
+        self.files = sorted(files, key=lambda file: began[file])
+        """In the order in which they were written, which their names need not have."""
+        self._ends: dict[Path, dict[_Series, float]] = {}
+        ends: dict[_Series, float] = {}
+        for file in reversed(self.files):
+            self._ends[file] = dict(ends)
+            for series, step in first_steps[file].items():
+                ends[series] = min(step, ends.get(series, math.inf))
+
+    def keeps(self, file: Path, entry: Entry) -> bool:
+        """Each curve has its own joint, since one may count epochs and another batches."""
+        return entry.step < self._ends[file].get(_series_of(entry), math.inf)
+
+
+def _series_of(entry: Entry) -> _Series:
+    return isinstance(entry.value, float), entry.key

@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 
 from runcast import Run, RuncastWarning, download_checkpoint
-from runcast.integrations.clearml import ClearMLBackend, _quiet, _sdk
+from runcast.integrations.clearml import ClearMLBackend, _sdk
+from runcast.integrations.clearml import _stores as _quiet
 from runcast.integrations.clearml._models import is_uploaded
 from support import trackers
 from support.clearml_runs import assert_has_each, log_one_of_each, task_id
