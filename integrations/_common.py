@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from runcast.backend import flatten, replacing
-from runcast.events import Fork, Upload
+from runcast.events import Event, Fork, Upload
 
 TO_UPLOAD = " (`runcast sync` uploads it)"
+
+_E = TypeVar("_E", bound=Event)
 
 
 def check_flag(backend: str, option: str, value: object) -> None:
     """The text "false" is true, so it must not pass for a flag."""
     if value is not None and not isinstance(value, bool):
         raise ValueError(f"{backend}: {option}={value!r} must be True or False.")
+
+
+def only(kind: type[_E], events: Iterable[Event]) -> list[_E]:
+    return [event for event in events if isinstance(event, kind)]
 
 
 def table_of(hparams: Mapping[str, Any]) -> dict[str, bool | int | float | str]:

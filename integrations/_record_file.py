@@ -50,11 +50,10 @@ class RecordFileBackend(Backend):
     """A pattern for `str.format`, in which a higher number sorts later."""
     _kinds: ClassVar[tuple[type[Media], ...]]
     """What the viewer shows beside text and images."""
+    _reserved: ClassVar[tuple[str, ...]]
+    """The tags that the viewer uses itself."""
     _rebuilds_on: ClassVar[tuple[type[Event], ...]] = (events.Rewind,)
     _is_attached = False
-
-    @abstractmethod
-    def _names_for(self, context: Context) -> SeriesNames: ...
 
     @abstractmethod
     def _frame(self, message: bytes) -> bytes: ...
@@ -85,13 +84,15 @@ class RecordFileBackend(Backend):
         """A subclass imports its SDK here."""
         self._context, self._state = context, state
         self._folder = self._folder_for(context)
-        self._names = self._names_for(context)
+        self._names = SeriesNames(
+            lambda: context.series, clean=lambda _, key: self._clean(key), reserved=self._reserved
+        )
         self._forms = context.forms(*self._kinds)
         self._position = context.position
         self._slot = b""
         self._slot_inputs: object = None
         self._has_rebuilt = False
-        self._order = StepOrder(state)
+        self._order = _StepOrder(state)
         self._is_attached = True
 
     def works_in_another_process(self) -> bool:
@@ -108,12 +109,10 @@ class RecordFileBackend(Backend):
 
     def write(self, batch: Sequence[Event]) -> None:
         self._position = batch[-1].position
-        if "size" not in self._state or any(
-            isinstance(event, self._rebuilds_on) for event in batch
-        ):
+        if "size" in self._state and not any(isinstance(e, self._rebuilds_on) for e in batch):
+            self._append(self._records(batch))
+        else:
             self._rebuild()
-            return
-        self._append(self._records(batch))
 
     def write_summary(self, values: Mapping[str, float]) -> None:
         """The tables of runs show each scalar's last value, so the summary is scalars too."""
@@ -177,7 +176,7 @@ class RecordFileBackend(Backend):
     def close(self, status: Status | None) -> None:
         if not self._is_attached:
             return
-        if status is not None and self._order.is_disordered:
+        if status is not None and self._state.get("disordered"):
             # VisualDL would draw a zigzag, and TensorBoard drop the points that were overtaken.
             self._rebuild(by_step=True)
         self._order.save()
@@ -209,7 +208,7 @@ class RecordFileBackend(Backend):
             file.writelines(self._sorted(history) if by_step else self._records(history))
             file.write(self._summary_records(self._state.get("summary", {})))
             self._state["size"] = file.tell()
-        self._order.is_disordered &= not by_step
+        self._state["disordered"] &= not by_step
         for path in older:
             self._retire(path)
 
@@ -241,7 +240,7 @@ class RecordFileBackend(Backend):
 
     def _summary_records(self, values: Mapping[str, float]) -> bytes:
         """At the highest step, where no viewer takes them for overtaken points."""
-        row = Scalars(time.time(), self._order.highest or 0, values)
+        row = Scalars(time.time(), self._state["highest_step"] or 0, values)
         return b"".join(map(self._frame, self._scalars([row], list(values)) if values else ()))
 
     def _records(self, found: Iterable[Event]) -> Iterator[bytes]:
@@ -274,9 +273,8 @@ class RecordFileBackend(Backend):
                 record = json.dumps(record_of(event), indent=2, ensure_ascii=False)
                 is_input = isinstance(event, events.InputModel)
                 key = f"{OWN_PREFIX}{'input_model' if is_input else type(event).__name__.lower()}s"
-                yield from self._media(
-                    events.Text(event.time, event.step, key, self._verbatim(record))
-                )
+                text = self._verbatim(record)
+                yield from self._media(events.Text(event.time, event.step, key, text))
 
     def _content(self, file: str) -> bytes:
         path = self._context.media_file(file)
@@ -298,8 +296,8 @@ def _keys_of(event: Event) -> list[str] | None:
     return list(event.values) if type(event) is Scalars else None
 
 
-class StepOrder:
-    """Owns each series' last step and its notes in a backend's state, on the backend's thread.
+class _StepOrder:
+    """Notes in a backend's state its `highest_step`, and whether a series is `disordered`.
 
     The state is saved after every batch, so it gets the series only at the close. After a kill,
     any step below the highest counts as going back, which costs no more than one rebuilding.
@@ -311,20 +309,7 @@ class StepOrder:
         state.setdefault("highest_step", max(self._last_steps.values(), default=None))
         self._last_if_unknown = state.pop("last_if_unknown", None)
         if not self._last_steps:
-            self._last_if_unknown = self.highest
-
-    @property
-    def highest(self) -> int | None:
-        step: int | None = self._state["highest_step"]
-        return step
-
-    @property
-    def is_disordered(self) -> bool:
-        return bool(self._state.get("disordered"))
-
-    @is_disordered.setter
-    def is_disordered(self, value: bool) -> None:
-        self._state["disordered"] = value
+            self._last_if_unknown = state["highest_step"]
 
     def start_afresh(self) -> None:
         self._last_steps, self._last_if_unknown = {}, None
@@ -332,12 +317,13 @@ class StepOrder:
 
     def note(self, steps: list[int], names: Sequence[str]) -> None:
         """Each of these series has got points at these steps."""
-        highest = steps[0] if self.highest is None else self.highest
+        highest = self._state["highest_step"]
+        highest = steps[0] if highest is None else highest
         earlier = (self._last_steps.get(name, self._last_if_unknown) for name in names)
         if steps != sorted(steps) or (
             steps[0] < highest and any(last is not None and steps[0] < last for last in earlier)
         ):
-            self.is_disordered = True
+            self._state["disordered"] = True
         self._state["highest_step"] = max(highest, *steps)
         self._last_steps.update(dict.fromkeys(names, steps[-1]))
 

@@ -95,17 +95,13 @@ def _keys(metric: str, count: int) -> list[str]:
 
 def _log_result(run: Run, result: Any, names: Sequence[str] | None, metric: str) -> Status:
     """Optuna fails a trial whose result is not numbers, or is NaN."""
-    results = (
-        list(result) if isinstance(result, Sequence) and not isinstance(result, str) else [result]
-    )
+    has_several = isinstance(result, Sequence) and not isinstance(result, str)
+    results = list(result) if has_several else [result]
     keys = names or _keys(metric, len(results))
     values = {}
     for key, value in zip(keys, results, strict=False):
         with contextlib.suppress(Exception):  # Optuna says what is wrong with it.
             values[key] = float(value)
     run.log_metrics(values, run.last_step or 0)
-    return (
-        "failed"
-        if len(values) < len(results) or any(map(math.isnan, values.values()))
-        else "finished"
-    )
+    has_failed = len(values) < len(results) or any(map(math.isnan, values.values()))
+    return "failed" if has_failed else "finished"

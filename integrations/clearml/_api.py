@@ -47,7 +47,7 @@ class AnswerError(ConnectionError):
 
 
 class RefusedError(AnswerError):
-    """The answer is known to be about the item that the request carried."""
+    """The answer is known to be about the item that the request carried. Only this is final."""
 
 
 class StoreError(ConnectionError):
@@ -140,9 +140,8 @@ class Api:
         query = {"task": task, "batch_size": 200, "navigate_earlier": False}
         after = first - 1
         while after < last:
-            if not (
-                page := self.call("events.get_task_log", **query, from_timestamp=after)["events"]
-            ):
+            page = self.call("events.get_task_log", **query, from_timestamp=after)["events"]
+            if not page:
                 return
             yield from page
             after = page[-1]["timestamp"]

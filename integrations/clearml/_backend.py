@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import re
 import sys
@@ -16,15 +17,20 @@ from runcast.integrations._common import check_flag
 from runcast.integrations.clearml._api import AnswerError, Api
 from runcast.integrations.clearml._edits import Entries
 from runcast.integrations.clearml._models import Models
-from runcast.integrations.clearml._native import RemoteExecution, as_current_task
+from runcast.integrations.clearml._native import as_current_task, execute_remotely
 from runcast.integrations.clearml._offline import AdoptedOfflineTask, OfflineTask
-from runcast.integrations.clearml._online import AgentsTask, OnlineTask
+from runcast.integrations.clearml._online import OnlineTask
 from runcast.integrations.clearml._sdk import losses, parse_settings
 from runcast.integrations.clearml._sender import Sender
 from runcast.integrations.clearml._stores import is_own_store
 from runcast.integrations.clearml._target import Target, TaskOptions
-from runcast.integrations.clearml._task import AbortProbe, task_of
+from runcast.integrations.clearml._task import has_aborted, task_of
 from runcast.integrations.clearml._verify import verify_session, verify_task
+
+_TASK_TYPES = (
+    *("training", "testing", "inference", "data_processing", "application", "monitor"),
+    *("controller", "optimizer", "service", "qc", "custom"),
+)
 
 _claimed: set[str] = set()
 
@@ -67,6 +73,9 @@ class ClearMLBackend(Backend):
         check_flag(self.name, "offline", offline)
         check_flag(self.name, "adopt", adopt)
         self._options = TaskOptions(task_type, _store_named(output_uri))
+        if task_type not in _TASK_TYPES:
+            choices = ", ".join(_TASK_TYPES)
+            raise ValueError(f"clearml: task_type={task_type!r} must be one of {choices}.")
         self._offline = offline
         self._adopt = adopt
         self._adopted: Any = None
@@ -117,10 +126,10 @@ class ClearMLBackend(Backend):
             context.notice(loss)
         target: Target
         if not self._is_offline():
-            agents = AgentsTask(self._trial["task"]) if self._trial.get("is_main") else None
-            target = OnlineTask(context, self._options, self._adopted or agents)
+            agents = self._trial["task"] if self._trial.get("is_main") else None
+            target = OnlineTask(context, self._options, self._adopted, agents)
         elif self._adopted:
-            target = AdoptedOfflineTask(context, self._options, self._adopted)
+            target = AdoptedOfflineTask(context, self._adopted)
         else:
             target = OfflineTask(context, self._options)
         self._target = target
@@ -171,13 +180,17 @@ class ClearMLBackend(Backend):
         """A task of the user's `Task.init` has the SDK's own watch."""
         if self._adopted or self._is_offline():
             return None
-        return AbortProbe(self._context.state, self._trial.get("task"))
+        api, state = functools.cache(Api), self._context.state
+        # An Abort of the agent's task also stops the further runs of its job.
+        return lambda: has_aborted(api(), state["task"], self._trial.get("task"))
 
     def native(self) -> Any:
         assert self._target is not None
         task = self._target.native()
         if task is not self._adopted:
-            task.execute_remotely = RemoteExecution(task, self._wait_for_delivery, self._release)
+            task.execute_remotely = functools.partial(
+                execute_remotely, task, self._wait_for_delivery, self._release
+            )
         return task
 
     def _release(self) -> None:

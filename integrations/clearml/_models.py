@@ -1,4 +1,4 @@
-"""A task's checkpoints, as output models on a server, and what it loaded, as input models.
+"""A task's uploads: checkpoints as output models, what it loaded as input models, and artifacts.
 
 `OutputModel` is not used: it registers a model before its upload, and hides a failed upload.
 """
@@ -10,23 +10,26 @@ import functools
 import json
 import re
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from runcast.backend import NotUploadedError
-from runcast.events import Checkpoint, InputModel, Upload
+from runcast.events import Artifact, Checkpoint, InputModel, Upload
 from runcast.integrations._common import as_text, record_of
 from runcast.integrations.clearml._api import AnswerError, Api
 from runcast.integrations.clearml._stores import delete, download, exists
-from runcast.integrations.clearml._target import (
-    PACKAGE_TAG,
-    framework_of,
-    location_uri,
-    long_enough,
-    model_name,
-)
+from runcast.integrations.clearml._target import long_enough, slug
 
+PACKAGE_TAG = "package"
+
+_FRAMEWORKS = {
+    **dict.fromkeys((".pt", ".pth", ".ckpt"), "PyTorch"),
+    **dict.fromkeys((".pdparams", ".pdiparams", ".pdmodel"), "PaddlePaddle"),
+    **dict.fromkeys((".h5", ".keras"), "Keras"),
+    ".onnx": "ONNX",
+    ".params": "MXNet",
+}
 _MARK = "runcast "
 _INPUT_MARK = "Loaded by a runcast run"
 _IN_USE = 205
@@ -48,9 +51,8 @@ class _Saved(NamedTuple):
         name = id
         with contextlib.suppress(ValueError, LookupError):  # Someone may have edited it.
             name = json.loads(record)["name"]
-        return cls(
-            re.sub(f"{_STEP}$", "", name), f"{name}-{id[:6]}", int(position[0]) if position else 0
-        )
+        order = int(position[0]) if position else 0
+        return cls(re.sub(f"{_STEP}$", "", name), f"{name}-{id[:6]}", order)
 
 
 class Models:
@@ -71,16 +73,15 @@ class Models:
     ) -> None:
         """A replay finds the model that it made before, and calls `store` only if that is empty."""
         ours = self.ours()
-        known = ours.pop(checkpoint.id, None)
-        uri, is_package = (known["uri"], False) if known else store()
-        if known and checkpoint.upload and not self._has_file(known, checkpoint):
-            uri, is_package = store()
-            if is_uploaded(uri, self._task, checkpoint.id):
-                tags = [PACKAGE_TAG] if is_package else []
-                self._api.call("models.edit", model=known["id"], uri=uri, system_tags=tags)
-        model = (
-            known["id"] if known else self._create(checkpoint, project, task_name, uri, is_package)
-        )
+        if (known := ours.pop(checkpoint.id, None)) is None:
+            model = self._create(checkpoint, project, task_name, *store())
+        else:
+            model = known["id"]
+            if checkpoint.upload and not self._has_file(known, checkpoint):
+                uri, is_package = store()
+                if is_uploaded(uri, self._task, checkpoint.id):
+                    tags = [PACKAGE_TAG] if is_package else []
+                    self._api.call("models.edit", model=model, uri=uri, system_tags=tags)
         entry = {"name": entry_name(checkpoint), "model": model, "type": "output"}
         self._change("tasks.add_or_update_model", **entry)
         self._arrange()
@@ -215,3 +216,43 @@ def is_uploaded(uri: str, task: str, checkpoint: str) -> bool:
 
 def entry_name(upload: Upload) -> str:
     return f"{upload.name}-{upload.id[:6]}"
+
+
+def model_name(task: str, checkpoint: Upload) -> str:
+    """As the SDK names the models that it captures."""
+    return f"{task} - {checkpoint.name}"
+
+
+def framework_of(upload: Upload) -> str | None:
+    """Under the SDK's name for it, by the first file whose suffix tells."""
+    names = [file["name"] for file in upload.files] or [upload.location]
+    return next(filter(None, (_FRAMEWORKS.get(Path(name).suffix.lower()) for name in names)), None)
+
+
+def as_one_file(files: Mapping[str, Path], scratch: Path, name: str) -> tuple[Path, bool]:
+    """A model is one file, so several make a package. Also says whether they did."""
+    if len(files) == 1:
+        return next(iter(files.values())), False
+    scratch.mkdir(parents=True, exist_ok=True)
+    package = scratch / f"{slug(name)}.zip"
+    with zipfile.ZipFile(package, "w", strict_timestamps=False) as archive:
+        for member, path in files.items():
+            archive.write(path, member)
+    return package, True
+
+
+def artifact_entry(artifact: Artifact, uri: str, is_package: bool) -> dict[str, Any]:
+    return {
+        "key": artifact.name,
+        "type": "archive" if is_package else "custom",
+        "mode": "output",
+        "uri": uri,
+        "content_size": sum(file["size"] for file in artifact.files),
+        "timestamp": round(artifact.time),
+        "type_data": {"preview": as_text(record_of(artifact))},
+    }
+
+
+def location_uri(upload: Upload) -> str:
+    location = upload.location
+    return location if "://" in location else f"file://{location}"

@@ -12,7 +12,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from types import ModuleType
 from typing import Any
 
 from runcast._hooks.patches import Hook, Patches
@@ -43,28 +42,14 @@ def as_current_task(native: Callable[[], Any]) -> Iterator[None]:
         _hook.release(offer)
 
 
-def _install(patches: Patches) -> None:
-    def wrap(_: ModuleType) -> None:
-        from clearml import Task
+def _wrap_current_task(patches: Patches) -> None:
+    from clearml import Task
 
-        patches.replace(Task, "current_task", _CurrentTask(vars(Task)["current_task"]))
+    original = Task.current_task
 
-    patches.on_import("clearml", wrap)
-
-
-_hook = Hook(_install)
-
-
-class _CurrentTask:
-    """Stands for the class method. A task of `Task.init` comes first."""
-
-    def __init__(self, original: Any) -> None:
-        self.original = original
-
-    def __call__(self) -> Any:
-        from clearml import Task
-
-        task = self.original.__get__(None, Task)()
+    def current_task() -> Any:
+        """A task of `Task.init` comes first."""
+        task = original()
         is_set_up = sys._getframe(1).f_globals.get("__name__", "").startswith(_SET_UP_OF_SDK)
         if task or is_set_up or threading.current_thread().name.startswith("runcast-"):
             return task
@@ -76,58 +61,63 @@ class _CurrentTask:
                 task = (own or offers)[-1].native()
         return task if isinstance(task, Task) else None
 
+    patches.replace(Task, "current_task", staticmethod(current_task))
 
-class RemoteExecution:
+
+_hook = Hook(lambda patches: patches.on_import("clearml", lambda _: _wrap_current_task(patches)))
+
+
+def execute_remotely(
+    task: Any,
+    flush: Callable[[], None],
+    release: Callable[[], None],
+    queue_name: str | None = None,
+    clone: bool = False,
+    exit_process: bool = True,
+) -> Any:
     """Stands for the method, on the user's thread.
 
-    Args:
-        flush: Waits until the task has what the journal has.
-        release: Has the backend leave the task's status to the agent from now on.
+    `flush` waits until the task has what the journal has, and `release` has the backend leave the
+    task's status to the agent from now on.
     """
+    from clearml import Task
 
-    def __init__(self, task: Any, flush: Callable[[], None], release: Callable[[], None]) -> None:
-        self._task, self._flush, self._release = task, flush, release
+    if not Task.running_locally():
+        return None
+    if not (clone or exit_process):
+        raise ValueError("A task that enqueues itself must exit. Give clone=True to go on.")
+    api = Api()
+    queue = _queue_named(api, queue_name) if queue_name else None
+    _wait_for_source(api, task.id, flush)
+    if clone:
+        task = Task.clone(task)
+    else:
+        release()
+    if queue:
+        api.call("tasks.enqueue", task=task.id, queue=queue)
+    where = f"is in the queue {queue_name}" if queue else "is a draft, to be enqueued"
+    print(f"runcast: the task {where}: {task.get_output_log_web_page()}", file=sys.stderr)
+    if exit_process:
+        raise SystemExit(0)
+    task.reload()
+    return task
 
-    def __call__(
-        self, queue_name: str | None = None, clone: bool = False, exit_process: bool = True
-    ) -> Any:
-        from clearml import Task
 
-        if not Task.running_locally():
-            return None
-        if not (clone or exit_process):
-            raise ValueError("A task that enqueues itself must exit. Give clone=True to go on.")
-        api, task = Api(), self._task
-        queue = _queue_named(api, queue_name) if queue_name else None
-        self._wait_for_source(api)
-        if clone:
-            task = Task.clone(task)
-        else:
-            self._release()
-        if queue:
-            api.call("tasks.enqueue", task=task.id, queue=queue)
-        where = f"is in the queue {queue_name}" if queue else "is a draft, to be enqueued"
-        print(f"runcast: the task {where}: {task.get_output_log_web_page()}", file=sys.stderr)
-        if exit_process:
-            raise SystemExit(0)
-        task.reload()
-        return task
-
-    def _wait_for_source(self, api: Api) -> None:
-        """It is read in the background, and an agent can do nothing without it."""
-        deadline = time.monotonic() + _SOURCE_SECONDS
-        while time.monotonic() < deadline:
-            self._flush()
-            script = (read_task(api, self._task.id, "script") or {}).get("script", {})
-            if script.get("entry_point"):
-                return
-            if script.get("requirements"):
-                break
-            time.sleep(0.2)
-        raise RuncastError(
-            "The task has no script, so an agent cannot run it. Run the code from a file, with "
-            "RUNCAST_SOURCE unset."
-        )
+def _wait_for_source(api: Api, task: str, flush: Callable[[], None]) -> None:
+    """It is read in the background, and an agent can do nothing without it."""
+    deadline = time.monotonic() + _SOURCE_SECONDS
+    while time.monotonic() < deadline:
+        flush()
+        script = (read_task(api, task, "script") or {}).get("script", {})
+        if script.get("entry_point"):
+            return
+        if script.get("requirements"):
+            break
+        time.sleep(0.2)
+    raise RuncastError(
+        "The task has no script, so an agent cannot run it. Run the code from a file, with "
+        "RUNCAST_SOURCE unset."
+    )
 
 
 def _queue_named(api: Api, name: str) -> str:

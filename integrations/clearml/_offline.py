@@ -16,35 +16,27 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from runcast import events
 from runcast.backend import Context, flatten
-from runcast.events import (
-    Arguments,
-    Artifact,
-    Checkpoint,
-    InputModel,
-    Relabel,
-    Source,
-    Status,
-    Upload,
-)
 from runcast.integrations._common import TO_UPLOAD, as_text, record_of, write_json
 from runcast.integrations.clearml._edits import description_of
+from runcast.integrations.clearml._models import (
+    artifact_entry,
+    as_one_file,
+    framework_of,
+    location_uri,
+    model_name,
+)
 from runcast.integrations.clearml._parameters import SECTION_OF_ARGUMENTS, key_of, without_arguments
 from runcast.integrations.clearml._script import runtime_of, script_of
-from runcast.integrations.clearml._sdk import setting
+from runcast.integrations.clearml._stores import configured_store
 from runcast.integrations.clearml._target import (
     SECTION,
     Report,
     Target,
     TaskOptions,
-    artifact_entry,
-    as_one_file,
-    default_output_uri,
-    framework_of,
     items_of,
-    location_uri,
     long_enough,
-    model_name,
     parameters_of,
 )
 
@@ -63,17 +55,18 @@ class _Session(Target):
             self._context.state["size"] = file.tell()
 
     def upload(self, file: Path, key: str) -> str:
-        return str(_copy(file, self._folder / "data" / key))
+        (target := self._folder / "data" / key).parent.mkdir(parents=True, exist_ok=True)
+        return str(shutil.copyfile(file, target))
 
-    def _keep(self, upload: Upload) -> tuple[Path | None, bool]:
+    def _keep(self, upload: events.Upload) -> tuple[Path | None, bool]:
         """One lasting file with the upload's bytes, and whether it is a package of several."""
         files = self._context.upload_files(upload, keep=True)
         return as_one_file(files, self._packages(upload), upload.name) if files else (None, False)
 
-    def _packages(self, upload: Upload) -> Path:
+    def _packages(self, upload: events.Upload) -> Path:
         return self._folder / "packages" / Path(upload.id).name
 
-    def _weights(self, checkpoint: Checkpoint) -> dict[str, Any]:
+    def _weights(self, checkpoint: events.Checkpoint) -> dict[str, Any]:
         """Arguments for `OutputModel.update_weights`."""
         file, is_package = self._keep(checkpoint)
         if file is None:
@@ -92,9 +85,9 @@ class OfflineTask(_Session):
     """Owns a whole offline session, in the run's folder. Only the backend's thread uses it."""
 
     def __init__(self, context: Context, options: TaskOptions) -> None:
-        super().__init__(context, options)
+        super().__init__(context)
         self.id = f"offline-{context.run.uid}"
-        self._folder = context.folder
+        self._options, self._folder = options, context.folder
         self._folder.mkdir(exist_ok=True)
         self._models: dict[str, Any] = context.state.setdefault("models", {})
         self._artifacts: dict[str, Any] = context.state.setdefault("artifacts", {})
@@ -107,7 +100,7 @@ class OfflineTask(_Session):
     def set_parameters(self, hparams: Mapping[str, Any]) -> None:
         self._save()
 
-    def add_model(self, checkpoint: Checkpoint) -> None:
+    def add_model(self, checkpoint: events.Checkpoint) -> None:
         weights = self._models.get(checkpoint.id, {}).get("weights", {})
         # If only its entry was lost, the session's copy may be the last one of its bytes.
         if not os.path.isfile(weights.get("weights_filename", "")):
@@ -118,7 +111,7 @@ class OfflineTask(_Session):
             "id": f"offline-{checkpoint.id}",
             "init": _description(self.task_name, checkpoint),
             "weights": weights,
-            "output_uri": self._options.output_uri or _configured_store(),
+            "output_uri": self._options.output_uri or configured_store(),
         }
         surplus = self._context.surplus(checkpoint)
         for old in surplus:
@@ -128,14 +121,16 @@ class OfflineTask(_Session):
             shutil.rmtree(self._context.kept_folder(old), ignore_errors=True)
             shutil.rmtree(self._packages(old), ignore_errors=True)
 
-    def add_input_model(self, loaded: InputModel) -> None:
+    def add_input_model(self, loaded: events.InputModel) -> None:
         """A session has no input models, so it is an input artifact."""
         key = input_key(loaded)
-        entry = artifact_entry(Artifact(**asdict(loaded)), location_uri(loaded), is_package=False)
+        entry = artifact_entry(
+            events.Artifact(**asdict(loaded)), location_uri(loaded), is_package=False
+        )
         self._artifacts[key] = {**entry, "key": key, "mode": "input"}
         self._save()
 
-    def add_artifact(self, artifact: Artifact) -> None:
+    def add_artifact(self, artifact: events.Artifact) -> None:
         known = self._artifacts.get(artifact.name, {}).get("uri", "")
         if Path(known).parent.name == artifact.id and os.path.isfile(known):
             self._save()
@@ -147,10 +142,10 @@ class OfflineTask(_Session):
         self._artifacts[artifact.name] = artifact_entry(artifact, uri, is_package)
         self._save()
 
-    def relabel(self, change: Relabel) -> None:
+    def relabel(self, change: events.Relabel) -> None:
         self._save()
 
-    def set_source(self, source: Source) -> None:
+    def set_source(self, source: events.Source) -> None:
         self._context.state["script"] = script_of(source, self._context.origin)
         self.add_details(source.hardware)
 
@@ -158,12 +153,12 @@ class OfflineTask(_Session):
         self._context.state.setdefault("hardware", {}).update(details)
         self._save()
 
-    def set_arguments(self, arguments: Arguments) -> None:
+    def set_arguments(self, arguments: events.Arguments) -> None:
         items = self._context.state.setdefault("arguments", {})
         items.update({key_of(item): item for item in items_of(arguments)})
         self._save()
 
-    def end(self, status: Status) -> None:
+    def end(self, status: events.Status) -> None:
         # The import always marks the task completed, so any other status goes in a tag.
         self._status_tags = [] if status == "finished" else [status]
         self._save()
@@ -194,8 +189,8 @@ class OfflineTask(_Session):
 class AdoptedOfflineTask(_Session):
     """The user's own offline task. It keeps `task.json`, and its reports file takes ours too."""
 
-    def __init__(self, context: Context, options: TaskOptions, task: Any) -> None:
-        super().__init__(context, options)
+    def __init__(self, context: Context, task: Any) -> None:
+        super().__init__(context)
         self._task, self.is_theirs, self.has_monitor = task, True, True
         self.id = task.id
         context.state["adopted"] = True
@@ -207,7 +202,7 @@ class AdoptedOfflineTask(_Session):
         hparams = without_arguments(hparams, arguments)
         self._task.update_parameters({f"{SECTION}/{k}": v for k, v in flatten(hparams).items()})
 
-    def add_model(self, checkpoint: Checkpoint) -> None:
+    def add_model(self, checkpoint: events.Checkpoint) -> None:
         from clearml import OutputModel
 
         # Offline, the SDK's own `published` asks a server that is not there, and crashes.
@@ -224,16 +219,15 @@ class AdoptedOfflineTask(_Session):
         if checkpoint.keep:
             self._context.notice("keep= cannot delete checkpoints from an adopted offline task.")
 
-    def add_artifact(self, artifact: Artifact) -> None:
+    def add_artifact(self, artifact: events.Artifact) -> None:
         file = self._keep(artifact)[0] or location_uri(artifact)
-        self._task.upload_artifact(
-            artifact.name, file, dict(artifact.metadata), wait_on_upload=True
-        )
+        metadata = dict(artifact.metadata)
+        self._task.upload_artifact(artifact.name, file, metadata, wait_on_upload=True)
 
-    def add_input_model(self, loaded: InputModel) -> None:
+    def add_input_model(self, loaded: events.InputModel) -> None:
         self._task.upload_artifact(input_key(loaded), record_of(loaded), wait_on_upload=True)
 
-    def relabel(self, change: Relabel) -> None:
+    def relabel(self, change: events.Relabel) -> None:
         if change.name:
             self._task.set_name(long_enough(change.name))
         self._task.set_tags(change.applied_to(self._task.get_tags()))
@@ -242,31 +236,17 @@ class AdoptedOfflineTask(_Session):
         return self._task
 
 
-def input_key(loaded: InputModel) -> str:
+def input_key(loaded: events.InputModel) -> str:
     return f"input-{loaded.name}-{loaded.id[:6]}"
 
 
-def _description(task: str, checkpoint: Checkpoint) -> dict[str, Any]:
+def _description(task: str, checkpoint: events.Checkpoint) -> dict[str, Any]:
     return {
         "name": model_name(task, checkpoint),
         "framework": framework_of(checkpoint),
         "tags": checkpoint.aliases,
         "comment": as_text(record_of(checkpoint)),
     }
-
-
-def _configured_store() -> str | None:
-    """Where the SDK is set up to put models. With no set-up it would name ClearML's own service."""
-    from clearml.backend_api import Session
-
-    if (
-        store := default_output_uri(setting)
-    ) or Session.get_api_server_host() == Session.default_host:
-        return store
-    try:
-        return str(Session.get_files_server_host())
-    except ValueError:  # It is not set, and the SDK cannot guess it from the API's address.
-        return None
 
 
 def _cut_to_whole_lines(reports: Path, size: int) -> None:
@@ -276,9 +256,3 @@ def _cut_to_whole_lines(reports: Path, size: int) -> None:
             with mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ) as content:
                 size = content.rfind(b"\n") + 1
         file.truncate(size)
-
-
-def _copy(source: Path, target: Path) -> Path:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    shutil.copyfile(source, target)
-    return target

@@ -8,24 +8,14 @@ import hashlib
 import itertools
 import re
 import tempfile
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from runcast import events
 from runcast.backend import Context, UnavailableError
-from runcast.events import (
-    Arguments,
-    Artifact,
-    Checkpoint,
-    InputModel,
-    Relabel,
-    Source,
-    Status,
-    Upload,
-)
 from runcast.integrations.clearml._api import AnswerError, Api, StoreError, TaskLostError
-from runcast.integrations.clearml._models import Models
+from runcast.integrations.clearml._models import Models, artifact_entry, as_one_file, location_uri
 from runcast.integrations.clearml._parameters import (
     EditedParameters,
     Parameters,
@@ -35,55 +25,41 @@ from runcast.integrations.clearml._parameters import (
 from runcast.integrations.clearml._plots import as_report
 from runcast.integrations.clearml._reports import SCALAR, SUMMARY
 from runcast.integrations.clearml._script import runtime_of, script_of, times_of
-from runcast.integrations.clearml._stores import Store, exists
-from runcast.integrations.clearml._target import (
-    Report,
-    Target,
-    TaskOptions,
-    artifact_entry,
-    as_one_file,
-    default_output_uri,
-    location_uri,
-    parameters_of,
-)
+from runcast.integrations.clearml._stores import Store, default_output_uri, exists
+from runcast.integrations.clearml._target import Report, Target, TaskOptions, parameters_of
 from runcast.integrations.clearml._task import AGENT_WAITS, RemoteTask, mark_of, read_task
 
 # From the server's apierrors/errors.conf: a name is not valid, or the project lies too deep.
 _BAD_NAME = (12, 407, 409, 800)
 _PROJECTS_STORE = "default_output_destination"
-ATTEMPTS = "runcast_attempts"
+_ATTEMPTS = "runcast_attempts"
 """In a task's `runtime`, which a reset empties and a clone does not get."""
 
 _COPY = re.compile(r" \(attempt \d+\)$")
 _REPORTS_A_CALL = 5000
 
 
-@dataclass(frozen=True)
-class AgentsTask:
-    """Stands where an adopted `Task` would. `Task.init` would find it, but patches the process."""
-
-    id: str
-
-
 class OnlineTask(Target):
     """Owns the connection to one task, and its stores. Only the backend's thread uses it."""
 
-    def __init__(self, context: Context, options: TaskOptions, adopted: Any) -> None:
+    def __init__(
+        self, context: Context, options: TaskOptions, adopted: Any, agents: str | None
+    ) -> None:
+        """`adopted` is the user's own `Task`, and `agents` the id of one that an agent runs."""
         from clearml import Task
 
-        super().__init__(context, options)
-        self._api = Api()
-        self._adopted = adopted
+        super().__init__(context)
+        self._api, self._options, self._adopted = Api(), options, adopted
         self._stores: dict[str, Store] = {}
         self._has_column: dict[str, bool] = {}
-        self._task = RemoteTask(self._api, context, adopted and adopted.id, self._create)
+        self._task = RemoteTask(self._api, context, adopted.id if adopted else agents, self._create)
         self._task.sdk_task = adopted if isinstance(adopted, Task) else None
         self.id = self._task.id
         self.place = Task.get_task_output_log_web_page(self.id, self._task.project)
         self._models = Models(self._api, self.id, self._task.change)
         self.is_theirs = self._task.is_adopted
-        if adopted:
-            context.state["is_agents"] = isinstance(adopted, AgentsTask)
+        if adopted or agents:
+            context.state["is_agents"] = not adopted
         self._is_agents = self.is_theirs and bool(context.state.get("is_agents"))
         self.has_monitor = self.is_theirs and not self._is_agents
         self._parameters = Parameters(self._task)
@@ -105,7 +81,7 @@ class OnlineTask(Target):
             if parameters := parameters_of(without_arguments(hparams, arguments_in(task))):
                 self._task.change("tasks.edit_hyper_params", hyperparams=parameters, force=True)
 
-    def set_arguments(self, arguments: Arguments) -> None:
+    def set_arguments(self, arguments: events.Arguments) -> None:
         if not self.has_monitor:
             self._parameters.record_arguments(arguments)
 
@@ -149,7 +125,7 @@ class OnlineTask(Target):
         for store in self._stores.values():
             store.resume()
 
-    def add_model(self, checkpoint: Checkpoint) -> None:
+    def add_model(self, checkpoint: events.Checkpoint) -> None:
         store = functools.partial(self._store, checkpoint, "models")
         self._models.add(checkpoint, self._task.project, self._task.name, store)
         try:
@@ -160,10 +136,10 @@ class OnlineTask(Target):
             message = f"keep= could not delete an old checkpoint ({error}). The next one tries too."
             self._context.notice(message, topic="keep")
 
-    def add_input_model(self, loaded: InputModel) -> None:
+    def add_input_model(self, loaded: events.InputModel) -> None:
         self._models.add_input(loaded, self._task.project)
 
-    def add_artifact(self, artifact: Artifact) -> None:
+    def add_artifact(self, artifact: events.Artifact) -> None:
         task = read_task(self._api, self.id, "execution.artifacts") or {}
         listed = (entry.get("uri", "") for entry in task.get("execution", {}).get("artifacts", []))
         known = next((uri for uri in listed if f"/artifacts/{artifact.id}/" in uri), None)
@@ -175,7 +151,7 @@ class OnlineTask(Target):
         entry = artifact_entry(artifact, uri, is_package)
         self._task.change("tasks.add_or_update_artifacts", artifacts=[entry], force=True)
 
-    def set_source(self, source: Source) -> None:
+    def set_source(self, source: events.Source) -> None:
         if not self.is_theirs:
             script = script_of(source, self._context.origin)
             self._task.change("tasks.edit", script=script, force=True)
@@ -185,7 +161,7 @@ class OnlineTask(Target):
     def add_details(self, details: Mapping[str, str]) -> None:
         self._task.note(details)
 
-    def relabel(self, change: Relabel) -> None:
+    def relabel(self, change: events.Relabel) -> None:
         self._task.relabel(change)
 
     def keep_alive(self) -> None:
@@ -193,7 +169,7 @@ class OnlineTask(Target):
         with contextlib.suppress(AnswerError):  # It carries nothing, and the next may get through.
             self._task.ping()
 
-    def end(self, status: Status) -> None:
+    def end(self, status: events.Status) -> None:
         self._parameters.settle(is_last=True)
         if self._task.sdk_task and not self.has_monitor:
             self._task.sdk_task.flush(wait_for_uploads=True)  # What was reported through it.
@@ -214,11 +190,29 @@ class OnlineTask(Target):
         state = self._context.state
         if "attempt" not in state:  # A run that is resumed goes on with its own curves.
             runtime = (read_task(self._api, self.id) or {}).get("runtime", {})
-            if earlier := int(runtime.get(ATTEMPTS, 0)):
-                keep_earlier(self._api, self._context, self.id, earlier)
+            if earlier := int(runtime.get(_ATTEMPTS, 0)):
+                self._keep_attempt(earlier)
             state["attempt"] = earlier + 1
             self._context.save_state()
-        return {ATTEMPTS: str(state["attempt"])}
+        return {_ATTEMPTS: str(state["attempt"])}
+
+    def _keep_attempt(self, attempt: int) -> None:
+        """Copy the curves and plots of a task that was enqueued again with no reset.
+
+        The server has one point for a series and step, so the new job would overwrite them.
+        """
+        copies = (
+            {**as_report(event), "variant": f"{event['variant']} (attempt {attempt})"}
+            for kind in (SCALAR, "plot")
+            for event in self._api.events(self.id, kind)
+            if not (event["metric"].startswith(":monitor:") or _COPY.search(event["variant"]))
+        )
+        while batch := list(itertools.islice(copies, _REPORTS_A_CALL)):
+            self._api.add_events(batch)
+        self._context.notice(
+            f"this task has run before, and was not reset. Its earlier curves and plots are kept "
+            f'as series that end in "(attempt {attempt})". To keep attempts apart, enqueue a clone.'
+        )
 
     def _create(self) -> str:
         """`Task.create` retries for ever, and a kill could part the task from its mark."""
@@ -247,7 +241,7 @@ class OnlineTask(Target):
                     raise
         return str(found[0]["id"])
 
-    def _store(self, upload: Upload, kind: str) -> tuple[str, bool]:
+    def _store(self, upload: events.Upload, kind: str) -> tuple[str, bool]:
         """Returns where the upload is, and whether it is a package of several files."""
         if not (files := self._context.upload_files(upload)):
             return location_uri(upload), False
@@ -269,14 +263,11 @@ class OnlineTask(Target):
         own, given = task.get("output", {}).get("destination"), self._options.output_uri
         if own == self._context.state.get("output_dest"):  # An earlier job's option, maybe wrong.
             own = None
-        first = (own, given) if self._is_agents else (given, own)
+        projects = self._api.call("projects.get_all", **query)["projects"]
         stores = (
-            *first,
+            *((own, given) if self._is_agents else (given, own)),
             getattr(self._adopted, "output_uri", None),
-            *(
-                p.get(_PROJECTS_STORE)
-                for p in self._api.call("projects.get_all", **query)["projects"]
-            ),
+            *(project.get(_PROJECTS_STORE) for project in projects),
             default_output_uri(self.setting),
         )
         return next(filter(None, stores), self._api.files_server)
@@ -288,20 +279,3 @@ class OnlineTask(Target):
 
     def _store_at(self, root: str) -> Store:
         return self._stores.setdefault(root, Store(root))
-
-
-def keep_earlier(api: Api, context: Context, task: str, attempt: int) -> None:
-    """Copy the curves and plots, to series that are named after their attempt."""
-    copies = _copies(api, task, attempt)
-    while batch := list(itertools.islice(copies, _REPORTS_A_CALL)):
-        api.add_events(batch)
-    context.notice(
-        f"this task has run before, and was not reset. Its earlier curves and plots are kept as "
-        f'series that end in "(attempt {attempt})". To keep attempts apart, enqueue a clone.'
-    )
-
-
-def _copies(api: Api, task: str, attempt: int) -> Iterator[Report]:
-    for event in itertools.chain(api.events(task, SCALAR), api.events(task, "plot")):
-        if not (event["metric"].startswith(":monitor:") or _COPY.search(event["variant"])):
-            yield {**as_report(event), "variant": f"{event['variant']} (attempt {attempt})"}

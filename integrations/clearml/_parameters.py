@@ -98,12 +98,8 @@ class EditedParameters(Parameters):
         unused = {k: e for k, e in edits.items() if not self._took_effect(k, e, used.get(k))}
         revived = [key for key in entries.not_applied if key not in unused]
         replaced = {key: item for key in unused if (item := used.get(key))}
-        self._write(
-            [
-                *(_item(_set_aside(key), entry) for key, entry in unused.items()),
-                *(_item(key, edits[key]) for key in revived),
-            ]
-        )
+        aside = [_item(_set_aside(key), entry) for key, entry in unused.items()]
+        self._write([*aside, *(_item(key, edits[key]) for key in revived)])
         super().record(list(replaced.values()))
         # `connect` may yet ask for a value that the original recorded, so those go last.
         stale = entries.shown.keys() - entries.edits.keys() - used.keys() - {*self._applied}
@@ -148,12 +144,9 @@ def _complaint(key: str, edit: Entry, used: Mapping[str, Any] | None) -> str:
     if section == CONFIGS:
         what, outcome = f"of {key}", "The script has read its own"
     else:
-        what = f"{key}={edit.text[:_LONGEST_QUOTE]}"
-        outcome = (
-            f"The script uses {used['value'][:_LONGEST_QUOTE]!r}"
-            if used
-            else ("The script has taken no such value")
-        )
+        what, outcome = f"{key}={edit.text[:_LONGEST_QUOTE]}", "The script has taken no such value"
+        if used:
+            outcome = f"The script uses {used['value'][:_LONGEST_QUOTE]!r}"
     advice = {
         SECTION: "Edit the argument that sets it, or have the script take it from run.connect()",
         "Hydra": "Hydra needs a + before a name that its config lacks, and a value that it takes",

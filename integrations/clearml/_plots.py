@@ -28,9 +28,8 @@ def for_page(figure: dict[str, Any], key: str) -> str:
     layout = figure.setdefault("layout", {})
     # The page shows it as plain text, and one title of another type blanks the whole tab.
     text = title.get("text") if isinstance(title := layout.get("title"), dict) else title
-    layout["title"] = (
-        html.unescape(re.sub(r"</?[a-zA-Z][^<>]*>", " ", str(text or ""))).strip() or key
-    )
+    untagged = re.sub(r"</?[a-zA-Z][^<>]*>", " ", str(text or ""))
+    layout["title"] = html.unescape(untagged).strip() or key
     # The page replaces the axes of a 3D scene, but leaves the template that they fall back on.
     if axes := {name: axis for name, axis in layout.get("scene", {}).items() if "axis" in name}:
         layout["template"] = merge(layout.get("template", {}), {"layout": {"scene": axes}})
@@ -75,7 +74,7 @@ def _has_linear_y(trace: dict[str, Any], layout: dict[str, Any]) -> bool:
 
 
 class Surfaces:
-    """Owns an even sample of each series' histograms. Only the backend's thread uses it."""
+    """Owns an even sample of each series' histograms, for `surface_of`, on the backend's thread."""
 
     def __init__(self, history: Iterable[Event] = ()) -> None:
         self._series: dict[str, _Series] = {}
@@ -117,7 +116,7 @@ class _Series:
 
 
 def surface_of(rows: list[Histogram]) -> dict[str, Any]:
-    """A plotly figure. Each row's counts are spread over bins that all rows share."""
+    """A plotly figure, as ClearML shows TensorBoard's histograms. All rows share their bins."""
     low, high = min(row.edges[0] for row in rows), max(row.edges[-1] for row in rows)
     shares = np.linspace(0, 1, _BINS + 1)
     edges = low * (1 - shares) + high * shares  # `high - low` may overflow.

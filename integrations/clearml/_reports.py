@@ -13,16 +13,16 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, Protocol
 
 from runcast import events
 from runcast.backend import OWN_PREFIX, Context, SeriesNames
 from runcast.events import Event, Media, Point, Scalars, SystemSample
 from runcast.integrations.clearml._api import RefusedError
 from runcast.integrations.clearml._plots import for_page, surface_of
-from runcast.integrations.clearml._target import Report
+from runcast.integrations.clearml._target import Report, Target
 
 SCALAR = "training_stats_scalar"
+SAMPLE = "training_debug_image"
 SUMMARY = "Summary"
 
 _FLOAT32_MAX = 3.4028234663852886e38
@@ -44,18 +44,6 @@ _OF_GPU = {
 }
 
 
-class Samples(Protocol):
-    """What reports need of their task."""
-
-    id: str
-
-    def key_for(self, *parts: str) -> str: ...
-
-    def upload(self, file: Path, key: str) -> str: ...
-
-    def setting(self, name: str, default: object = None) -> Any: ...
-
-
 @functools.lru_cache(maxsize=4096)
 def title_and_series(name: str) -> tuple[str, str]:
     title, _, series = name.rpartition("/")
@@ -65,7 +53,7 @@ def title_and_series(name: str) -> tuple[str, str]:
 class Reports:
     """Owns the names of one task's series. Only the backend's thread uses it."""
 
-    def __init__(self, context: Context, target: Samples) -> None:
+    def __init__(self, context: Context, target: Target) -> None:
         self._context = context
         self._target = target
         self._forms = context.forms(events.Video, events.Audio, events.Plot)
@@ -125,14 +113,11 @@ class Reports:
 
     def _media(self, event: Media) -> Iterator[Report]:
         if isinstance(event, events.Text):
-            yield from self._text(event, event.key, event.text)
+            yield self._text(event)
         elif isinstance(event, events.MediaFile) and (file := self._context.media_file(event.file)):
-            if isinstance(event, events.Plot):
-                yield self._plot(event, file)
-            else:
-                yield from self._sample(event, event.key, file)
+            yield (self._plot if isinstance(event, events.Plot) else self._sample)(event, file)
 
-    def _plot(self, event: events.Plot, file: Path) -> Report:
+    def _plot(self, event: Media, file: Path) -> Report:
         figure = for_page(json.loads(file.read_bytes()), event.key)
         report = self._report("plot", event, event.key, plot_str=figure)
         # The import of an offline session would drop it too, with only a line in the SDK's log.
@@ -158,19 +143,18 @@ class Reports:
             title, series = title_and_series(name)
             yield {**shared, "metric": title, "variant": series, "value": value}
 
-    def _text(self, event: Point, name: str, text: str) -> Iterator[Report]:
+    def _text(self, event: events.Text) -> Report:
         # Unlike a console line, a debug sample has a key and a step, and a replay overwrites it.
-        content = text.encode()
+        content = event.text.encode()
         with tempfile.TemporaryDirectory() as scratch:
             file = Path(scratch, f"{hashlib.sha256(content).hexdigest()[:32]}.txt")
             file.write_bytes(content)
-            yield from self._sample(event, name, file)
+            return self._sample(event, file)
 
-    def _sample(self, event: Point, name: str, file: Path) -> Iterator[Report]:
+    def _sample(self, event: Media, file: Path) -> Report:
         # The server takes a URL that comes again for a file that was overwritten, and hides it.
-        key = self._target.key_for("metrics", name, str(event.step), file.name)
-        url = self._target.upload(file, key)
-        yield self._report("training_debug_image", event, name, key=key, url=url)
+        key = self._target.key_for("metrics", event.key, str(event.step), file.name)
+        return self._report(SAMPLE, event, event.key, key=key, url=self._target.upload(file, key))
 
     def _report(self, kind: str, event: Point, name: str, **content: object) -> Report:
         title, series = title_and_series(name)

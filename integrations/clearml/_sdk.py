@@ -8,10 +8,14 @@ from __future__ import annotations
 import functools
 import importlib
 import os
+import sys
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
+
+from runcast._hooks.patches import Patches
 
 _ABSENT = object()
 _parsing: dict[int, threading.Lock] = {}
@@ -28,11 +32,15 @@ class PrivateName:
 
     def find(self, default: object = None) -> Any:
         try:
-            return functools.reduce(
-                getattr, self.path.split("."), importlib.import_module(self.module)
-            )
+            return attrgetter(self.path)(importlib.import_module(self.module))
         except (ImportError, AttributeError):
             return default
+
+    def replace(self, patches: Patches, new: object) -> None:
+        """It does nothing where the SDK lacks the name."""
+        if self.find() is not None:
+            *owners, name = self.path.split(".")
+            patches.replace(functools.reduce(getattr, owners, sys.modules[self.module]), name, new)
 
 
 MAIN_TASK = PrivateName(
@@ -50,7 +58,13 @@ SETTINGS = PrivateName(
 EDIT_LOCK = PrivateName(
     "clearml", "Task._edit_lock", "your own edits of the task may undo a hyperparameter"
 )
-PRIVATE_NAMES = (MAIN_TASK, PROGRESS, STORAGE, SETTINGS, EDIT_LOCK)
+_EDITS_TOO = "under an agent the SDK may overwrite the script's arguments"
+PARSE = PrivateName("clearml.binding.args", "PatchArgumentParser._patched_parse_args", _EDITS_TOO)
+IS_REMOTE = [
+    PrivateName(f"clearml.binding.{parser}_bind", "running_remotely", _EDITS_TOO)
+    for parser in ("click", "hydra", "jsonargs")
+]
+PRIVATE_NAMES = (MAIN_TASK, PROGRESS, STORAGE, SETTINGS, EDIT_LOCK, PARSE, *IS_REMOTE)
 
 
 def losses() -> Iterator[str]:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 from runcast import events
 from runcast.backend import Context, flatten
 from runcast.events import Event
-from runcast.integrations._common import parent_of
+from runcast.integrations._common import only, parent_of
 from runcast.integrations.clearml._api import RefusedError, StoreError, TaskLostError
 from runcast.integrations.clearml._plots import Surfaces
 from runcast.integrations.clearml._reports import Reports
@@ -19,14 +20,7 @@ Reported = list[tuple[Event, Report]]
 
 _WITH_FILES = (events.Media, events.Upload)
 _LINES = (events.Console, events.Failure)
-_NO_SCALARS = (
-    *_WITH_FILES,
-    *_LINES,
-    events.Hparams,
-    events.Arguments,
-    events.Source,
-    events.Relabel,
-)
+_OF_TASK = (events.Hparams, events.Arguments, events.Source, events.Relabel)
 
 
 class Sender:
@@ -96,28 +90,18 @@ class Sender:
             self.send_surfaces()
 
     def _send(self, batch: Sequence[Event]) -> None:
-        if any(isinstance(event, _NO_SCALARS) for event in batch):
+        if any(isinstance(event, (*_WITH_FILES, *_LINES, *_OF_TASK)) for event in batch):
             # The server takes a model even for a published task, and these would not be
             # overwritten when a task that was reset gets the run again.
             self._target.check()
-        self._send_hparams([event for event in batch if isinstance(event, events.Hparams)])
-        for arguments in (event for event in batch if isinstance(event, events.Arguments)):
-            with self._item(arguments):
-                self._target.set_arguments(arguments)
+        self._send_hparams(only(events.Hparams, batch))
+        self._send_each(only(events.Arguments, batch), self._target.set_arguments)
         self._send_rows(scalars := self._reported(batch, events.Scalars))
         if scalars:
             self._target.note_training()
-        for source in (event for event in batch if isinstance(event, events.Source)):
-            with self._item(source):
-                self._target.set_source(source)
-        for fork in (event for event in batch if isinstance(event, events.Fork)):
-            # Not the task's own `parent`, which says whose clone it is.
-            fields = parent_of(fork, "clearml")
-            with self._item(fork):
-                self._target.add_details({f"fork_{name}": str(v) for name, v in fields.items()})
-        for change in (event for event in batch if isinstance(event, events.Relabel)):
-            with self._item(change):
-                self._target.relabel(change)
+        self._send_each(only(events.Source, batch), self._target.set_source)
+        self._send_each(only(events.Fork, batch), self._send_fork)
+        self._send_each(only(events.Relabel, batch), self._target.relabel)
         if not self._target.has_monitor:
             self._send_rows(self._reported(batch, events.SystemSample))
         # The SDK or the agent reports the console of a task of theirs.
@@ -133,6 +117,16 @@ class Sender:
     ) -> Reported:
         return [(e, report) for e in batch if isinstance(e, kind) for report in self._reports.of(e)]
 
+    def _send_each(self, batch: Sequence[Event], send: Callable[[Any], None]) -> None:
+        for event in batch:
+            with self._item(event):
+                send(event)
+
+    def _send_fork(self, fork: events.Fork) -> None:
+        """Not as the task's own `parent`, which says whose clone it is."""
+        fields = parent_of(fork, "clearml")
+        self._target.add_details({f"fork_{name}": str(v) for name, v in fields.items()})
+
     def _send_hparams(self, batch: Sequence[events.Hparams]) -> None:
         """Only the names that they give, so that a value that is too large blocks no later one."""
 
@@ -145,9 +139,7 @@ class Sender:
             with contextlib.suppress(OSError):
                 send(*batch)
                 return
-        for event in batch:
-            with self._item(event):
-                send(event)
+        self._send_each(batch, send)
 
     def _send_rows(self, rows: Reported) -> None:
         """Any failure but a refusal is taken for the whole server's, and so is raised."""

@@ -5,21 +5,21 @@ from __future__ import annotations
 import contextlib
 import functools
 import logging
+import os
 import shutil
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
+from runcast._hooks.patches import Hook, Patches
 from runcast.integrations.clearml._api import TRUST_IT, RefusedError, StoreError, is_untrusted
 from runcast.integrations.clearml._sdk import PROGRESS, STORAGE, setting
-from runcast.integrations.clearml._target import default_output_uri
 
 _PATIENCE_SECONDS = 2.0
-_uploads: dict[int, str] = {}
-"""The file that each of our threads is sending."""
 
 
 class Store:
@@ -58,13 +58,13 @@ class Store:
     def _upload(self, file: Path, url: str) -> str:
         from clearml import StorageManager
 
+        _quiet.hold(sending := _Sending(threading.get_ident(), str(file)))
         try:
-            with quietly(file):
-                if url.startswith("http"):
-                    # The SDK keeps a helper for each thread. Its own would retry for 15 seconds.
-                    with contextlib.suppress(AttributeError, TypeError):
-                        STORAGE.find().get(url, retries=1)
-                stored = StorageManager.upload_file(str(file), url, retries=1)
+            if url.startswith("http"):
+                # The SDK keeps a helper for each thread. Its own would retry for 15 seconds.
+                with contextlib.suppress(AttributeError, TypeError):
+                    STORAGE.find().get(url, retries=1)
+            stored = StorageManager.upload_file(str(file), url, retries=1)
         except Exception as error:  # Each storage driver has errors of its own.
             if is_untrusted(error):
                 message = f"the certificate of {self.root} is not trusted. {TRUST_IT}"
@@ -75,6 +75,8 @@ class Store:
             message = f"the upload to {self.root} failed: {type(error).__name__}: {cause}"
             # The SDK gives the status only as text. Only 413 is known to be about the file.
             raise (RefusedError if " (413): " in cause else StoreError)(message) from error
+        finally:
+            _quiet.release(sending)
         if not stored:
             raise StoreError(f"the upload to {self.root} failed, and the SDK gave no reason")
         return str(stored)
@@ -97,10 +99,12 @@ def download(url: str, file: Path) -> None:
     from clearml import StorageManager
 
     # `StorageManager` downloads only through a cache, which doubles the file.
-    if (storage := STORAGE.find()) and (helper := storage.get(url)):
+    try:
+        helper = STORAGE.find().get(url)
         helper.download_to_file(url, str(file), overwrite_existing=True, direct_access=False)
-    elif copy := StorageManager.get_local_copy(url, extract_archive=False):
-        shutil.copyfile(copy, file)
+    except (AttributeError, TypeError):  # This release has no such helper.
+        if copy := StorageManager.get_local_copy(url, extract_archive=False):
+            shutil.copyfile(copy, file)
     if not file.is_file():
         raise ConnectionError(f"the download of {url} failed")
 
@@ -115,38 +119,22 @@ def delete(url: str) -> None:
         raise StoreError(f"{url} cannot be deleted: {error}") from error
 
 
-@contextlib.contextmanager
-def quietly(file: Path) -> Iterator[None]:
-    """No progress bar and no line for each failure. The exception says why it failed."""
-    _listen_in()
-    _uploads[threading.get_ident()] = str(file)
-    try:
-        yield
-    finally:
-        del _uploads[threading.get_ident()]
+def default_output_uri(setting: Callable[[str], Any]) -> str | None:
+    default = os.environ.get("CLEARML_DEFAULT_OUTPUT_URI")
+    default = default or setting("sdk.development.default_output_uri")
+    return default if isinstance(default, str) and "/" in default else None
 
 
-@functools.cache
-def _listen_in() -> None:
-    logging.getLogger("clearml.storage").addFilter(lambda record: record.thread not in _uploads)
-    # The SDK has urllib3 warn of the retries of any session.
-    logging.getLogger("urllib3.connectionpool").addFilter(
-        lambda record: record.thread not in _uploads
-    )
-    if (report := PROGRESS.find()) is None:
-        return
-    from clearml.storage.callbacks import UploadProgressReport
+def configured_store() -> str | None:
+    """Where the SDK is set up to put models. With no set-up it would name ClearML's own service."""
+    from clearml.backend_api import Session
 
-    def report_unless_ours(self: Any, *figures: Any, **named: Any) -> None:
-        # By the file too, since a bucket's driver reports from threads of its own.
-        is_our_file = getattr(self, "_filename", None) in list(_uploads.values())
-        if not (is_our_file or threading.get_ident() in _uploads):
-            report(self, *figures, **named)
-
-    UploadProgressReport._report = report_unless_ours
+    is_set_up = Session.get_api_server_host() != Session.default_host
+    return default_output_uri(setting) or (_files_server() if is_set_up else None)
 
 
 def is_own_store(place: str) -> bool:
+    """Whether the SDK's settings of this user name it. It is not contacted."""
     if ".." in unquote(place).replace("\\", "/").split("/"):
         return False
     return any(_as_prefix(place).startswith(_as_prefix(own)) for own in _own_stores())
@@ -158,12 +146,7 @@ def _as_prefix(place: str) -> str:
 
 def _own_stores() -> Iterator[str]:
     """A key for all of S3 or Google's storage names no bucket, and would work with anyone's."""
-    from clearml.backend_api import Session
-
-    if default := default_output_uri(setting):
-        yield default
-    with contextlib.suppress(ValueError):  # It is not set, and the SDK cannot guess it.
-        yield Session.get_files_server_host()
+    yield from filter(None, (default_output_uri(setting), _files_server()))
     for entry in setting("sdk.aws.s3.credentials") or ():
         if parts := [entry[field] for field in ("host", "bucket") if entry.get(field, None)]:
             yield f"s3://{'/'.join(parts)}"
@@ -174,3 +157,48 @@ def _own_stores() -> Iterator[str]:
         if account := entry.get("account_name", None):
             container = entry.get("container_name", None) or ""
             yield f"azure://{account}.blob.core.windows.net/{container}"
+
+
+def _files_server() -> str | None:
+    from clearml.backend_api import Session
+
+    try:
+        return str(Session.get_files_server_host())
+    except ValueError:  # It is not set, and the SDK cannot guess it from the API's address.
+        return None
+
+
+@dataclass(frozen=True)
+class _Sending:
+    """One of our uploads, while it lasts."""
+
+    thread: int
+    file: str
+
+
+def _silence(patches: Patches) -> None:
+    """No progress bar and no line for each failure of our uploads, which nobody waits for.
+
+    The SDK's own switches are process-wide, and would silence the user's uploads too.
+    """
+
+    def is_theirs(thread: int | None, file: object = None) -> bool:
+        return not any(thread == ours.thread or file == ours.file for ours in _quiet.holders)
+
+    def is_shown(record: logging.LogRecord) -> bool:
+        return is_theirs(record.thread)
+
+    def report_unless_ours(self: Any, *figures: Any, **named: Any) -> None:
+        # By the file too, since a bucket's driver reports from threads of its own.
+        if is_theirs(threading.get_ident(), getattr(self, "_filename", None)):
+            report(self, *figures, **named)
+
+    # The SDK has urllib3 warn of the retries of any session.
+    for logger in map(logging.getLogger, ("clearml.storage", "urllib3.connectionpool")):
+        logger.addFilter(is_shown)
+        patches.undoing.append(functools.partial(logger.removeFilter, is_shown))
+    if report := PROGRESS.find():
+        PROGRESS.replace(patches, report_unless_ours)
+
+
+_quiet = Hook(_silence)

@@ -37,30 +37,21 @@ _STATUS_FIELDS = ["status", "status_reason", "status_message"]
 _WATCHDOG = "non-responsive"
 
 
-def is_left_to_agent(task: Mapping[str, Any]) -> bool:
+def _is_left_to_agent(task: Mapping[str, Any]) -> bool:
     """The server only marks a task that an agent runs, and the agent stops it."""
     return task["status"] == "in_progress" and task.get("status_message") == "stopping"
 
 
-def is_aborted(task: Mapping[str, Any]) -> bool:
+def _is_aborted(task: Mapping[str, Any]) -> bool:
     reason = task.get("status_reason") or ""
     is_by_person = _WATCHDOG not in reason and reason not in get_args(Status)
-    return is_left_to_agent(task) or (task["status"] == "stopped" and is_by_person)
+    return _is_left_to_agent(task) or (task["status"] == "stopped" and is_by_person)
 
 
-class AbortProbe:
-    """Owns a session of its own, for the thread that watches for a stop."""
-
-    def __init__(self, state: Mapping[str, Any], agents_task: str | None) -> None:
-        """An Abort of the agent's task also stops the further runs of its job."""
-        self._state, self._agents_task = state, agents_task
-        self._api: Api | None = None
-
-    def __call__(self) -> bool:
-        self._api = self._api or Api()
-        ids = {self._state["task"], self._agents_task} - {None}
-        query = {"id": list(ids), "only_fields": _STATUS_FIELDS}
-        return any(map(is_aborted, self._api.call("tasks.get_all", **query)["tasks"]))
+def has_aborted(api: Api, *tasks: str | None) -> bool:
+    """Whether a person has aborted any of them."""
+    found = api.call("tasks.get_all", id=list({*tasks} - {None}), only_fields=_STATUS_FIELDS)
+    return any(map(_is_aborted, found["tasks"]))
 
 
 def task_of(api: Api, run: RunInfo) -> str | None:
@@ -131,10 +122,9 @@ class RemoteTask:
         self.sdk_task: Any = None
         """The SDK's object for this task, if the user's code has one."""
         self.id = adopted or self._known() or task_of(api, context.run) or create()
-        if self._state.get("task") != self.id:
+        if not (is_known := self._state.get("task") == self.id):
             for key in ("marked", "reopened", "adopted", "released"):
                 self._state.pop(key, None)
-        is_known = self._state.get("task") == self.id
         self._state.update(task=self.id, **({"adopted": True} if adopted else {}))
         task = self._read()
         if was_reset(context, task):
@@ -242,7 +232,7 @@ class RemoteTask:
         task = self._checked()
         if runtime and not self._stays_ended:
             self.note(runtime)
-        if self.is_adopted and is_left_to_agent(task) and not self._context.is_sync:
+        if self.is_adopted and _is_left_to_agent(task) and not self._context.is_sync:
             time.sleep(AGENT_NOTICES_SECONDS)
         is_aborted = status == "interrupted" and self._stays_aborted(task)
         if self.is_adopted or self._stays_ended or is_aborted:
@@ -268,7 +258,7 @@ class RemoteTask:
     def _stays_aborted(self, task: Mapping[str, Any]) -> bool:
         """Until another job resumes the run."""
         is_same_job = self._state.get("job") == self._context.job
-        return is_same_job and self._context.allows_stop and is_aborted(task)
+        return is_same_job and self._context.allows_stop and _is_aborted(task)
 
     def _end_again(self) -> None:
         """Give a task back the status that its owner, or an Abort, gave it."""

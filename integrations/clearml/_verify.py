@@ -14,7 +14,7 @@ from typing import Any
 from runcast import events
 from runcast.backend import Context
 from runcast.events import Event
-from runcast.integrations._common import as_text, record_of
+from runcast.integrations._common import as_text, only, record_of
 from runcast.integrations.clearml import _task
 from runcast.integrations.clearml._api import Api, RefusedError
 from runcast.integrations.clearml._edits import entries_in, is_same
@@ -22,17 +22,15 @@ from runcast.integrations.clearml._models import Models, entry_name, is_uploaded
 from runcast.integrations.clearml._offline import REPORTS_FILE, TASK_FILE, input_key
 from runcast.integrations.clearml._parameters import arguments_in, key_of, without_arguments
 from runcast.integrations.clearml._plots import Surfaces, repaired, text_of
-from runcast.integrations.clearml._reports import Reports
-from runcast.integrations.clearml._sdk import setting
+from runcast.integrations.clearml._reports import SAMPLE, SCALAR, Reports
 from runcast.integrations.clearml._stores import exists
-from runcast.integrations.clearml._target import SECTION, Report, items_of, parameters_of
+from runcast.integrations.clearml._target import SECTION, Report, Target, items_of, parameters_of
 
 Differences = Iterator[tuple[Event | None, str]]
 
 _MISSING = "the task lacks it"
 _NO_FILE = "its file is not in the store, or the store did not answer"
 _FIELDS = ("hyperparams", "configuration", "execution.artifacts", "models", "script.requirements")
-SAMPLE = "training_debug_image"
 
 
 def verify_task(context: Context) -> Differences:
@@ -48,7 +46,7 @@ def verify_task(context: Context) -> Differences:
     if not _task.is_published(task):
         _repair_plots(context, api, task["id"])
     # The console, source and status of an adopted task are its owner's.
-    comparison = _Comparison(context, read_server(api, task), is_ours=_task.is_marked(task))
+    comparison = _Comparison(context, _read_server(api, task), is_ours=_task.is_marked(task))
     if not _task.is_published(task):
         yield from comparison.differences()
     elif count := sum(1 for _ in comparison.differences()):
@@ -59,7 +57,7 @@ def verify_session(context: Context) -> Differences:
     if context.state.get("adopted"):
         yield None, "the run is in an offline session of your own, which runcast cannot compare"
         return
-    contents = read_session(context.folder)
+    contents = _read_session(context.folder)
     yield from _Comparison(context, contents, is_ours=True).differences()
     if contents.damaged_lines:
         yield None, "the session has damaged lines. Upload the run with `runcast sync` instead"
@@ -73,26 +71,13 @@ def _repair_plots(context: Context, api: Api, task: str) -> None:
             context.notice(f"task {task} had plots that its page cannot draw. They are repaired.")
 
 
-class _NoTarget:
-    """Lets `Reports` make what it would send, and sends nothing. It keeps nothing."""
-
-    id = ""
-    setting = staticmethod(setting)
-
-    def key_for(self, *parts: str) -> str:
-        return parts[-1]
-
-    def upload(self, file: Path, key: str) -> str:
-        return ""
-
-
 class _Comparison:
     """Owns what one pass over the journal has found. Only the backend's thread uses it."""
 
-    def __init__(self, context: Context, contents: Contents, *, is_ours: bool) -> None:
+    def __init__(self, context: Context, contents: _Contents, *, is_ours: bool) -> None:
         self._context, self._contents, self._task = context, contents, contents.task
         self._is_ours = is_ours
-        self._reports = Reports(context, _NoTarget())
+        self._reports = Reports(context, Target(context))
         self._has_file = functools.cache(contents.has_file)
         self._wrong: dict[int, tuple[int, str]] = {}
         """By a report's identity: the position of the last event to give it, and what is wrong."""
@@ -101,44 +86,40 @@ class _Comparison:
 
     def differences(self) -> Differences:
         last: dict[type[Event], Event] = {}
-        configs: list[events.Hparams] = []
-        uploads: list[events.Upload] = []
+        recorded: list[Event] = []
         surfaces, doubled = Surfaces(), 0
-        arguments: list[events.Arguments] = []
         for event in self._context.history(self._context.position):
             last[type(event)] = event
             if isinstance(event, events.Histogram):
                 surfaces.add(event)
             elif isinstance(event, events.Point):
                 self._compare_point(event, self._reports.of(event))
-            elif isinstance(event, events.Arguments) and self._is_ours:
-                arguments.append(event)
-            elif isinstance(event, events.Upload):
-                uploads.append(event)
-            elif isinstance(event, events.Hparams):
-                configs.append(event)
+            elif isinstance(event, (events.Arguments, events.Upload, events.Hparams)):
+                recorded.append(event)
             elif isinstance(event, events.Start):
                 last.pop(events.End, None)
             elif isinstance(event, (events.Console, events.Failure)) and self._is_ours:
                 for report in self._reports.of(event):
-                    count = self._contents.console[identity_of(report)]
+                    count = self._contents.console[_identity_of(report)]
                     doubled += count > 1
                     if not count:
                         yield event, _MISSING
         for rows in surfaces.changed():
             self._compare_point(rows[-1], self._reports.of_histograms(rows))
         yield from self._wrong_points()
-        yield from self._wrong_arguments(arguments)
-        yield from self._wrong_checkpoints(uploads)
-        yield from self._wrong_artifacts(uploads)
-        yield from self._wrong_hparams(configs)
-        yield from self._wrong_fields(last)
+        if self._is_ours:
+            yield from self._wrong_arguments(only(events.Arguments, recorded))
+        yield from self._wrong_checkpoints(only(events.Checkpoint, recorded))
+        yield from self._wrong_artifacts(recorded)
+        yield from self._wrong_hparams(only(events.Hparams, recorded))
+        if self._is_ours:
+            yield from self._wrong_fields(last)
         if doubled:
             yield None, f"{doubled} pieces of the console are there more than once"
 
     def _compare_point(self, event: events.Point, expected: Iterator[Report]) -> None:
         try:
-            reports = {identity_of(report): report for report in expected}
+            reports = {_identity_of(report): report for report in expected}
         except RefusedError:
             # The cursor has it as given up, unless it is older than that record.
             reports = {-event.position: {"type": "plot"}}
@@ -148,7 +129,7 @@ class _Comparison:
                 self._wrong[identity] = event.position, _MISSING
             elif report["type"] == SAMPLE and not self._has_file(found):
                 self._wrong[identity] = event.position, _NO_FILE
-            elif report["type"] != SAMPLE and found != content_of(report):
+            elif report["type"] != SAMPLE and found != _content_of(report):
                 self._wrong[identity] = event.position, "the task has another value"
             elif self._wrong:
                 self._wrong.pop(identity, None)
@@ -165,8 +146,7 @@ class _Comparison:
                 sent |= identities
                 yield event, reasons.get(event.position, "it replaces a value that is sent again")
 
-    def _wrong_checkpoints(self, uploads: list[events.Upload]) -> Differences:
-        checkpoints = [upload for upload in uploads if isinstance(upload, events.Checkpoint)]
+    def _wrong_checkpoints(self, checkpoints: list[events.Checkpoint]) -> Differences:
         models = self._contents.models
         stored = [c for c in checkpoints if c.id in models and (models[c.id].url or not c.upload)]
         removed = {old.id for new in stored for old in self._context.surplus(new)}
@@ -179,21 +159,20 @@ class _Comparison:
             elif model and not held <= set(model.tags):
                 yield checkpoint, "its model lacks an alias"
 
-    def _wrong_artifacts(self, uploads: list[events.Upload]) -> Differences:
+    def _wrong_artifacts(self, recorded: list[Event]) -> Differences:
         stored = self._contents.artifacts
-        latest = {u.name: u for u in uploads if isinstance(u, events.Artifact)}
-        for name, artifact in latest.items():
+        for name, artifact in {a.name: a for a in only(events.Artifact, recorded)}.items():
             found = stored.get(name)
             if found and found.record != as_text(record_of(artifact)):
                 yield artifact, "the task has another of that name"
             elif reason := self._fault_of(artifact, found):
                 yield artifact, reason
         inputs = {entry["name"] for entry in self._task.get("models", {}).get("input", [])}
-        for loaded in (upload for upload in uploads if isinstance(upload, events.InputModel)):
+        for loaded in only(events.InputModel, recorded):
             if entry_name(loaded) not in inputs and input_key(loaded) not in stored:
                 yield loaded, _MISSING
 
-    def _fault_of(self, upload: events.Upload, stored: StoredFile | None) -> str | None:
+    def _fault_of(self, upload: events.Upload, stored: _StoredFile | None) -> str | None:
         if stored is None:
             return _MISSING
         if not (upload.upload and upload.files):
@@ -203,7 +182,8 @@ class _Comparison:
         return None if self._has_file(stored.url) else _NO_FILE
 
     def _wrong_hparams(self, configs: list[events.Hparams]) -> Differences:
-        shown = {p["name"]: p.get("value", "") for p in self._section().values()}
+        section = self._task.get("hyperparams", {}).get(SECTION, {})
+        shown = {p["name"]: p.get("value", "") for p in section.values()}
         hparams = without_arguments(self._context.hparams, arguments_in(self._task))
         wrong = {
             p["name"]
@@ -226,14 +206,12 @@ class _Comparison:
 
     def _wrong_fields(self, last: Mapping[type[Event], Event]) -> Differences:
         task = self._task
-        if not self._is_ours:
-            return
         if events.Source in last and not task.get("script", {}).get("requirements"):
             yield last[events.Source], _MISSING
         if not isinstance(end := last.get(events.End), events.End):
             return
         summary = self._reports.of_summary(self._context.summary())
-        if any(self._contents.reports.get(identity_of(r)) != content_of(r) for r in summary):
+        if any(self._contents.reports.get(_identity_of(r)) != _content_of(r) for r in summary):
             yield end, "the task has another summary"
         if "status" not in task:  # An offline session has any but "finished" as a tag.
             if "name" not in task or end.status not in ("finished", *task["tags"]):
@@ -241,12 +219,9 @@ class _Comparison:
         elif task["status"] not in (_task.ENDED_AS.get(end.status, "stopped"), "published"):
             yield end, f"the task is {task['status']}"
 
-    def _section(self) -> Mapping[str, Any]:
-        return dict(self._task.get("hyperparams", {}).get(SECTION, {}))
-
 
 @dataclass(frozen=True)
-class StoredFile:
+class _StoredFile:
     """A model or an artifact as the task lists it. It never changes."""
 
     url: str | None
@@ -256,7 +231,7 @@ class StoredFile:
 
 
 @dataclass
-class Contents:
+class _Contents:
     """Owns what one task was seen to have. Only the backend's thread uses it."""
 
     task: Mapping[str, Any]
@@ -264,14 +239,14 @@ class Contents:
     reports: dict[int, Any] = field(default_factory=dict)
     """The content of each, by its identity."""
     console: Counter[int] = field(default_factory=Counter)
-    models: dict[str, StoredFile] = field(default_factory=dict)
+    models: dict[str, _StoredFile] = field(default_factory=dict)
     """By the id of their checkpoint."""
     damaged_lines: int = 0
 
     @property
-    def artifacts(self) -> dict[str, StoredFile]:
+    def artifacts(self) -> dict[str, _StoredFile]:
         return {
-            entry["key"]: StoredFile(
+            entry["key"]: _StoredFile(
                 entry["uri"] if f".{self.task['id']}/artifacts/" in entry["uri"] else None,
                 record=entry.get("type_data", {}).get("preview", ""),
             )
@@ -282,12 +257,12 @@ class Contents:
     def add(self, reports: Iterable[Report]) -> None:
         for report in reports:
             if report["type"] == "log":
-                self.console[identity_of(report)] += 1
+                self.console[_identity_of(report)] += 1
             else:
-                self.reports[identity_of(report)] = content_of(report)
+                self.reports[_identity_of(report)] = _content_of(report)
 
 
-def identity_of(report: Report) -> int:
+def _identity_of(report: Report) -> int:
     """A later report with the same one overwrites it. It is a hash, since a run has millions."""
     if report["type"] == "log":
         return hash((report["timestamp"], report.get("msg")))
@@ -296,30 +271,30 @@ def identity_of(report: Report) -> int:
     return hash((report["type"], report["metric"], report["variant"], str(report["iter"]), file))
 
 
-def content_of(report: Report) -> Any:
+def _content_of(report: Report) -> Any:
     if report["type"] == "plot":
         return hash(text_of(report))
     return report.get("url" if report["type"] == SAMPLE else "value")
 
 
-def read_server(api: Api, task: Mapping[str, Any]) -> Contents:
-    contents = Contents(task, exists)
-    for kind in ("training_stats_scalar", SAMPLE, "plot"):
+def _read_server(api: Api, task: Mapping[str, Any]) -> _Contents:
+    contents = _Contents(task, exists)
+    for kind in (SCALAR, SAMPLE, "plot"):
         contents.add(api.events(task["id"], kind))
     contents.add(api.console(task["id"]))
     listed = {entry["model"] for entry in task.get("models", {}).get("output", [])}
     for id, model in Models(api, task["id"]).ours().items():
         if model["id"] in listed:
             url = model["uri"] if is_uploaded(model["uri"], task["id"], id) else None
-            contents.models[id] = StoredFile(url, model["tags"])
+            contents.models[id] = _StoredFile(url, model["tags"])
     return contents
 
 
-def read_session(folder: Path) -> Contents:
+def _read_session(folder: Path) -> _Contents:
     task: dict[str, Any] = {"id": ""}
     with contextlib.suppress(FileNotFoundError, ValueError):
         task = json.loads((folder / TASK_FILE).read_bytes())
-    contents = Contents(task, lambda path: Path(path).is_file())
+    contents = _Contents(task, lambda path: Path(path).is_file())
     with contextlib.suppress(FileNotFoundError), (folder / REPORTS_FILE).open("rb") as lines:
         for line in lines:
             try:
@@ -327,6 +302,6 @@ def read_session(folder: Path) -> Contents:
             except ValueError:
                 contents.damaged_lines += 1
     for model in task.get("offline_output_models", []):
-        stored = StoredFile(model["weights"].get("weights_filename"), model["init"]["tags"])
+        stored = _StoredFile(model["weights"].get("weights_filename"), model["init"]["tags"])
         contents.models[model["id"].removeprefix("offline-")] = stored
     return contents

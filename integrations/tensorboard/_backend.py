@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import posixpath
 import shlex
 import struct
 import textwrap
@@ -11,11 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from runcast import events
-from runcast.backend import Context, SeriesNames, UnavailableError
+from runcast.backend import Context, UnavailableError
 from runcast.events import Media, Point, Scalars, Status
 from runcast.integrations._record_file import Hparams, RecordFileBackend
 from runcast.integrations.tensorboard import _summaries
-from runcast.integrations.tensorboard._remote import RemoteCopy
 
 _MOST_TEMPLATES = 32
 _MOST_TABLE_ROWS = 1000
@@ -35,14 +35,16 @@ class TensorBoardBackend(RecordFileBackend):
 
     name = "tensorboard"
     identity_options = ("log_dir",)
+    # Only the messages that make up the file's format. Any release may move its helpers.
     requires = (
         "google_crc32c",
         "tensorboard.compat.proto.event_pb2",
-        "tensorboard.plugins.hparams.metadata",
-        "tensorboard.plugins.pr_curve.metadata",
+        "tensorboard.plugins.hparams.plugin_data_pb2",
+        "tensorboard.plugins.pr_curve.plugin_data_pb2",
     )
     _file_name = "events.out.tfevents.{:06}.runcast"
     rebuilt_files = ("events.out.tfevents.*.runcast", "projector", "projector_config.pbtxt")
+    _reserved = (_summaries.HPARAMS_TAG, "_hparams_/experiment", "_hparams_/session_end_info")
     _kinds = (
         events.Audio,
         events.Table,
@@ -108,16 +110,6 @@ class TensorBoardBackend(RecordFileBackend):
         self._header = functools.lru_cache(_MOST_TEMPLATES)(self._new_header)
         super()._attach_to(context, state)
 
-    def _names_for(self, context: Context) -> SeriesNames:
-        from tensorboard.plugins.hparams import metadata
-
-        tags = (
-            metadata.EXPERIMENT_TAG,
-            metadata.SESSION_START_INFO_TAG,
-            metadata.SESSION_END_INFO_TAG,
-        )
-        return SeriesNames(lambda: context.series, reserved=tags)
-
     def _frame(self, message: bytes) -> bytes:
         return self._header(len(message)) + message + self._checksum(message)
 
@@ -139,22 +131,10 @@ class TensorBoardBackend(RecordFileBackend):
         return self._frame(version) + self._frame(start)
 
     def _hparams(self, time: float, hparams: Hparams, metrics: list[str]) -> bytes:
-        from tensorboard.plugins.hparams import metadata, plugin_data_pb2
-
         if not hparams:
             return self._event(Point(time, 0))
-        # With no experiment record, the viewer offers each of the run's scalars as a metric.
-        data = plugin_data_pb2.HParamsPluginData()
-        info = data.session_start_info
-        info.group_name, info.start_time_secs = self._context.run.id, time
-        for name, value in hparams.items():
-            kind = {bool: "bool_value", str: "string_value"}.get(type(value), "number_value")
-            setattr(info.hparams[name], kind, value)
         return self._summary(
-            Point(time, 0),
-            tag=metadata.SESSION_START_INFO_TAG,
-            metadata=metadata.create_summary_metadata(data),
-            tensor=metadata.NULL_TENSOR,
+            Point(time, 0), _summaries.hparams(hparams, self._context.run.id, time)
         )
 
     def _scalars(self, rows: Iterable[Scalars], names: Sequence[str]) -> Iterator[bytes]:
@@ -176,32 +156,67 @@ class TensorBoardBackend(RecordFileBackend):
                 _summaries.add_embedding(self._folder, event, self._content)
             case events.Graph():
                 yield self._event(event, graph_def=_summaries.graph(event))
-            case _:
-                yield self._summary(event, tag=event.key, **self._fields(event))
-
-    def _fields(self, event: Media) -> _summaries.Fields:
-        match event:
-            case events.Image():
-                return _summaries.image(event, self._content(event.file))
-            case events.Audio():
-                return _summaries.audio(event, self._content(event.file))
-            case events.Histogram():
-                return _summaries.histogram(event)
-            case events.PRCurve():
-                return _summaries.pr_curve(event)
             case events.Table():
                 rows = self._forms.first_rows(event, event.rows, _MOST_TABLE_ROWS)
-                return _summaries.table(event.columns, rows)
-        assert isinstance(event, events.Text)
-        return _summaries.text(event.text)
+                yield self._summary(event, {"tag": event.key, **_summaries.table(event, rows)})
+            case _:
+                yield self._summary(
+                    event, {"tag": event.key, **_summaries.of(event, self._content)}
+                )
 
     def _rebuild(self, by_step: bool = False) -> None:
         (self._folder / _summaries.PROJECTOR_CONFIG).unlink(missing_ok=True)
         super()._rebuild(by_step)
 
-    def _summary(self, event: Point, **value: Any) -> bytes:
+    def _summary(self, event: Point, value: _summaries.Fields) -> bytes:
         return self._event(event, summary={"value": [value]})
 
     def _event(self, event: Point, **content: Any) -> bytes:
         message = self._event_type(wall_time=event.time, step=event.step, **content)
         return bytes(message.SerializeToString())
+
+
+class RemoteCopy:
+    """Owns one run's files below a URL. Only the backend's thread uses it.
+
+    Such stores cannot append or overwrite in place, so a file that has changed is sent whole.
+    """
+
+    def __init__(self, folder: Path, url: str, uid: str) -> None:
+        try:
+            import fsspec
+
+            self._filesystem, top = fsspec.core.url_to_fs(url)
+        except (ImportError, ValueError) as error:
+            raise UnavailableError(f"fsspec cannot open {url} ({error})") from error
+        self._folder = folder
+        self._suffix = f".{uid}"
+        self._sent: dict[Path, tuple[int, int]] = {}
+        # A job on another machine has a journal of its own, and its file must stay.
+        apart = posixpath.join(top, uid)
+        is_ours = [name.endswith(self._suffix) for name in self._event_files(top)]
+        is_apart = self._filesystem.exists(apart) or (is_ours and not any(is_ours))
+        self._top = apart if is_apart else top
+
+    def update(self) -> None:
+        files = [path for path in sorted(self._folder.rglob("[!.]*")) if path.is_file()]
+        marks = {path: ((status := path.stat()).st_size, status.st_mtime_ns) for path in files}
+        if marks == self._sent:
+            return
+        targets = {path: self._target_of(path) for path in files}
+        for path in (path for path in files if marks[path] != self._sent.get(path)):
+            self._filesystem.makedirs(posixpath.dirname(targets[path]), exist_ok=True)
+            self._filesystem.put_file(str(path), targets[path])
+        for name in self._event_files(self._top):  # A rewind rebuilds the file under a new name.
+            if name.endswith(self._suffix) and name not in targets.values():
+                self._filesystem.rm_file(name)
+        self._sent = marks
+
+    def _target_of(self, path: Path) -> str:
+        name = path.relative_to(self._folder).as_posix()
+        return posixpath.join(self._top, name + self._suffix * ("tfevents" in name))
+
+    def _event_files(self, top: str) -> list[str]:
+        self._filesystem.invalidate_cache(top)
+        names = self._filesystem.ls(top, detail=False) if self._filesystem.exists(top) else ()
+        return [posixpath.join(top, n) for n in map(posixpath.basename, names) if "tfevents" in n]

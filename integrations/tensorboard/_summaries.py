@@ -1,56 +1,78 @@
-"""Media as the fields of TensorBoard's messages, in the classic kinds that torch writes."""
+"""Media as TensorBoard takes it: the classic summaries that torch writes, and projector files."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from runcast import events
 from runcast.backend import replacing, text_of
-from runcast.events import Embedding
 
 Fields = dict[str, Any]
 
+HPARAMS_TAG = "_hparams_/session_start_info"
+
 _MARKUP = re.compile(r"[\\`*_\[\]<>&|]")
-_CONFIG = "projector_config.pbtxt"
+PROJECTOR_CONFIG = "projector_config.pbtxt"
 _FLOAT_BYTES = 4
 
 
-def text(content: str) -> Fields:
+def of(event: events.Media, content_of: Callable[[str], bytes]) -> Fields:
+    match event:
+        case events.Image():
+            size = {"width": event.width, "height": event.height, "colorspace": event.channels}
+            return {"image": {**size, "encoded_image_string": content_of(event.file)}}
+        case events.Audio():
+            sound = content_of(event.file)
+            return {"audio": {"encoded_audio_string": sound, "content_type": event.content_type}}
+        case events.Histogram():
+            return _histogram(event)
+        case events.PRCurve():
+            return _pr_curve(event)
+    assert isinstance(event, events.Text)
+    return _text(event.text)
+
+
+def hparams(values: Mapping[str, object], run: str, time: float) -> Fields:
+    """With no experiment record, the viewer offers each of the run's scalars as a metric."""
+    from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
+
+    data = HParamsPluginData(session_start_info={"group_name": run, "start_time_secs": time})
+    for name, value in values.items():
+        kind = {bool: "bool_value", str: "string_value"}.get(type(value), "number_value")
+        setattr(data.session_start_info.hparams[name], kind, value)
+    # A map's order differs from one process to the next, and `verify` compares the bytes.
+    plugin = {"plugin_name": "hparams", "content": data.SerializeToString(deterministic=True)}
+    empty = {"dtype": "DT_FLOAT", "tensor_shape": _shape(0)}
+    return {"tag": HPARAMS_TAG, "metadata": {"plugin_data": plugin}, "tensor": empty}
+
+
+def _text(content: str) -> Fields:
     tensor = {"dtype": "DT_STRING", "tensor_shape": _shape(1), "string_val": [content.encode()]}
     return {"metadata": {"plugin_data": {"plugin_name": "text"}}, "tensor": tensor}
 
 
-def table(columns: list[str], rows: list[list[events.Cell]]) -> Fields:
+def table(event: events.Table, rows: list[list[events.Cell]]) -> Fields:
     """Text is shown as Markdown, so the cells' own markup is spelt as entities."""
 
     def line(cells: Any) -> str:
         plain = (_MARKUP.sub(lambda found: f"&#{ord(found[0])};", text_of(cell)) for cell in cells)
         return f"| {' | '.join(plain)} |"
 
-    return text("\n".join(map(line, [columns, ["---"] * len(columns), *rows])))
+    return _text("\n".join(map(line, [event.columns, ["---"] * len(event.columns), *rows])))
 
 
-def image(event: events.Image, content: bytes) -> Fields:
-    size = {"width": event.width, "height": event.height, "colorspace": event.channels}
-    return {"image": {**size, "encoded_image_string": content}}
-
-
-def audio(event: events.Audio, content: bytes) -> Fields:
-    return {"audio": {"encoded_audio_string": content, "content_type": event.content_type}}
-
-
-def histogram(event: events.Histogram) -> Fields:
+def _histogram(event: events.Histogram) -> Fields:
     ends = {"min": event.edges[0], "max": event.edges[-1]}
     sums = {"num": sum(event.counts), "sum": event.total, "sum_squares": event.total_of_squares}
     # A bucket has only its right edge, so an empty one gives the first its left edge.
     return {"histo": {**ends, **sums, "bucket_limit": event.edges, "bucket": [0, *event.counts]}}
 
 
-def pr_curve(event: events.PRCurve) -> Fields:
-    from tensorboard.plugins.pr_curve.metadata import create_summary_metadata
+def _pr_curve(event: events.PRCurve) -> Fields:
+    from tensorboard.plugins.pr_curve.plugin_data_pb2 import PrCurvePluginData
 
     rows = (
         *(event.true_positives, event.false_positives, event.true_negatives, event.false_negatives),
@@ -58,8 +80,10 @@ def pr_curve(event: events.PRCurve) -> Fields:
     )
     count = len(event.thresholds)
     values = [value for row in rows for value in row]
+    content = PrCurvePluginData(num_thresholds=count).SerializeToString()
+    plugin = {"plugin_name": "pr_curves", "content": content}
     return {
-        "metadata": create_summary_metadata(event.key, "", count),
+        "metadata": {"display_name": event.key, "plugin_data": plugin},
         "tensor": {"dtype": "DT_FLOAT", "tensor_shape": _shape(6, count), "float_val": values},
     }
 
@@ -90,11 +114,9 @@ def _shape(*sizes: int) -> Fields:
     return {"dim": [{"size": size} for size in sizes]}
 
 
-def forget_all(folder: Path) -> None:
-    (folder / _CONFIG).unlink(missing_ok=True)
-
-
-def add(folder: Path, event: Embedding, content_of: Callable[[str], bytes]) -> None:
+def add_embedding(
+    folder: Path, event: events.Embedding, content_of: Callable[[str], bytes]
+) -> None:
     """Adding an embedding again, as a replay does, replaces it."""
     from google.protobuf import text_format
     from tensorboard.plugins.projector.projector_config_pb2 import ProjectorConfig
@@ -108,24 +130,24 @@ def add(folder: Path, event: Embedding, content_of: Callable[[str], bytes]) -> N
         return name
 
     config, name = ProjectorConfig(), f"{event.key}:{event.step}"
-    if (folder / _CONFIG).exists():
-        text_format.Parse((folder / _CONFIG).read_bytes(), config)
+    if (folder / PROJECTOR_CONFIG).exists():
+        text_format.Parse((folder / PROJECTOR_CONFIG).read_bytes(), config)
     config = ProjectorConfig(embeddings=[e for e in config.embeddings if e.tensor_name != name])
     vectors, count = content_of(event.file), len(event.labels)
     entry = config.embeddings.add(
         tensor_name=name,
         tensor_path=put(".bytes", vectors),
         tensor_shape=[count, len(vectors) // count // _FLOAT_BYTES],
-        metadata_path=put(".tsv", _metadata(event)),
+        metadata_path=put(".tsv", _labels(event)),
     )
     if event.thumbnails and event.thumbnail_size:
         entry.sprite.image_path = put(".png", content_of(event.thumbnails))
         entry.sprite.single_image_dim.extend(event.thumbnail_size)
-    with replacing(folder / _CONFIG) as file:
+    with replacing(folder / PROJECTOR_CONFIG) as file:
         file.write(text_format.MessageToBytes(config))
 
 
-def _metadata(event: Embedding) -> bytes:
+def _labels(event: events.Embedding) -> bytes:
     """Only several columns have a header, and the projector skips an empty line."""
     rows = [event.label_names, *event.labels] if len(event.label_names) > 1 else event.labels
     lines = ("\t".join(" ".join(cell.split()) or "-" for cell in row) + "\n" for row in rows)

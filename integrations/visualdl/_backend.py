@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from runcast import events
-from runcast.backend import OWN_PREFIX, Context, SeriesNames
+from runcast.backend import OWN_PREFIX, Context
 from runcast.events import Media, Point, Scalars
 from runcast.integrations._common import write_json
 from runcast.integrations._record_file import Hparams, RecordFileBackend
@@ -33,6 +33,7 @@ class VisualDLBackend(RecordFileBackend):
     requires = ("visualdl.proto.record_pb2",)
     _file_name = "vdlrecords.{:06}.log"
     rebuilt_files = (f"vdlrecords.{'[0-9]' * 6}.log", f"vdlgraph.{'[0-9]' * 15}.log")
+    _reserved = (_HPARAM_TAG, _METADATA_TAG)
     _rebuilds_on = (events.Rewind, events.Relabel)  # The head of the file has the name.
     _kinds = (
         events.Audio,
@@ -48,13 +49,6 @@ class VisualDLBackend(RecordFileBackend):
 
         self._record_type = Record
         super()._attach_to(context, state)
-
-    def _names_for(self, context: Context) -> SeriesNames:
-        return SeriesNames(
-            lambda: context.series,
-            clean=lambda kind, key: self._clean(key),
-            reserved=(_HPARAM_TAG, _METADATA_TAG),
-        )
 
     def _clean(self, key: str) -> str:
         # The reader spells a slash as `%`, so a real one gives way to the full-width sign.
@@ -95,19 +89,14 @@ class VisualDLBackend(RecordFileBackend):
             case events.Text():
                 yield self._record(event, tag, text={"encoded_text_string": event.text})
             case events.Image():
-                yield self._record(
-                    event, tag, image={"encoded_image_string": self._content(event.file)}
-                )
+                image = {"encoded_image_string": self._content(event.file)}
+                yield self._record(event, tag, image=image)
             case events.Audio():
-                sound = {
-                    "encoded_audio_string": self._content(event.file),
-                    "content_type": event.content_type,
-                }
-                yield self._record(event, tag, audio=sound)
+                sound = {"encoded_audio_string": self._content(event.file)}
+                yield self._record(event, tag, audio={**sound, "content_type": event.content_type})
             case events.Histogram():
-                yield self._record(
-                    event, tag, histogram={"hist": event.counts, "bin_edges": event.edges}
-                )
+                bins = {"hist": event.counts, "bin_edges": event.edges}
+                yield self._record(event, tag, histogram=bins)
             case events.PRCurve():
                 curve = {**_counts(event), "precision": event.precision, "recall": event.recall}
                 yield self._record(event, tag, pr_curve=curve)
@@ -120,9 +109,7 @@ class VisualDLBackend(RecordFileBackend):
                     yield from self._media(sheet)
             case events.Graph():
                 # The viewer takes the last-sorting file, and reads a file only once.
-                write_json(
-                    self._context.folder / f"vdlgraph.{event.position:015}.log", _graph(event)
-                )
+                write_json(self._folder / f"vdlgraph.{event.position:015}.log", _graph(event))
 
     def _embedding(self, event: events.Embedding) -> bytes:
         vectors = self._context.vectors(event)
@@ -181,15 +168,8 @@ def _graph(event: events.Graph) -> dict[str, Any]:
         }
         for node in event.nodes
     ]
-    root = {
-        **nodes[0],
-        "name": "/",
-        "type": "",
-        "is_leaf_node": False,
-        "input_vars": {},
-        "output_vars": {},
-    }
-    root["children_node"] = [node["name"] for node in nodes]
+    root = {**nodes[0], "name": "/", "type": "", "is_leaf_node": False}
+    root.update(input_vars={}, output_vars={}, children_node=[node["name"] for node in nodes])
     values = [
         {
             "name": node["name"],

@@ -7,6 +7,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path, PurePosixPath
 
 from runcast._config.environment import default_project
@@ -14,7 +15,7 @@ from runcast._delivery.cursor import Cursor
 from runcast._delivery.registry import Backends, BackendSpec, recorded, resolve
 from runcast._delivery.trust import check_location, check_places
 from runcast._errors import RuncastError, describe, log
-from runcast._files import StrPath
+from runcast._files import StrPath, delete
 from runcast._run.run import Run
 from runcast._store import staging
 from runcast._store.folder import RunFolder, RunInfo
@@ -23,8 +24,6 @@ from runcast._store.index import JournalIndex
 from runcast._values.redaction import redact_text
 from runcast.backend import NotUploadedError
 from runcast.events import Checkpoint
-
-Source = tuple[str, Callable[[Path], object]]
 
 
 def download_checkpoint(
@@ -60,19 +59,16 @@ def download_checkpoint(
     else:
         project = project or default_project()
         info, specs = RunInfo(folder.path.name, project, None, (), None, ""), resolve(source)
-    sources = [_from_disk(folder, wanted)] if source is None and wanted else []
-    sources += [
-        _from_tracker(spec, folder, info, alias, is_from_folder=source is None)
-        for spec in specs
-        if spec.build().uploads_checkpoints
-    ]
-    target = Path(
-        to
-        or Path("downloads", *(re.sub(r"[^\w=+-]", "_", part) or "_" for part in (info.id, alias)))
-    ).expanduser()
+    sources: dict[str, Callable[[Path], None]] = {}
+    if source is None and wanted:
+        sources["this disk"] = partial(_from_disk, folder, wanted)
+    for spec in (spec for spec in specs if spec.build().uploads_checkpoints):
+        sources[spec.name] = partial(_from_tracker, spec, folder, info, alias, source is None)
+    parts = (re.sub(r"[^\w=+-]", "_", part) or "_" for part in (info.id, alias))
+    target = Path(to or Path("downloads", *parts)).expanduser()
     target.mkdir(parents=True, exist_ok=True)
     reasons, cause, tried = [], None, set()
-    for name, fetch in sources:
+    for name, fetch in sources.items():
         with tempfile.TemporaryDirectory(dir=target) as made:
             scratch = target / Path(made).name
             try:
@@ -90,19 +86,16 @@ def download_checkpoint(
                 is_plain = type(error) in (LookupError, NotUploadedError)
                 reasons.append(f"{name}: {error if is_plain else describe(error)}")
     causes = "; ".join(reasons) or "only wandb and clearml store checkpoints"
-    raise RuncastError(
-        redact_text(f"Cannot get checkpoint {alias!r} of {info.id} ({causes}).")
-    ) from cause
+    message = f"Cannot get checkpoint {alias!r} of {info.id} ({causes})."
+    raise RuncastError(redact_text(message)) from cause
 
 
 def _with_alias(checkpoints: list[Checkpoint], alias: str) -> Checkpoint:
     for checkpoint in reversed(checkpoints):
         if alias in checkpoint.aliases:
             return checkpoint
-    known = sorted({name for checkpoint in checkpoints for name in checkpoint.aliases})
-    raise RuncastError(
-        f"The run has no checkpoint {alias!r}. It has: {', '.join(known) or 'none'}."
-    )
+    known = ", ".join(sorted({name for checkpoint in checkpoints for name in checkpoint.aliases}))
+    raise RuncastError(f"The run has no checkpoint {alias!r}. It has: {known or 'none'}.")
 
 
 def _check_not_replaced(wanted: Checkpoint, checkpoints: list[Checkpoint]) -> None:
@@ -137,30 +130,24 @@ def _read_url(reference: NotUploadedError, scratch: Path, is_from_folder: bool) 
         raise LookupError(f"{reference}, and it cannot be read: {error}") from error
 
 
-def _from_disk(folder: RunFolder, checkpoint: Checkpoint) -> Source:
-    def copy(scratch: Path) -> None:
-        if not checkpoint.files:
-            raise NotUploadedError(checkpoint.location)
-        if (files := staging.locate(folder, checkpoint)) is None:
-            raise LookupError(f"{checkpoint.location} has changed or gone")
-        for name, path in files.items():
-            (scratch / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(path, scratch / name)
-
-    return "this disk", copy
+def _from_disk(folder: RunFolder, checkpoint: Checkpoint, scratch: Path) -> None:
+    if not checkpoint.files:
+        raise NotUploadedError(checkpoint.location)
+    if (files := staging.locate(folder, checkpoint)) is None:
+        raise LookupError(f"{checkpoint.location} has changed or gone")
+    for name, path in files.items():
+        (scratch / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, scratch / name)
 
 
 def _from_tracker(
-    spec: BackendSpec, folder: RunFolder, info: RunInfo, alias: str, is_from_folder: bool
-) -> Source:
-    def download(scratch: Path) -> None:
-        backend = spec.build()
-        if is_from_folder:
-            check_places(backend)
-        state = Cursor.load(folder, spec.name, redact_text(backend.destination())).state
-        backend.download(info, state, alias, scratch)
-
-    return spec.name, download
+    spec: BackendSpec, folder: RunFolder, info: RunInfo, alias: str, is_from_folder: bool, to: Path
+) -> None:
+    backend = spec.build()
+    if is_from_folder:
+        check_places(backend)
+    state = Cursor.load(folder, spec.name, redact_text(backend.destination())).state
+    backend.download(info, state, alias, to)
 
 
 def _put_in_place(scratch: Path, target: Path, wanted: Checkpoint | None, is_ours: bool) -> Path:
@@ -173,7 +160,7 @@ def _put_in_place(scratch: Path, target: Path, wanted: Checkpoint | None, is_our
         if found != {(file["name"], file["sha256"]) for file in wanted.files}:
             raise LookupError("it has other bytes under that alias; deliver the run first")
     for old in [path for path in target.iterdir() if path != scratch and is_ours]:
-        shutil.rmtree(old) if old.is_dir() else old.unlink()  # An earlier download's.
+        delete(old)  # An earlier download's.
     for name, path in files.items():
         (target / name).parent.mkdir(parents=True, exist_ok=True)
         path.replace(target / name)

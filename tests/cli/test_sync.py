@@ -132,3 +132,10 @@ def test_follow_finds_new_runs_and_sees_a_crash(project):
         wait_until(lambda: trackers.CLEARML.read(project).status == "failed")
         process.send_signal(signal.SIGINT)
         finished(process, 130)
+
+
+def test_another_process_finds_tensorboards_hyperparameters_unchanged():
+    with Run("tensorboard") as run:
+        run.log_hparams({f"value{index}": index for index in range(20)})
+    [outcome] = json.loads(cli("sync", "--verify", "--json").stdout)
+    assert outcome["differences"] == []

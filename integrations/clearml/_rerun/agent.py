@@ -11,7 +11,6 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from runcast._errors import say
@@ -20,6 +19,7 @@ from runcast._hooks.patches import Patches
 from runcast._origin.command import keep_namespaces
 from runcast._origin.process import import_path
 from runcast._values.secrets import REDACTED
+from runcast.integrations.clearml import _sdk
 from runcast.integrations.clearml._rerun import edits, parsed, parsers
 
 _TASK_VARIABLES = ("CLEARML_TASK_ID", "TRAINS_TASK_ID")
@@ -28,7 +28,6 @@ _READ = (
     "from runcast.integrations.clearml._edits import print_for_job; print_for_job(task)"
 )
 _READ_SECONDS = 120
-_SDK_BINDINGS = ("args", "click_bind", "hydra_bind", "jsonargs_bind")
 
 
 def prepare(task: str) -> None:
@@ -126,14 +125,14 @@ def _with_edited_path(word: str, files: dict[str, str]) -> str:
 
 def _keep_sdk_from_editing() -> None:
     """It would put every recorded value in, redacted ones too, and None for click's others."""
+    patches = Patches("runcast")
 
-    def as_if_local(binding: ModuleType) -> None:
-        vars(binding)["running_remotely"] = lambda: False
-        if patch := getattr(binding, "PatchArgumentParser", None):
-            patch._patched_parse_args = staticmethod(_parse_unpatched)
+    def replace_on_import(name: _sdk.PrivateName, new: object) -> None:
+        patches.on_import(name.module, lambda _: name.replace(patches, new))
 
-    for name in _SDK_BINDINGS:
-        Patches("runcast").on_import(f"clearml.binding.{name}", as_if_local)
+    replace_on_import(_sdk.PARSE, staticmethod(_parse_unpatched))
+    for name in _sdk.IS_REMOTE:
+        replace_on_import(name, lambda: False)
 
 
 def _parse_unpatched(parse: Any, parser: Any, args: Any = None, namespace: Any = None) -> Any:

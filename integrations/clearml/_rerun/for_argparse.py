@@ -9,13 +9,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from runcast._errors import say_once
 from runcast._hooks.patches import Call, Patches
 from runcast._origin import command
 from runcast._values.overrides import as_integer, cast_like, parse_literal
 from runcast.integrations.clearml._rerun import edits, parsed
-from runcast.integrations.clearml._rerun.instances import instances_of
 
 _LISTS = ("*", "+", argparse.REMAINDER)
+_APPEND = type(argparse.ArgumentParser("").add_argument("-a", action="append"))
 
 
 def watch(patches: Patches) -> None:
@@ -23,17 +24,19 @@ def watch(patches: Patches) -> None:
     patches.around(argparse.ArgumentParser, "parse_known_args", _requiring_no_edited_argument)
 
 
-def find() -> dict[str, Any]:
-    """The last parse wins. Namespaces of an unknown order count only where they agree."""
-    in_order = list(filter(_is_plain, command.namespaces))
-    has_seen_all = in_order and not command.launcher()
-    others = [] if has_seen_all else filter(_is_plain, instances_of(argparse.Namespace))
+def has_seen_all() -> bool:
+    """Whether the script has parsed, and cannot have done so before it imported runcast."""
+    return any(map(_is_plain, command.namespaces)) and not command.launcher()
+
+
+def values_of(unordered: list[Any]) -> dict[str, Any]:
+    """The last parse that was seen wins. Those of an unknown order count only where they agree."""
     found: defaultdict[str, list[Any]] = defaultdict(list)
-    for namespace in others:
+    for namespace in filter(_is_plain, unordered):
         for name, value in _values(namespace).items():
             found[name].append(value)
     values = {name: each[0] for name, each in found.items() if len(set(map(repr, each))) == 1}
-    for namespace in in_order:
+    for namespace in filter(_is_plain, list(command.namespaces)):
         values.update(_values(namespace))
     return values
 
@@ -59,7 +62,7 @@ def _edit_and_record(parser: argparse.ArgumentParser, namespace: Any) -> None:
     actions = {action.dest: action for action in _actions(parser, namespace)}
     for name, text, key in current.for_parsed(edits.ARGUMENTS, _values(namespace)):
         # Another subcommand would have other arguments.
-        if not isinstance(action := actions.get(name), argparse._SubParsersAction):
+        if (action := actions.get(name)) is None or action.nargs != argparse.PARSER:
             try:
                 setattr(namespace, name, _convert(action, text, getattr(namespace, name), name))
             except (argparse.ArgumentTypeError, TypeError, ValueError) as error:
@@ -85,9 +88,11 @@ def _values(namespace: Any) -> dict[str, Any]:
 
 def _actions(parser: argparse.ArgumentParser, namespace: Any) -> Iterator[argparse.Action]:
     """The chosen subcommand's come last. argparse has no public list of them."""
-    for action in parser._actions:
+    if not hasattr(parser, "_actions"):
+        say_once("this argparse has no _actions, so an edit takes the type of the parsed value.")
+    for action in getattr(parser, "_actions", ()):
         yield action
-        if isinstance(action, argparse._SubParsersAction):
+        if action.nargs == argparse.PARSER and isinstance(action.choices, dict):
             chosen = action.choices.get(getattr(namespace, action.dest, ""))
             for subparser in [chosen] if chosen else action.choices.values():
                 yield from _actions(subparser, namespace)
@@ -95,16 +100,12 @@ def _actions(parser: argparse.ArgumentParser, namespace: Any) -> Iterator[argpar
 
 def _convert(action: argparse.Action | None, text: str, value: Any, name: str) -> Any:
     literal = parse_literal(text)
-    if (
-        action is None
-        or action.nargs == 0
-        or (isinstance(literal, dict) and action.type is not str)
-    ):
+    if not action or action.nargs == 0 or (isinstance(literal, dict) and action.type is not str):
         return cast_like(text, value, name)
     if literal is None and action.default is None and text.lower() not in (action.choices or ()):
         return None
     is_list = action.nargs in _LISTS or isinstance(action.nargs, int)
-    if is_list or isinstance(action, argparse._AppendAction):
+    if is_list or isinstance(action, _APPEND):
         items = literal if isinstance(literal, (list, tuple)) else shlex.split(text)
         sample = next(iter(value or ()), None)
         return [_convert_one(action, str(item), sample, name) for item in items]

@@ -8,15 +8,13 @@ from typing import Any
 from runcast._hooks.patches import Call, Patches
 from runcast._values.overrides import as_integer, parse_literal
 from runcast.integrations.clearml._rerun import edits, parsed
-from runcast.integrations.clearml._rerun.instances import instances_of
 
 
 def watch(patches: Patches) -> None:
     patches.on_import("click", lambda click: patches.after(click.Command, "parse_args", _edit))
 
 
-def find() -> dict[str, Any]:
-    contexts = instances_of(getattr(sys.modules.get("click"), "Context", None))
+def values_of(contexts: list[Any]) -> dict[str, Any]:
     return {name: value for context in contexts for name, value in _values(context).items()}
 
 
@@ -33,11 +31,10 @@ def _edit(call: Call) -> None:
         if parameter.multiple or parameter.nargs != 1:
             given = literal if isinstance(literal, (list, tuple)) else text.split()  # type: ignore[assignment]
         try:
-            context.params[parameter.name] = (
-                parameter.process_value(context, given) if text else None
-            )
+            value = parameter.process_value(context, given) if text else None
         except click.ClickException as error:
             sys.exit(f"Error: the task's {key}={text!r} cannot be used: {error.message}")
+        context.params[parameter.name] = value
         applied.append(key)
     context.params.update({name: current.edited_path(v) for name, v in context.params.items()})
     parsed.record(_values(context), applied)

@@ -8,9 +8,7 @@ from typing import Any
 from runcast._hooks.patches import Call, Patches
 from runcast._values.overrides import as_integer
 from runcast.integrations.clearml._rerun import edits, parsed
-from runcast.integrations.clearml._rerun.instances import instances_of
 
-_CLIS = ("lightning.pytorch.cli", "pytorch_lightning.cli")
 _FIXED = ("subcommand", "config")
 """These decide which other arguments there are."""
 
@@ -22,10 +20,9 @@ def watch(patches: Patches) -> None:
     patches.on_import("jsonargparse", wrap)
 
 
-def find() -> dict[str, Any]:
-    kinds = (getattr(sys.modules.get(module), "LightningCLI", None) for module in _CLIS)
-    configs = [vars(cli).get("config") for kind in kinds for cli in instances_of(kind)]
-    return _values(configs[-1]) if configs and configs[-1] else {}
+def values_of(lightning_clis: list[Any]) -> dict[str, Any]:
+    config = vars(lightning_clis[-1]).get("config") if lightning_clis else None
+    return _values(config) if config else {}
 
 
 def _edit(call: Call) -> None:

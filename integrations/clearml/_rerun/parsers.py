@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
+import gc
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 from runcast._hooks.patches import Patches
 from runcast._origin.packages import is_users_file
@@ -22,7 +24,7 @@ from runcast.integrations.clearml._rerun import (
 @functools.cache
 def watch() -> None:
     """For the rest of the process."""
-    patches = Patches()
+    patches = Patches("runcast")
     for parser in (for_argparse, for_click, for_hydra, for_jsonargparse):
         parser.watch(patches)
 
@@ -42,8 +44,7 @@ class ArgumentFeed:
         # A notebook's kernel, pytest and the like have arguments of their own.
         script = getattr(sys.modules.get("__main__"), "__file__", None)
         if is_users_file(script) and not any(arguments.values for arguments in found):
-            values = for_jsonargparse.find() or {**for_argparse.find(), **for_click.find()}
-            found += self._with_configs(parsed.describe(edits.ARGUMENTS, values))
+            found += self._with_configs(parsed.describe(edits.ARGUMENTS, _parsed_unwatched()))
         return found
 
     def new(self) -> list[Arguments]:
@@ -54,3 +55,29 @@ class ArgumentFeed:
     def _with_configs(self, arguments: Arguments) -> list[Arguments]:
         files = [] if self._globs is None else [parsed.config_files(arguments, self._globs)]
         return [one for one in (arguments, *files) if one.values or one.configs or one.applied]
+
+
+def _parsed_unwatched() -> dict[str, Any]:
+    clis, legacy_clis, contexts, namespaces = _instances_of(
+        "lightning.pytorch.cli:LightningCLI",
+        "pytorch_lightning.cli:LightningCLI",
+        "click:Context",
+        "" if for_argparse.has_seen_all() else "argparse:Namespace",
+    )
+    of_cli = for_jsonargparse.values_of(clis + legacy_clis)
+    return of_cli or {**for_argparse.values_of(namespaces), **for_click.values_of(contexts)}
+
+
+def _instances_of(*names: str) -> list[list[Any]]:
+    """Of each `module:class` that is loaded, in one pass of the collector, which changes nothing.
+
+    No parser keeps its result where it could be asked for, and click does only for one thread.
+    Reading the frames' variables instead would keep all of them alive, the model included.
+    """
+    paths = (name.partition(":") for name in names)
+    wanted: list[Any] = [getattr(sys.modules.get(module), name, ()) for module, _, name in paths]
+    kinds = [kind for kind in wanted if kind]
+    for kind in kinds:
+        kinds += type.__subclasses__(kind)
+    found = gc.get_referrers(*kinds) if kinds else []
+    return [[one for one in found if issubclass(type(one), kind)] for kind in wanted]

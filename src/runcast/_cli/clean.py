@@ -12,7 +12,7 @@ import click
 
 from runcast._cli.options import Finder, dry_run_option, folders_argument, json_option
 from runcast._cli.output import print_json, print_table, size_in_words
-from runcast._cli.standing import standing_of
+from runcast._cli.standing import standings
 from runcast._delivery.cursor import (
     BusyError,
     Cursor,
@@ -76,7 +76,7 @@ def _disposable(folder: RunFolder, summary: RunSummary) -> Iterator[tuple[str, l
         cursors = [c for c in Cursor.all_of(folder, name) if folder.holds(c.path.parent)]
         if files := _matching(folder, name, backend.rebuilt_files):
             yield f"{name}'s files, which can be rebuilt", [*(c.path for c in cursors), *files]
-        is_on_server = standing_of(folder, name, summary)["state"] == "delivered"
+        is_on_server = standings(folder, summary)[name]["state"] == "delivered"
         if is_on_server and (files := _matching(folder, name, backend.delivered_files)):
             offline = [cursor.path for cursor in cursors if cursor.destination == OFFLINE]
             yield f"{name}'s files, which its server has", [*offline, *files]

@@ -81,9 +81,8 @@ class KeyEdits:
     def _kept(self, values: Mapping[str, Any], step: int | None) -> dict[str, Any]:
         kept = {}
         for key, value in values.items():
-            if (drops := self._drops_of(key)) and (
-                hits := [d for d in drops if d[1] in (None, step)]
-            ):
+            drops = self._drops_of(key)
+            if drops and (hits := [drop for drop in drops if drop.step in (None, step)]):
                 self.unused.difference_update(hits)
                 if hits[0].step is not None:
                     self._dropped_values.add((key, value))
@@ -97,19 +96,15 @@ def is_named(path: str, name: str) -> bool:
     return f"/{path.replace('.', '/')}".endswith(f"/{name.replace('.', '/')}")
 
 
-def values_named(
-    values: Any, name: str, path: str = "", *, is_inside: bool = False
-) -> Iterator[str]:
+def values_named(values: Any, name: str, path: str = "", is_inside: bool = False) -> Iterator[str]:
     """As text: all that lies at or below the keys with this name."""
     if isinstance(values, Mapping):
         for key, value in values.items():
             below = f"{path}/{key}"
-            yield from values_named(
-                value, name, below, is_inside=is_inside or is_named(below, name)
-            )
+            yield from values_named(value, name, below, is_inside or is_named(below, name))
     elif isinstance(values, list):
         for value in values:
-            yield from values_named(value, name, path, is_inside=is_inside)
+            yield from values_named(value, name, path, is_inside)
     elif is_inside:
         # A flag or a small number stands everywhere, and gives nothing away.
         is_telling = isinstance(values, str) or (

@@ -22,8 +22,8 @@ from runcast._autolog.capture import Capture
 from runcast._autolog.subprocesses import with_startup
 from runcast._autolog.switch import current, start
 from runcast._cli.options import dir_option, project_option, tags_option, trackers_option
+from runcast._hooks.patches import Patches
 from runcast._origin import command as rerun_command
-from runcast._origin.command import agents
 from runcast._status import status_after
 from runcast.adapter import LogModel
 
@@ -61,7 +61,7 @@ def execute(command: tuple[str, ...], names: list[str], **options: Any) -> None:
     The run records what the script logs, saves and loads. In place of SCRIPT you can give an
     installed Python command, or -m MODULE, such as -m paddle.distributed.launch.
     """
-    words, is_module = program_of(command)
+    words, is_module = _program_of(command)
     if is_module and words[0] in _LAUNCHERS:
         words = _for_each_rank(words, names, options)
     else:
@@ -81,7 +81,7 @@ def execute(command: tuple[str, ...], names: list[str], **options: Any) -> None:
 def rerun(command: tuple[str, ...]) -> None:
     """Run a script with runcast imported first, so that a ClearML task's edits reach its parser."""
     rerun_command.set_launcher(rerun_command.RERUN)
-    raise Handover(functools.partial(run_program, *program_of(command)))
+    raise Handover(functools.partial(_run_program, *_program_of(command)))
 
 
 def _flags(names: list[str] | None, options: dict[str, Any]) -> list[str]:
@@ -112,7 +112,7 @@ def _prepare_for_agents(capture: Capture, options: dict[str, Any]) -> None:
 
 def _run_captured(words: list[str], is_module: bool) -> None:
     try:
-        run_program(words, is_module)
+        _run_program(words, is_module)
     except SystemExit as ending:
         # No exit hook is told the code.
         if capture := current():
@@ -129,7 +129,7 @@ class Handover(BaseException):
         self.program = program
 
 
-def program_of(command: Sequence[str]) -> tuple[list[str], bool]:
+def _program_of(command: Sequence[str]) -> tuple[list[str], bool]:
     """The script or module with its arguments, and whether it is a module."""
     words = list(command)
     if re.fullmatch(r"python[\d.]*", os.path.basename(words[0])):
@@ -145,16 +145,17 @@ def program_of(command: Sequence[str]) -> tuple[list[str], bool]:
     return words, is_module
 
 
-def run_program(words: list[str], is_module: bool) -> None:
+def _run_program(words: list[str], is_module: bool) -> None:
+    """In this process, as Python would, so that signals and its exit code are its own."""
     sys.argv[:] = words
     if not getattr(sys.flags, "safe_path", False):
         sys.path[0] = os.getcwd() if is_module else os.path.dirname(os.path.realpath(words[0]))
-    if (edits := agents().current_edits()).values or edits.files:
+    if (edits := rerun_command.agents().current_edits()).values or edits.files:
         # Lightning starts the other ranks as plain scripts, which may parse before they import us.
         os.environ["PYTHONPATH"] = with_startup(os.environ.get("PYTHONPATH", ""))
     try:
         if is_module:
-            # This is what `python -m` calls. The public `run_module` takes `__main__` away again.
+            # The interpreter itself calls this name for `-m`. `run_module` takes `__main__` away.
             _new_main()
             runpy._run_module_as_main(words[0])  # type: ignore[attr-defined]
         else:
@@ -187,4 +188,4 @@ def _new_main(**attributes: object) -> types.ModuleType:
 def _show_only(frames: types.TracebackType | None) -> None:
     """Leave this command's own frames out of the traceback that Python is about to print."""
     show = sys.excepthook
-    sys.excepthook = lambda kind, error, _: show(kind, error.with_traceback(frames), frames)
+    Patches().replace(sys, "excepthook", lambda t, e, _: show(t, e.with_traceback(frames), frames))

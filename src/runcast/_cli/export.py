@@ -65,9 +65,8 @@ def export(
     except BrokenPipeError:
         raise
     except OSError as error:
-        raise click.ClickException(
-            f"Cannot write {output or 'the output'}: {error.strerror}."
-        ) from error
+        message = f"Cannot write {output or 'the output'}: {error.strerror}."
+        raise click.ClickException(message) from error
     sys.exit(finder.exit_code)
 
 

@@ -16,9 +16,9 @@ import click
 
 from runcast import events
 from runcast._cli.cleaning import Drop, KeyEdits, Redaction, values_named
-from runcast._cli.options import json_option, one_run, run_argument
+from runcast._cli.options import json_option, one_run, repeated_option, run_argument
 from runcast._cli.output import echo, print_json
-from runcast._cli.standing import standing_of
+from runcast._cli.standing import standings
 from runcast._cli.sync import sync
 from runcast._delivery.cursor import Cursor, trackers_of, urls_of
 from runcast._delivery.registry import backend_class
@@ -39,7 +39,6 @@ from runcast.backend import OFFLINE, REDACTED
 from runcast.events import Event
 
 _LARGEST_LIST_BYTES = 1 << 20
-_NOT_SENT = (None, OFFLINE)
 # The copy has its own start, end and labels, and no checkpoint leads a resume to it.
 _LEFT_OUT = (
     *(events.Start, events.End, events.Failure, events.Fork),
@@ -59,27 +58,18 @@ _LEFT_OUT = (
     metavar="N",
     help="Copy the run as it was before a resume dropped points for the Nth time.",
 )
-@click.option(
+@repeated_option(
     "--drop",
     "drops",
     metavar="KEY[@STEP]",
-    multiple=True,
-    help="Leave out a series, or its point at one step. KEY is a glob. It can be repeated.",
+    help="Leave out a series, or its point at one step. KEY is a glob.",
 )
-@click.option(
-    "--rename",
-    "renames",
-    metavar="OLD=NEW",
-    multiple=True,
-    help="Give a series another key. It can be repeated.",
-)
-@click.option(
+@repeated_option("--rename", "renames", metavar="OLD=NEW", help="Give a series another key.")
+@repeated_option(
     "--redact-hparam",
     "hparams",
     metavar="NAME",
-    multiple=True,
-    help="Redact this hyperparameter or argument, and its value wherever else it stands. It can "
-    "be repeated.",
+    help="Redact this hyperparameter or argument, and its value wherever else it stands.",
 )
 @click.option(
     "--redact-from",
@@ -150,9 +140,9 @@ def fork(
     say(f"run {folder.id} is a copy of {parent.id} up to step {history.step}.")
     _tell_of_original(parent, summary)
     # A copy is no reason to upload a run that its owner has kept offline.
-    names = trackers_of(parent, summary.backends)
-    reached = [n for n in names if standing_of(parent, n, summary)["destination"] not in _NOT_SENT]
-    if others := [name for name in names if name not in reached]:
+    trackers = standings(parent, summary)
+    reached = [name for name in trackers if trackers[name]["destination"] not in (None, OFFLINE)]
+    if others := [name for name in trackers if name not in reached]:
         say(f"the next `runcast sync` sends the copy to {', '.join(others)}.")
     if reached:
         with contextlib.redirect_stdout(sys.stderr):
@@ -231,9 +221,8 @@ def _new_names(renames: Iterable[str], index: JournalIndex) -> dict[str, str]:
 def _values_of(parent: RunFolder, names: tuple[str, ...]) -> Iterator[str]:
     """Also those that a later value has replaced."""
     kinds = (events.Hparams, events.Arguments)
-    configs = (
-        [e.values for e in read_events(parent.journal) if isinstance(e, kinds)] if names else []
-    )
+    recorded = read_events(parent.journal) if names else ()
+    configs = [event.values for event in recorded if isinstance(event, kinds)]
     for name in names:
         if not (found := list(values_named(configs, name))):
             hint = suggest(name, {key for config in configs for key in flatten(config)})

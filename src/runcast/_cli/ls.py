@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from runcast._cli.options import Finder, folders_argument, json_option
+from runcast._cli.options import Finder, folders_argument, json_option, repeated_option
 from runcast._cli.output import print_json, print_table, size_in_words
 from runcast._cli.standing import Found, describe_jobs, trackers_in_words
 from runcast._store.curves import CurveIndex, Points
@@ -27,13 +27,7 @@ Row = dict[str, Any]
 @click.command()
 @folders_argument
 @click.option("--group", help="List only the runs of this group.")
-@click.option(
-    "--tag",
-    "tags",
-    metavar="TAG",
-    multiple=True,
-    help="List only the runs that have this tag. It can be repeated.",
-)
+@repeated_option("--tag", "tags", metavar="TAG", help="List only the runs that have this tag.")
 @click.option(
     "--best",
     metavar="KEY",
@@ -75,12 +69,9 @@ def ls(
         print_json(runs)
     elif runs:
         rows = [_trial(run, best) if is_ranked else _listing(run) for run in runs]
-        table: list[list[object]] = [
-            [name for name, _ in rows[0]],
-            *([value for _, value in row] for row in rows),
-        ]
+        header, body = [name for name, _ in rows[0]], ([value for _, value in row] for row in rows)
         spare = ("group", "tags", "project", "name", "size")
-        print_table(table, ("name", "status") if is_ranked else spare)
+        print_table([header, *body], ("name", "status") if is_ranked else spare)
     sys.exit(finder.exit_code)
 
 
@@ -105,7 +96,7 @@ def _ranked(
     metrics: tuple[str, ...],
     mode: Goal | None,
 ) -> list[Row]:
-    comparison = Comparison(folders, [*metrics, *([] if best is None else [best])])
+    comparison = _Comparison(folders, [*metrics, *([] if best is None else [best])])
     if best is None:
         goal, values = mode or "min", comparison.at_the_end(metrics)
     else:
@@ -133,7 +124,7 @@ def _trial(run: Row, best: str | None) -> list[tuple[str, object]]:
     return [*labels, *at_best, *run["metrics"].items(), *run["hparams"].items()]
 
 
-class Comparison:
+class _Comparison:
     """Owns what each of some runs' journals adds up to, on the command's main thread."""
 
     def __init__(self, folders: Sequence[RunFolder], keys: Sequence[str]) -> None:
@@ -141,8 +132,7 @@ class Comparison:
         self._runs = [(f, curves.index) for f, curves in zip(folders, self._curves, strict=True)]
         known = {key for _, index in self._runs for key in (*index.latest, *index.summary)}
         for key in (key for key in keys if key not in known):
-            message = f"No run has the metric {key!r}. {suggest(key, known)}"
-            raise click.ClickException(message)
+            raise click.ClickException(f"No run has the metric {key!r}. {suggest(key, known)}")
 
     def differing_hparams(self) -> list[dict[str, Any]]:
         tables = [flatten(index.hparams) for _, index in self._runs]

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any, TypeVar
 
 import click
 
@@ -16,26 +17,28 @@ from runcast._store.summary import RunSummary, summarize
 
 _MOST_LISTED = 10
 
+_F = TypeVar("_F", bound=Callable[..., Any])
 
-def names_in(given: tuple[str, ...]) -> list[str]:
+
+def to_option(check: Callable[[list[str]], list[str]], help: str) -> Callable[[_F], _F]:
     """`--to` may be repeated, and each may hold several names."""
-    return list(dict.fromkeys(" ".join(given).replace(",", " ").lower().split()))
+
+    def checked(context: object, parameter: object, given: tuple[str, ...]) -> list[str]:
+        try:
+            return check(list(dict.fromkeys(" ".join(given).replace(",", " ").lower().split())))
+        except (ValueError, ModuleNotFoundError) as error:
+            raise click.BadParameter(str(error)) from error
+
+    return click.option("--to", "names", metavar="NAME", multiple=True, callback=checked, help=help)
 
 
-def _check_trackers(context: object, parameter: object, given: tuple[str, ...]) -> list[str]:
-    try:
-        return [spec.name for spec in resolve(names_in(given) or None)]
-    except (ValueError, ModuleNotFoundError) as error:
-        raise click.BadParameter(str(error)) from error
+def repeated_option(*names: str, metavar: str, help: str) -> Callable[[_F], _F]:
+    return click.option(*names, metavar=metavar, multiple=True, help=f"{help} It can be repeated.")
 
 
-trackers_option = click.option(
-    "--to",
-    "names",
-    metavar="NAME",
-    multiple=True,
-    callback=_check_trackers,
-    help="A tracker to report to. It can be repeated. By default RUNCAST_BACKENDS.",
+trackers_option = to_option(
+    lambda names: [spec.name for spec in resolve(names or None)],
+    "A tracker to report to. It can be repeated. By default RUNCAST_BACKENDS.",
 )
 project_option = click.option(
     "--project", help='The project. By default RUNCAST_PROJECT, else "default".'
@@ -43,9 +46,7 @@ project_option = click.option(
 dir_option = click.option(
     "--dir", metavar="FOLDER", help='Where runs are kept. By default RUNCAST_DIR, else "runs".'
 )
-tags_option = click.option(
-    "--tag", "tags", metavar="TAG", multiple=True, help="A label. It can be repeated."
-)
+tags_option = repeated_option("--tag", "tags", metavar="TAG", help="A label.")
 folders_argument = click.argument(
     "folders",
     nargs=-1,

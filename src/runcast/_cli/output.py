@@ -86,9 +86,8 @@ def _fitted(columns: list[tuple[str, ...]], room: int) -> list[int] | None:
 
 
 def _cell(value: object) -> str:
-    return printable(
-        "" if value is None else f"{value:.6g}" if type(value) is float else str(value)
-    )
+    text = f"{value:.6g}" if type(value) is float else str(value)
+    return "" if value is None else printable(text)
 
 
 def for_json(data: Any) -> Any:

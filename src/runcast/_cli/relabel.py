@@ -7,10 +7,9 @@ from typing import Any
 
 import click
 
-from runcast._cli.options import json_option, one_run, run_argument
-from runcast._cli.standing import standing_of
+from runcast._cli.options import json_option, one_run, repeated_option, run_argument
+from runcast._cli.standing import standings
 from runcast._cli.sync import sync
-from runcast._delivery.cursor import trackers_of
 from runcast._errors import say
 from runcast._store.folder import RunFolder, relabelling, write_labels
 from runcast._store.journal import encode, make_durable
@@ -21,9 +20,7 @@ from runcast._store.writer import WriterInfo
 @click.command()
 @run_argument
 @click.argument("added", metavar="[TAG]...", nargs=-1)
-@click.option(
-    "--remove", "removed", metavar="TAG", multiple=True, help="A tag to remove. It can be repeated."
-)
+@repeated_option("--remove", "removed", metavar="TAG", help="A tag to remove.")
 @json_option
 def tag(run: Path, added: tuple[str, ...], removed: tuple[str, ...], as_json: bool) -> None:
     """Add or remove a run's tags, on disk and in its trackers."""
@@ -47,9 +44,9 @@ def rename(run: Path, name: str, as_json: bool) -> None:
 def _relabel(run: Path, as_json: bool, **labels: Any) -> None:
     folder, summary = one_run(run)
     _check_writable(folder, summary)
-    names = trackers_of(folder, summary.backends)
+    trackers = standings(folder, summary)
     # A tag is no reason to upload a run that its owner has kept offline.
-    reached = [n for n in names if standing_of(folder, n, summary)["state"] == "delivered"]
+    reached = [name for name in trackers if trackers[name]["state"] == "delivered"]
     try:
         change = relabelling(**labels)
         record = encode(change)
@@ -64,7 +61,7 @@ def _relabel(run: Path, as_json: bool, **labels: Any) -> None:
     if summary.state == "running":
         say("its job passes that on to the trackers, or else `runcast sync` does.")
         reached = []
-    elif others := [name for name in names if name not in reached]:
+    elif others := [name for name in trackers if name not in reached]:
         say(f"the next `runcast sync` passes that on to {', '.join(others)}.")
     if reached:
         options = {"folders": (folder.path,), "names": reached, "as_json": as_json}
@@ -80,6 +77,5 @@ def _check_writable(folder: RunFolder, summary: RunSummary) -> None:
         message = f"The run is being written on {origin.host}. Do this there, or once it has ended."
         raise click.ClickException(message)
     if not folder.holds(folder.journal):
-        raise click.ClickException(
-            f"{folder.journal} is a link that leads out of the run's folder."
-        )
+        message = f"{folder.journal} is a link that leads out of the run's folder."
+        raise click.ClickException(message)

@@ -55,8 +55,7 @@ def show(run: Path, charted: tuple[str, ...], as_json: bool) -> None:
     folder, summary = one_run(run)
     data, standing = read(folder.path), describe(folder, summary)
     for key in (key for key in charted if key not in data.metrics):
-        message = f"The run has no metric {key!r}. {suggest(key, data.metrics)}"
-        raise click.ClickException(message)
+        raise click.ClickException(f"The run has no metric {key!r}. {suggest(key, data.metrics)}")
     report = {
         **standing,
         "parent": data.parent and {"id": data.parent.id, "step": data.parent.step},
@@ -71,21 +70,17 @@ def show(run: Path, charted: tuple[str, ...], as_json: bool) -> None:
         print_json(report)
         return
     _print_labels(report)
-    _print_section(["summary", "value"], [[*item] for item in data.summary.items()])
-    _print_section(["metric", "last value"], [[*item] for item in report["metrics"].items()])
-    _print_section(["hyperparameter", "value"], [[*item] for item in flatten(data.hparams).items()])
-    usage = report["system"].items()
-    _print_section(
-        ["machine", "mean", "peak"], [[k, f"{v['mean']:.3g}", f"{v['peak']:.3g}"] for k, v in usage]
-    )
+    _print_section(["summary", "value"], list(data.summary.items()))
+    _print_section(["metric", "last value"], list(report["metrics"].items()))
+    _print_section(["hyperparameter", "value"], list(flatten(data.hparams).items()))
+    usage = [(k, f"{v['mean']:.3g}", f"{v['peak']:.3g}") for k, v in report["system"].items()]
+    _print_section(["machine", "mean", "peak"], usage)
     for key in charted or _main_curves(data):
         _print_chart(key, data.metrics[key])
     if data.error:
         print_text(f"\n{data.error.traceback}")
     elif data.status == "crashed":
-        print_text(
-            "\nIts process was killed, or its machine went down. `runcast logs` has its output."
-        )
+        echo("\nIts process was killed, or its machine went down. `runcast logs` has its output.")
 
 
 def _spread(points: list[tuple[int, float]]) -> dict[str, float]:
@@ -110,7 +105,7 @@ def _print_labels(run: dict[str, Any]) -> None:
             echo(printable(f"{label:<9} {value}"))
 
 
-def _print_section(header: list[str], rows: list[list[Any]]) -> None:
+def _print_section(header: list[str], rows: list[tuple[Any, ...]]) -> None:
     if rows:
         echo()
         print_table([header, *rows[:_MOST_ROWS]])
@@ -120,11 +115,8 @@ def _print_section(header: list[str], rows: list[list[Any]]) -> None:
 
 def _main_curves(data: RunData) -> list[str]:
     def rank(key: str) -> tuple[bool, bool, bool]:
-        return (
-            f"best/{key}" not in data.summary,
-            "loss" not in key.lower(),
-            key in ("epoch", "step"),
-        )
+        has_goal = f"best/{key}" in data.summary
+        return not has_goal, "loss" not in key.lower(), key in ("epoch", "step")
 
     curves = (key for key, points in data.metrics.items() if len(points) > 1)
     return sorted(curves, key=rank)[:_MOST_CHARTS]
@@ -135,10 +127,10 @@ def _print_chart(key: str, points: list[tuple[int, float]]) -> None:
     note = f" ({len(points) - len(finite)} values, such as NaN, are not drawn)"
     echo(f"\n{printable(key)}{note if len(finite) < len(points) else ''}")
     if finite:
-        echo(chart_of(finite))
+        echo(_chart_of(finite))
 
 
-def chart_of(points: list[tuple[int, float]]) -> str:
+def _chart_of(points: list[tuple[int, float]]) -> str:
     """The points must be finite. It is drawn in Braille dots, or in stars where there are none."""
     import plotille
 

@@ -37,24 +37,24 @@ def describe_jobs(found: Found) -> tuple[Found, list[dict[str, Any]]]:
 
 
 def describe(folder: RunFolder, summary: RunSummary) -> dict[str, Any]:
+    labels = ("project", "id", "name", "group", "tags")
     return {
         "dir": str(folder.path),
-        **{
-            field: getattr(summary.info, field)
-            for field in ("project", "id", "name", "group", "tags")
-        },
+        **{field: getattr(summary.info, field) for field in labels},
         "status": summary.state,
         "last_step": summary.last_step,
         "size": size_on_disk(folder.path.resolve()),
         "urls": urls_of(folder),
-        "trackers": {
-            name: standing_of(folder, name, summary)
-            for name in trackers_of(folder, summary.backends)
-        },
+        "trackers": standings(folder, summary),
     }
 
 
-def standing_of(folder: RunFolder, name: str, summary: RunSummary) -> dict[str, Any]:
+def standings(folder: RunFolder, summary: RunSummary) -> dict[str, dict[str, Any]]:
+    names = trackers_of(folder, summary.backends)
+    return {name: _standing_of(folder, name, summary) for name in names}
+
+
+def _standing_of(folder: RunFolder, name: str, summary: RunSummary) -> dict[str, Any]:
     """By the destination that has the most. A server counts before an offline store."""
 
     def is_at_end(cursor: Cursor) -> bool:

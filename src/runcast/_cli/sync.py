@@ -13,7 +13,7 @@ from typing import Any
 import click
 from tqdm import tqdm
 
-from runcast._cli.options import Finder, folders_argument, json_option, names_in
+from runcast._cli.options import Finder, folders_argument, json_option, repeated_option, to_option
 from runcast._cli.output import INTERRUPTED, print_json, print_table
 from runcast._delivery.catch_up import CatchUp, Outcome
 from runcast._delivery.registry import backend_class
@@ -27,25 +27,11 @@ _LOOK_SECONDS = 2.0
 _RETRY_SECONDS = 60.0
 
 
-def _check_names(context: object, parameter: object, given: tuple[str, ...]) -> list[str]:
-    names = names_in(given)
-    try:
-        for name in names:
-            backend_class(name)
-    except ValueError as error:
-        raise click.BadParameter(str(error)) from error
-    return names
-
-
 @click.command()
 @folders_argument
-@click.option(
-    "--to",
-    "names",
-    metavar="NAME",
-    multiple=True,
-    callback=_check_names,
-    help="Send only to this tracker, even if the run never had it. It can be repeated.",
+@to_option(
+    lambda names: [name for name in names if backend_class(name)],
+    "Send only to this tracker, even if the run never had it. It can be repeated.",
 )
 @click.option(
     "--follow",
@@ -67,13 +53,11 @@ def _check_names(context: object, parameter: object, given: tuple[str, ...]) -> 
     help="Read each tracker back, say how it differs from the journal, and send what is missing.",
 )
 @click.option("--retry", is_flag=True, help="Also send the items that were given up.")
-@click.option(
+@repeated_option(
     "--allow",
     "allowed",
     metavar="PLACE",
-    multiple=True,
-    help="Allow a server or file store that a run's folder names but your own settings do not. It "
-    "can be repeated.",
+    help="Allow a server or file store that a run's folder names but your own settings do not.",
 )
 @json_option
 def sync(
@@ -104,9 +88,8 @@ def sync(
     elif outcomes:
         rows = ([Path(o.dir).name, o.tracker, o.result, o.detail] for o in outcomes)
         print_table([["id", "tracker", "result", "detail"], *rows])
-        if found := [
-            [Path(o.dir).name, o.tracker, text] for o in outcomes for text in o.differences
-        ]:
+        found = [[Path(o.dir).name, o.tracker, text] for o in outcomes for text in o.differences]
+        if found:
             click.echo()
             print_table([["id", "tracker", "differed from the journal in"], *found])
     else:
@@ -133,19 +116,16 @@ class _Syncer:
     def work(self) -> None:
         is_endless = self._follow and not self.finder.are_all_runs
         waiting = [] if is_endless else [folder for folder, _ in self.finder.runs()]
-        next_look = 0.0
+        jobs, next_look = self._active.values(), 0.0
         with tqdm(unit="B", unit_scale=True, disable=None, leave=False, total=0) as bar:
             while waiting or self._active or is_endless:
                 if is_looking := time.monotonic() > next_look:
                     next_look = time.monotonic() + _LOOK_SECONDS
                     waiting = self._changed() if is_endless else waiting
-                while (
-                    waiting and sum(job.is_ending for job in self._active.values()) < _RUNS_AT_ONCE
-                ):
+                while waiting and sum(job.is_ending for job in jobs) < _RUNS_AT_ONCE:
                     self._start(waiting.pop(0))
                 time.sleep(_POLL_SECONDS)
                 self._poll(is_looking)
-                jobs = self._active.values()
                 bar.total, bar.n = sum(job.total for job in jobs), sum(job.sent for job in jobs)
                 bar.set_description(f"{len(self.outcomes)} done, {len(jobs) + len(waiting)} to go")
 
@@ -162,15 +142,8 @@ class _Syncer:
     def _start(self, folder: RunFolder) -> None:
         self._settled[folder.path] = (folder.journal_size(), math.inf)
         if summary := self.finder.summarize(folder):
-            self._active[folder.path] = CatchUp(
-                folder,
-                summary,
-                self._names,
-                self._follow,
-                self._timeout,
-                self._unreachable,
-                options=self._options,
-            )
+            how = (self._names, self._follow, self._timeout, self._unreachable)
+            self._active[folder.path] = CatchUp(folder, summary, *how, options=self._options)
 
     def _poll(self, is_looking: bool) -> None:
         for path, job in list(self._active.items()):
@@ -183,8 +156,6 @@ class _Syncer:
                 self._settled[path] = (job.stop, retry_at)
 
 
-def _show_warning(
-    message: object, category: type[Warning], *args: object, **kwargs: object
-) -> None:
+def _show_warning(message: object, category: type[Warning], *args: Any, **kwargs: Any) -> None:
     if issubclass(category, RuncastWarning):
         tqdm.write(f"runcast: {printable_lines(str(message))}", sys.stderr)

@@ -65,24 +65,20 @@ def view(
         raise click.UsageError("Give one folder that holds all the runs.")
     finder = Finder(folders)
     runs = finder.runs()
-    viewer = _choose(
-        viewer, {name for f, summary in runs for name in trackers_of(f, summary.backends)}
-    )
+    logged_to = {name for f, summary in runs for name in trackers_of(f, summary.backends)}
+    viewer = _choose(viewer, logged_to)
     module, usual_port, flags = _VIEWERS[viewer]
-    port = _free_port([port] if port else list(range(usual_port, usual_port + _PORTS_TO_TRY)))
+    port = _free_port([port] if port else range(usual_port, usual_port + _PORTS_TO_TRY))
     for folder, summary in runs:
-        job = CatchUp(
-            folder, summary, [viewer], False, _CATCH_UP_SECONDS, set(), lambda place: None
-        )
+        job = CatchUp(folder, summary, [viewer], False, _CATCH_UP_SECONDS, set(), lambda _: None)
         while not job.is_over():
             time.sleep(_POLL_SECONDS / 10)
     place = [f"--logdir={finder.roots[0]}", "--host", _HOST, "--port", str(port)]
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # In the viewer's own process, a folder named like it must not pass for its package.
     start = f"import runpy, sys; del sys.path[0]; runpy.run_module({module!r}, run_name='__main__')"
-    with subprocess.Popen(
-        [sys.executable, "-c", start, *place, *flags], stdout=sys.stderr
-    ) as process:
+    command = [sys.executable, "-c", start, *place, *flags]
+    with subprocess.Popen(command, stdout=sys.stderr) as process:
         try:
             while process.poll() is None and not _is_listening(port):
                 time.sleep(_POLL_SECONDS)
@@ -108,7 +104,7 @@ def _choose(wanted: str | None, logged_to: set[str]) -> str:
     )
 
 
-def _free_port(ports: list[int]) -> int:
+def _free_port(ports: list[int] | range) -> int:
     for port in ports:
         if not _is_listening(port):
             return port

@@ -4,31 +4,30 @@ from __future__ import annotations
 
 import functools
 import runpy
-from typing import Any
+
+from runcast._hooks.patches import Call, Patches
 
 
-def _default_to_english() -> None:
-    """It answers 500 to a browser that asks for neither English nor Chinese."""
-    from werkzeug.datastructures import LanguageAccept
+def correct(patches: Patches) -> None:
+    """A release that lacks one of these names loses only that correction."""
+    with patches.guarding("in English"):
+        from werkzeug.datastructures import LanguageAccept
 
-    best_match = functools.partialmethod(LanguageAccept.best_match, default="en")
-    LanguageAccept.best_match = best_match  # type: ignore[method-assign, assignment]
+        # It answers 500 to a browser that asks for neither English nor Chinese.
+        best_match = functools.partialmethod(LanguageAccept.best_match, default="en")
+        patches.replace(LanguageAccept, "best_match", best_match)
+    with patches.guarding("the trials' names"):
+        from visualdl.server import lib
+
+        patches.after(lib, "get_hparam_list", _name_trials)
 
 
-def _name_trials() -> None:
+def _name_trials(call: Call) -> None:
     """Its table of hyperparameters shows the start of each run's path, which all runs share."""
-    from visualdl.server import lib
-
-    by_path = lib.get_hparam_list
-
-    def by_name(reader: Any) -> list[dict[str, Any]]:
-        trials = by_path(reader)
-        return [{**row, "name": reader.tags2name.get(row["name"], row["name"])} for row in trials]
-
-    lib.get_hparam_list = by_name
+    names = call.args[0].tags2name
+    call.result = [{**row, "name": names.get(row["name"], row["name"])} for row in call.result]
 
 
 if __name__ == "__main__":
-    _default_to_english()
-    _name_trials()
+    correct(Patches("VisualDL"))
     runpy.run_module("visualdl.server.app", run_name="__main__")

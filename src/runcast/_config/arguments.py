@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from pathlib import Path
 from typing import Any, TypeVar
 
-from runcast._config.formats import MAX_DEPTH, MAX_VALUES, TOO_DEEP, TOO_MANY, read_config
+from runcast._config import formats
 from runcast._values.checks import suggest
 
 Config = Mapping[str, Any] | str | os.PathLike[str]
@@ -40,7 +40,7 @@ def build_run(
         if isinstance(config, Mapping):
             data = spelt = _plain(_section(config, section), 1, itertools.count(1))
         else:
-            whole, whole_spelt = read_config(Path(config).expanduser())
+            whole, whole_spelt = formats.read_config(Path(config).expanduser())
             data = _section(_plain(whole, 1, itertools.count(1)), section)
             spelt = _section(whole_spelt, section)
         given = {key: value for key, value in overrides.items() if value is not None}
@@ -70,12 +70,12 @@ def _mapping(data: Any) -> Mapping[Any, Any]:
 
 def _plain(value: Any, depth: int, count: Iterator[int]) -> Any:
     """A copy in dicts and lists, also of OmegaConf's and yacs's containers."""
-    if next(count) > MAX_VALUES:
-        raise ValueError(TOO_MANY)
+    if next(count) > formats.MAX_VALUES:
+        raise ValueError(formats.TOO_MANY)
     if isinstance(value, (str, bytes)) or not isinstance(value, (Mapping, Sequence)):
         return value
-    if depth > MAX_DEPTH:
-        raise ValueError(TOO_DEEP)
+    if depth > formats.MAX_DEPTH:
+        raise ValueError(formats.TOO_DEEP)
     if isinstance(value, Mapping):
         return {key: _plain(value[key], depth + 1, count) for key in value}
     return [_plain(item, depth + 1, count) for item in value]
@@ -151,13 +151,7 @@ def _options(backend: str, kind: type, given: Any) -> dict[str, Any]:
 def _respelt(pairs: Iterable[tuple[Any, Any]], known: Iterable[str]) -> dict[str, Any]:
     """A key that differs from a known one only by letter case or hyphens takes its spelling."""
     spellings = {_folded(name): name for name in known}
-    found: dict[str, Any] = {}
-    for key, value in pairs:
-        name = spellings.get(_folded(str(key)), str(key))
-        if name in found:
-            raise ValueError(f"The key {name!r} is given twice. Remove one.")
-        found[name] = value
-    return found
+    return formats.without_repeats((spellings.get(_folded(str(k)), str(k)), v) for k, v in pairs)
 
 
 def _folded(key: str) -> str:

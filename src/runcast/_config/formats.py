@@ -56,7 +56,7 @@ def _read_text(path: Path) -> str:
 
 def _parse_json(text: str) -> tuple[Any, Any]:
     try:
-        data = json.loads(text, object_pairs_hook=_without_repeats)
+        data = json.loads(text, object_pairs_hook=without_repeats)
     except json.JSONDecodeError as error:
         raise ValueError(f"It is not valid JSON: {error}.") from error
     return data, json.loads(text, parse_int=str, parse_float=str)
@@ -123,7 +123,7 @@ def _check_yaml_size(events: Iterable[Any]) -> None:
 
 def _check_yaml_keys(node: Any) -> None:
     if node.id == "mapping":
-        _without_repeats((key.value, None) for key, _ in node.value if key.id == "scalar")
+        without_repeats((key.value, None) for key, _ in node.value if key.id == "scalar")
         for _, value in node.value:
             _check_yaml_keys(value)
     elif node.id == "sequence":
@@ -131,7 +131,7 @@ def _check_yaml_keys(node: Any) -> None:
             _check_yaml_keys(item)
 
 
-def _without_repeats(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+def without_repeats(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     """Left alone, the parsers keep the last of two equal keys in silence."""
     found: dict[str, Any] = {}
     for key, value in pairs:

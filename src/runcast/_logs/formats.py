@@ -28,6 +28,8 @@ class LogFormat(ABC):
     name: ClassVar[str]
     file_mark: ClassVar[str]
     """What the names of its files contain."""
+    unread_files: ClassVar[str]
+    """A glob of the files of a log that hold something and are not read."""
 
     @abstractmethod
     def records(self, file: Path) -> Iterator[Any]:
@@ -36,10 +38,6 @@ class LogFormat(ABC):
     @abstractmethod
     def entries(self, record: Any) -> Iterator[Entry]:
         """It needs no SDK beyond the one that made the record, and raises if it has no form."""
-
-    def unread(self, folder: Path) -> Iterator[Path]:
-        """Files of the log that hold something and are not read."""
-        return iter(())
 
 
 class DamagedError(Exception):

@@ -44,9 +44,8 @@ class Log:
     def id(self) -> str:
         slug = re.sub(r"[^A-Za-z0-9_]+", "-", self.folder.name)[:32].strip("-")
         digest = hashlib.sha256(os.fsencode(self.folder)).hexdigest()[:10]
-        return "-".join(
-            filter(None, (self.format.name, slug, digest, "stitched" * self.is_stitched))
-        )
+        parts = (self.format.name, slug, digest, "stitched" * self.is_stitched)
+        return "-".join(filter(None, parts))
 
 
 def find_logs(root: Path, stitch: bool) -> Iterator[Log]:
@@ -75,16 +74,21 @@ class Importer:
     def add(self, log: Log, run: Run) -> int:
         """Log what the run lacks, and return how many points that was."""
         journal = RunFolder(run.dir).journal
-        for file in log.format().unread(log.folder):
+        for file in log.folder.glob(log.format.unread_files):
             say(f"{file} is left out: only the records of a log are imported.")
-        stitches = self._stitches(log)
-        if stitches:
-            _drop_overtaken(run, self._overtaken(log, stitches))
+        stitches = _Stitches(log.files, self._entries(log, log.files if log.is_stitched else []))
+        if log.is_stitched:
+            entries = self._entries(log, stitches.files)
+            _drop_overtaken(
+                run, (entry for file, entry in entries if not stitches.keeps(file, entry))
+            )
         present = Counter(mark for _, mark in _points_in(journal))
         hparams: dict[str, Any] = {}
         added = 0
         places: Counter[int] = Counter()
-        for entry in self._entries(log, stitches):
+        for file, entry in self._entries(log, stitches.files):
+            if not stitches.keeps(file, entry):
+                continue
             if isinstance(entry.value, Mapping):
                 hparams = merge(hparams, to_hparams(entry.value, self._errors.notice))
                 continue
@@ -101,22 +105,9 @@ class Importer:
             _tell_of_repeats(log, places.total() - len(places), places.total())
         return added
 
-    def _stitches(self, log: Log) -> Stitches | None:
+    def _entries(self, log: Log, files: list[Path]) -> Iterator[tuple[Path, Entry]]:
         reader = log.format()
-        files = {file: self._entries_in(reader, file) for file in log.files}
-        return Stitches(files) if log.is_stitched else None
-
-    def _entries(self, log: Log, stitches: Stitches | None) -> Iterator[Entry]:
-        reader = log.format()
-        for file in stitches.files if stitches else log.files:
-            for entry in self._entries_in(reader, file):
-                if stitches is None or stitches.keeps(file, entry):
-                    yield entry
-
-    def _overtaken(self, log: Log, stitches: Stitches) -> Iterator[Entry]:
-        reader = log.format()
-        for file in stitches.files:
-            yield from (e for e in self._entries_in(reader, file) if not stitches.keeps(file, e))
+        return ((file, entry) for file in files for entry in self._entries_in(reader, file))
 
     def _entries_in(self, reader: LogFormat, file: Path) -> Iterator[Entry]:
         """Stitching reads a file several times, and each fault is told once."""
@@ -169,14 +160,14 @@ def _drop_overtaken(run: Run, overtaken: Iterable[Entry]) -> None:
             run.rewind(min(steps) - 1)
 
 
-class Stitches:
-    """Owns the step at which each file's curves give way to a later file's. One thread uses it."""
+class _Stitches:
+    """Owns the step at which each file's curves give way to a later file's, as after a resume."""
 
-    def __init__(self, files: Mapping[Path, Iterable[Entry]]) -> None:
+    def __init__(self, files: list[Path], entries: Iterable[tuple[Path, Entry]]) -> None:
         began: dict[Path, float] = dict.fromkeys(files, math.inf)
         first_steps: dict[Path, dict[_Series, float]] = {file: {} for file in files}
-        for file, entries in files.items():
-            for entry in (entry for entry in entries if not isinstance(entry.value, Mapping)):
+        for file, entry in entries:
+            if not isinstance(entry.value, Mapping):
                 began[file] = min(began[file], entry.time)
                 first_steps[file].setdefault(_series_of(entry), entry.step)
         self.files = sorted(files, key=lambda file: began[file])

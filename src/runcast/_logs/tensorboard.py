@@ -35,6 +35,7 @@ class TensorBoardFormat(LogFormat):
 
     name = "tensorboard"
     file_mark = "tfevents"
+    unread_files = "projector_config.pbtxt"
 
     def __init__(self) -> None:
         self._plugins: dict[str, str] = {}
@@ -75,9 +76,6 @@ class TensorBoardFormat(LogFormat):
             for index, value in enumerate(values):
                 part = f"{key}/{index}" if len(values) > 1 else key
                 yield Entry(record.wall_time, record.step, part, value)
-
-    def unread(self, folder: Path) -> Iterator[Path]:
-        return folder.glob("projector_config.pbtxt")
 
 
 def _unmasked(checksum: int) -> int:

@@ -24,6 +24,7 @@ class VisualDLFormat(LogFormat):
 
     name = "visualdl"
     file_mark = "vdlrecords"
+    unread_files = "vdlgraph*"
 
     def records(self, file: Path) -> Iterator[Any]:
         from google.protobuf.message import DecodeError
@@ -50,9 +51,6 @@ class VisualDLFormat(LogFormat):
                 yield Entry(time, item.id, f"{item.tag}/{item.tag_value.tag}", item.tag_value.value)
             elif kind not in (None, "meta_data"):
                 yield Entry(time, item.id, item.tag, _value(kind, getattr(item, kind)))
-
-    def unread(self, folder: Path) -> Iterator[Path]:
-        return folder.glob("vdlgraph*")
 
 
 def _value(kind: str, content: Any) -> float | str | PendingMedia | dict[str, Any]:

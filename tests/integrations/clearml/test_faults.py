@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import logging
 import shutil
 import ssl
 import subprocess
@@ -13,7 +14,6 @@ import pytest
 
 from runcast import Run, RuncastWarning, download_checkpoint
 from runcast.integrations.clearml import ClearMLBackend, _sdk
-from runcast.integrations.clearml import _stores as _quiet
 from runcast.integrations.clearml._models import is_uploaded
 from support import trackers
 from support.clearml_runs import assert_has_each, log_one_of_each, task_id
@@ -255,7 +255,6 @@ def remove(name, patch):
 def test_a_private_name_that_is_gone_costs_one_feature(name, tracker, project, monkeypatch):
     with monkeypatch.context() as patch:
         remove(name, patch)
-        patch.setattr(_quiet, "_listen_in", _quiet._listen_in.__wrapped__)
         with pytest.warns(RuncastWarning) as caught, Run(tracker.backends, project=project) as run:  # noqa: PT031
             for step in range(2):
                 Path("model.ckpt").write_text(str(step))
@@ -267,6 +266,15 @@ def test_a_private_name_that_is_gone_costs_one_feature(name, tracker, project, m
     assert [name.loss in message for message in messages] == [True], messages
     seen = tracker.read(project)
     assert (len(seen.images), [m.files for m in seen.models]) == (1, [{"model.ckpt": b"1"}])
+
+
+def test_uploads_leave_the_sdk_as_it_was(server, project):
+    from clearml.storage.callbacks import UploadProgressReport
+
+    with Run("clearml", project=project) as run:
+        log_one_of_each(run, 0)
+    assert UploadProgressReport._report.__module__.startswith("clearml.")
+    assert logging.getLogger("clearml.storage").filters == []
 
 
 def test_a_value_that_the_server_refuses_holds_back_no_later_one(server, project):
