@@ -13,8 +13,7 @@ from typing import Any, BinaryIO
 
 import click
 
-from runcast._cli.finder import Finder
-from runcast._cli.options import folders_argument
+from runcast._cli.options import Finder, folders_argument
 from runcast._cli.output import for_json
 from runcast._errors import printable
 from runcast._files import replacing
@@ -66,9 +65,8 @@ def export(
     except BrokenPipeError:
         raise
     except OSError as error:
-        raise click.ClickException(
-            f"Cannot write {output or 'the output'}: {error.strerror}."
-        ) from error
+        message = f"Cannot write {output or 'the output'}: {error.strerror}."
+        raise click.ClickException(message) from error
     sys.exit(finder.exit_code)
 
 
