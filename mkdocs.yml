@@ -63,6 +63,8 @@ nav:
       - media.md
       - checkpoints.md
       - monitoring.md
+      - alerts.md
+      - attaching.md
       - process.md
       - results.md
       - forks.md

@@ -72,12 +72,13 @@ class Reports:
                 # On the run's own step, since the server takes the highest of any for the task's.
                 shared = self._report(SCALAR, Point(event.time, event.step), "")
                 for title, series, value in monitored(event):
+                    title += f":{event.node}" * bool(event.node)
                     yield {**shared, "metric": title, "variant": series, "value": value}
             case events.Console():
                 yield self._line(event, event.text, "info")
             case events.Failure() if not event.is_in_console:
                 # Later than the last `Console`, since the server orders lines by their time.
-                yield self._line(Event(event.time + 0.001), event.traceback, "error")
+                yield self._line(Event(event.time + 0.001), event.text, "error")
             case Media() if not isinstance(event, events.Histogram):
                 yield from self._nearest_forms(event)
 

@@ -102,8 +102,9 @@ class Sender:
         self._send_each(only(events.Source, batch), self._target.set_source)
         self._send_each(only(events.Fork, batch), self._send_fork)
         self._send_each(only(events.Relabel, batch), self._target.relabel)
-        if not self._target.has_monitor:
-            self._send_rows(self._reported(batch, events.SystemSample))
+        samples = (event for event in batch if isinstance(event, events.SystemSample))
+        unseen = [sample for sample in samples if sample.node or not self._target.has_monitor]
+        self._send_rows(self._reported(unseen, events.SystemSample))
         # The SDK or the agent reports the console of a task of theirs.
         if not self._target.is_theirs and (lines := self._reported(batch, _LINES)):
             with self._item(*(event for event, _ in lines)):

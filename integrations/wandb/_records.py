@@ -85,9 +85,9 @@ async def _send(records: deque[Any], assign: Any, send: Any, request: Any) -> No
 
 
 def send_sample(run: Any, sample: SystemSample) -> None:
-    """For a run that is sent late, when the SDK has no machine of the job's to watch."""
+    """For a machine that the SDK cannot watch. It has another node's name as its label."""
     values = {
-        found.expand(name): value * factor
+        found.expand(name) + f"/l:{sample.node}" * bool(sample.node): value * factor
         for key, value in sample.values.items()
         for pattern, (name, factor) in _SYSTEM.items()
         if (found := re.fullmatch(pattern, key))

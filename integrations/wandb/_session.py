@@ -175,7 +175,8 @@ class Session:
 
     def send_monitoring(self, event: Event) -> None:
         if isinstance(event, events.SystemSample):
-            if not self._context.origin.is_this_job:  # Or the SDK watches the machine itself.
+            # During the job, the SDK watches rank zero's machine itself.
+            if event.node or not self._context.origin.is_this_job:
                 send_sample(self.run, event)
             return
         is_wanted = self._sends_console and event.position not in self._confirmation.refused_lines
@@ -201,7 +202,7 @@ class Session:
 
 def text_of(event: Event) -> str | None:
     if isinstance(event, Failure):
-        return None if event.is_in_console else event.traceback
+        return None if event.is_in_console else event.text
     return event.text if isinstance(event, Console) else None
 
 

@@ -10,7 +10,8 @@ import pytest
 import runcast
 from runcast import Run, RuncastWarning, RunInUseError
 from runcast._run import session
-from support.processes import finished, python, script, started, wait_until
+from support import trackers
+from support.processes import cli, finished, python, script, started, wait_until
 
 EVALUATOR = """
     import os, sys, time, runcast
@@ -130,3 +131,24 @@ def test_the_errors_name_the_fix():
         process.stdout.readline()
         with pytest.raises(RunInUseError, match="attach=True"):
             Run([], id="a").log_metrics({"x": 1})
+
+
+def test_exec_attaches_an_unchanged_script_and_ls_knows_what_is_missing():
+    with Run("tensorboard", id="train", project="ocr") as run:
+        run.log_hparams({"lr": 1})
+    source = """
+        import argparse, os, sys, visualdl
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--lr")
+        visualdl.LogWriter("log").add_scalar("eval/acc", 0.5, int(parser.parse_args().lr))
+        sys.argv[-1] == "4" and os.kill(os.getpid(), 9)
+        sys.exit(3)
+    """
+    before = owned(runcast.read(run.dir))
+    cli("exec", "--attach", "train", "--", script(source), "--lr", 3, code=3)
+    assert "tensorboard has all" in cli("ls", COLUMNS=200).stdout
+    cli("exec", "--attach", "train", "--", script(source), "--lr", 4, code=-signal.SIGKILL)
+    assert "tensorboard lacks what is attached" in cli("ls", COLUMNS=200).stdout
+    cli("sync")
+    assert trackers.TENSORBOARD.read("ocr").scalars == {"eval/acc": [(3, 0.5), (4, 0.5)]}
+    assert owned(runcast.read(run.dir)) == before

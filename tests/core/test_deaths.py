@@ -1,6 +1,7 @@
 """What a run says of a process that has died with no exception."""
 
 import json
+import shutil
 import signal
 import threading
 import time
@@ -12,7 +13,7 @@ import runcast
 from runcast import Run, RunInUseError
 from runcast._hooks import console
 from runcast._store import writer
-from support.processes import only_run, python, script
+from support.processes import cli, only_run, python, script
 
 JOB = """
     import ctypes, os, resource, sys, runcast
@@ -111,3 +112,14 @@ def test_a_job_on_another_node_counts_by_its_heartbeat(monkeypatch, is_alive):
         run.log_metrics({"x": 1}, 50)
         run.finish()
         assert runcast.read(run.dir).status == "finished"
+
+
+def test_show_and_logs_answer_before_any_sync_and_a_copy_is_not_written_to():
+    python(script(JOB), "os.abort()", code=-signal.SIGABRT)
+    assert cli("show", "job").stdout.startswith("error     Crashed: Aborted\n")
+    assert "step 49 password=[redacted]\nCrashed: Aborted\nFatal" in cli("logs", "job").stdout
+    shutil.copytree("runs", "copy")
+    before = Path("runs/default/job/journal.bin").read_bytes()
+    cli("sync", "runs", "copy")
+    assert Path("copy/default/job/journal.bin").read_bytes() == before
+    assert b"in forward" in Path("runs/default/job/journal.bin").read_bytes()

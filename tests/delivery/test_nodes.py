@@ -14,7 +14,7 @@ from support.processes import TESTS, cli, only_run, script
 JOB = """
     import os, time, runcast, torch.distributed as dist
     dist.init_process_group("gloo")
-    run = runcast.Run("clearml", delivery="later")
+    run = runcast.Run("clearml wandb", delivery="later")
     run.log_metrics({"x": 1})
     while not dist.get_rank() and "node-1/cpu/percent" not in runcast.read(run.dir).system:
         time.sleep(0.1)

@@ -265,3 +265,16 @@ def test_later_evaluations_pass_neither_for_the_fit_nor_for_a_fork():
     assert (data.best("score").value, data.metrics["validate/score"]) == (1, [(7, 0)])
     fork = runcast.read(fit(3, ckpt_path=saves.best_model_path).dir)
     assert [key for key in fork.metrics if key.startswith(("test", "validate"))] == []
+
+
+def test_an_attached_logger_tests_a_checkpoint_at_its_step():
+    logger = RunLogger([], id="train")
+    lit.trainer(logger, callbacks=[ModelCheckpoint(save_top_k=-1)]).fit(lit.Model(), lit.loader())
+    logger.run.finish("interrupted")
+    first = sorted(logger.run.dir.glob("checkpoints/*"))[0]
+    evaluator = RunLogger(id="train", attach=True)
+    lit.trainer(evaluator).test(lit.Model(lr=9), lit.loader(), ckpt_path=first, verbose=False)
+    evaluator.run.finish()
+    data = only_run()
+    assert (data.status, data.hparams["lr"]) == ("interrupted", 0.1)
+    assert data.metrics["test/score"] == [(3, 7)]

@@ -171,3 +171,12 @@ def test_the_monitors_set_the_goals():
     summary = only_run().summary
     assert summary["best/eval/loss"] == min(values("eval/loss")) < max(values("eval/loss"))
     assert summary["best/eval/acc"] == max(values("eval/acc"))
+
+
+def test_an_attached_callback_adds_a_test_to_the_training():
+    with RunCallback([], id="train") as callback:
+        pad.fit(model := pad.model(), callback)
+    with RunCallback(id="train", attach=True) as evaluator:
+        model.evaluate(pad.Data(), verbose=0, callbacks=[evaluator])
+    data = runcast.read(callback.run.dir)
+    assert ([step for step, _ in data.metrics["test/acc"]], data.status) == ([6], "finished")

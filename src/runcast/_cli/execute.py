@@ -21,7 +21,7 @@ import click
 from runcast._autolog.capture import Capture
 from runcast._autolog.subprocesses import with_startup
 from runcast._autolog.switch import current, start
-from runcast._cli.options import dir_option, project_option, tags_option, trackers_option
+from runcast._cli.options import dir_option, one_run, project_option, tags_option, trackers_option
 from runcast._hooks.patches import Patches
 from runcast._origin import command as rerun_command
 from runcast._status import status_after
@@ -44,6 +44,11 @@ _LAUNCHER_VARIABLE = "RUNCAST_LAUNCHER"
 @project_option
 @click.option("--name", help="The run's name. By default the config's, or else the script's.")
 @click.option("--id", help="The run's id. One that exists is continued.")
+@click.option(
+    "--attach",
+    metavar="RUN",
+    help="Add to this run, live or ended, and leave its status and hyperparameters as they are.",
+)
 @dir_option
 @tags_option
 @click.option(
@@ -68,6 +73,12 @@ def execute(command: tuple[str, ...], names: list[str], **options: Any) -> None:
         script = words[0] if is_module else Path(words[0]).stem
         of_run = {k: v for k, v in options.items() if k not in ("log_model", "keep")}
         log_model = _LOG_MODEL[options["log_model"]]
+        if host := of_run.pop("attach"):
+            if options["id"]:
+                raise click.UsageError("Give --attach or --id, since each names the run.")
+            # With --dir or --project, those say where to look.
+            is_placed = options["dir"] or options["project"]
+            of_run.update(attach=True, id=host if is_placed else one_run(Path(host))[0].path)
         try:
             capture = start(names, None, log_model, options["keep"], of_run, script)
         except ValueError as error:

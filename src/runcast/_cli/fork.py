@@ -41,7 +41,7 @@ from runcast.events import Event
 _LARGEST_LIST_BYTES = 1 << 20
 # The copy has its own start, end and labels, and no checkpoint leads a resume to it.
 _LEFT_OUT = (
-    *(events.Start, events.End, events.Failure, events.Fork),
+    *(events.Start, events.End, events.Failure, events.Fork, events.Alert),
     *(events.Rewind, events.Relabel, events.Bookmark, events.Checkpoint),
 )
 

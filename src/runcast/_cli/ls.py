@@ -110,7 +110,8 @@ def _ranked(
 
 def _listing(run: Row) -> list[tuple[str, object]]:
     return [
-        *((field, run[field]) for field in ("project", "id", "name", "group", "status")),
+        *((field, run[field]) for field in ("project", "id", "name", "group")),
+        _status(run),
         ("step", run["last_step"]),
         ("trackers", trackers_in_words(run["trackers"])),
         ("size", size_in_words(run["size"])),
@@ -119,7 +120,7 @@ def _listing(run: Row) -> list[tuple[str, object]]:
 
 
 def _trial(run: Row, best: str | None) -> list[tuple[str, object]]:
-    labels = [(field, run[field]) for field in ("id", "name", "status")]
+    labels = [("id", run["id"]), ("name", run["name"]), _status(run)]
     at_best = [] if best is None else [(f"best {best}", run["value"]), ("step", run["best_step"])]
     return [*labels, *at_best, *run["metrics"].items(), *run["hparams"].items()]
 
@@ -177,3 +178,7 @@ def _shown(index: JournalIndex, keys: Sequence[str], points: Points) -> dict[str
     """A key that has no curve may be in the summary."""
     found = {k: points[k][1] if k in points else index.summary.get(k, math.nan) for k in keys}
     return {key: value if math.isfinite(value) else None for key, value in found.items()}
+
+
+def _status(run: Row) -> tuple[str, object]:
+    return "status", run["status"] + " (NaN)" * run["has_nan"]

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import math
 import statistics
 import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -26,17 +28,21 @@ from runcast._cli.output import (
 from runcast._cli.standing import describe, trackers_in_words
 from runcast._errors import RuncastError, printable, say
 from runcast._reading.run import RunData, read
+from runcast._store.index import JournalIndex
 from runcast._store.journal import read_events
+from runcast._store.merging import unrecorded
 from runcast._store.summary import summarize
+from runcast._store.writer import WriterInfo
 from runcast._values.checks import suggest
 from runcast._values.hparams import flatten
-from runcast.events import Console, Failure
+from runcast.events import Console, Event, Failure
 
 _MOST_CHARTS = 3
 _MOST_ROWS = 30
 _LARGEST_DRAWN = 1e100
 _HEIGHT, _WIDEST, _ROOM_FOR_LABELS = 8, 60, 24
 _POLL_SECONDS = 1.0
+_OF_ERROR = ("type", "message", "traceback")
 
 
 @click.command()
@@ -63,13 +69,19 @@ def show(run: Path, charted: tuple[str, ...], as_json: bool) -> None:
         "metrics": {key: points[-1][1] for key, points in data.metrics.items()},
         "summary": data.summary,
         "system": {key: _spread(points) for key, points in data.system.items()},
-        "error": data.error
-        and {k: getattr(data.error, k) for k in ("type", "message", "traceback")},
+        "status": data.status,
+        "error": data.error and _fields(data.error, *_OF_ERROR),
+        "errors": [_fields(error, *_OF_ERROR, "rank", "host", "headline") for error in data.errors],
+        "alerts": [_fields(a, "time", "step", "level", "title", "text") for a in data.alerts],
     }
     if as_json:
         print_json(report)
         return
+    for index, error in enumerate(data.errors):
+        echo(printable(f"{'also' if index or error.attached else 'error':<9} {error.headline}"))
     _print_labels(report)
+    alerts = [(alert.step, alert.level, alert.title, alert.text) for alert in data.alerts]
+    _print_section(["step", "level", "alert", "text"], alerts)
     _print_section(["summary", "value"], list(data.summary.items()))
     _print_section(["metric", "last value"], list(report["metrics"].items()))
     _print_section(["hyperparameter", "value"], list(flatten(data.hparams).items()))
@@ -77,10 +89,14 @@ def show(run: Path, charted: tuple[str, ...], as_json: bool) -> None:
     _print_section(["machine", "mean", "peak"], usage)
     for key in charted or _main_curves(data):
         _print_chart(key, data.metrics[key])
-    if data.error:
-        print_text(f"\n{data.error.traceback}")
+    if data.errors:
+        print_text(f"\n{data.errors[0].text}")
     elif data.status == "crashed":
         echo("\nIts process was killed, or its machine went down. `runcast logs` has its output.")
+
+
+def _fields(event: object, *names: str) -> dict[str, Any]:
+    return {name: getattr(event, name) for name in names}
 
 
 def _spread(points: list[tuple[int, float]]) -> dict[str, float]:
@@ -176,20 +192,25 @@ def logs(run: Path, follow: bool, as_json: bool) -> None:
     """Print a run's console output and traceback."""
     folder, summary = one_run(run)
     position, has_printed = 0, False
+
+    def late() -> Iterator[Event]:
+        if summary.state == "crashed":
+            index = JournalIndex().catch_up(folder.journal)
+            yield from unrecorded(folder, WriterInfo.read(folder), index)
+
     try:
         while True:
             # The summary comes first, so that the lines of a run that ends just now are read.
-            for event in read_events(folder.journal, position):
+            for event in itertools.chain(read_events(folder.journal, position), late()):
                 position = event.position
                 if isinstance(event, Console) or (
                     isinstance(event, Failure) and not event.is_in_console
                 ):
-                    text = event.text if isinstance(event, Console) else event.traceback
                     has_printed = True
                     if as_json:
-                        click.echo(json.dumps({"time": event.time, "text": text}))
+                        click.echo(json.dumps({"time": event.time, "text": event.text}))
                     else:
-                        print_text(text)
+                        print_text(event.text)
             if not follow or summary.state != "running":
                 break
             time.sleep(_POLL_SECONDS)

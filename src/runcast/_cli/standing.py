@@ -9,6 +9,7 @@ from typing import Any
 from runcast._delivery.cursor import Cursor, trackers_of, urls_of
 from runcast._files import read_json, size_on_disk
 from runcast._store.folder import RunFolder
+from runcast._store.merging import side_journals
 from runcast._store.summary import RunSummary
 from runcast._store.unstored import count_in_words
 from runcast.backend import OFFLINE
@@ -42,6 +43,7 @@ def describe(folder: RunFolder, summary: RunSummary) -> dict[str, Any]:
         "dir": str(folder.path),
         **{field: getattr(summary.info, field) for field in labels},
         "status": summary.state,
+        "has_nan": summary.has_nan,
         "last_step": summary.last_step,
         "size": size_on_disk(folder.path.resolve()),
         "urls": urls_of(folder),
@@ -72,11 +74,13 @@ def _standing_of(folder: RunFolder, name: str, summary: RunSummary) -> dict[str,
     )
     is_offline = best.destination == OFFLINE
     waiting, given_up = best.counts()
-    has_all = is_at_end(best) and not best.unstored
+    is_unmerged = bool(side_journals(folder))
+    has_all = is_at_end(best) and not (best.unstored or is_unmerged)
     return {
         "state": ("offline" if is_offline else "delivered") if has_all else "behind",
         "destination": best.destination or None,
         "missing": max(0.0, 1 - best.position / max(1, summary.position)),
+        "lacks_attached": is_unmerged,
         "waiting": waiting,
         "given_up": given_up,
         "reasons": [
@@ -94,6 +98,7 @@ def trackers_in_words(trackers: dict[str, dict[str, Any]]) -> str:
         parts = [f"{share}%"] if share else []
         if standing["reasons"]:
             parts.append(count_in_words(standing["waiting"], standing["given_up"]))
+        parts += ["what is attached"] * standing["lacks_attached"]
         return f"lacks {' and '.join(parts) or 'the status'}"
 
     return ", ".join(f"{name} {words(standing)}" for name, standing in trackers.items())

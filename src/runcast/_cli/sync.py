@@ -20,6 +20,7 @@ from runcast._delivery.registry import backend_class
 from runcast._delivery.worker import SyncOptions
 from runcast._errors import RuncastWarning, printable_lines, say
 from runcast._store.folder import RunFolder
+from runcast._store.merging import settle
 
 _RUNS_AT_ONCE = 4
 _POLL_SECONDS = 0.05
@@ -140,6 +141,7 @@ class _Syncer:
         return [f for f in self.finder.folders() if f.path not in self._active and has_changed(f)]
 
     def _start(self, folder: RunFolder) -> None:
+        settle(folder)
         self._settled[folder.path] = (folder.journal_size(), math.inf)
         if summary := self.finder.summarize(folder):
             how = (self._names, self._follow, self._timeout, self._unreachable)
