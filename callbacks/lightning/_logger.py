@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import sys
 import weakref
 from collections.abc import Mapping
@@ -110,6 +111,11 @@ class RunLogger(_bases.Logger):
 
     @property
     def save_dir(self) -> str:
+        """While a trainer runs, its `default_root_dir` comes before the default of `dir`."""
+        root = getattr(_steps.running_trainer(), "default_root_dir", None)
+        is_free = not (self._adapter.has_fixed_dir or (self.run.dir / "checkpoints").exists())
+        if root and is_free and root != os.getcwd():  # That is Lightning's own default.
+            return str(root)
         return str(self.run.dir.parent.parent)
 
     @property

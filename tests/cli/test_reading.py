@@ -150,3 +150,26 @@ def test_the_test_score_of_the_final_model_is_shown_beside_the_best():
     assert (row["value"], row["metrics"]) == (1, {"test/loss": 7})
     table = runcast.read_runs().to_pandas()
     assert (table["last/val/loss"][0], table["last/test/loss"][0]) == (3, 7)
+
+
+def test_over_averages_the_seeds_and_counts_failures_apart():
+    trials = [
+        (0.1, 1, "finished"),
+        (0.1, 3, "finished"),
+        (0.1, 0, "failed"),
+        (0.2, 1.5, "finished"),
+    ]
+    for seed, (lr, loss, status) in enumerate(trials):
+        run = Run([])
+        run.log_hparams({"lr": lr, "data": {"seed": seed}})
+        run.log_metrics({"loss": loss})
+        run.finish(status)
+    ranking = ("ls", "--best=loss", "--mode=min")
+    rows = command(*ranking, "--over=seed")
+    assert [(r["hparams"], r["value"], r["std"], r["count"], r["left_out"]) for r in rows] == [
+        ({"lr": 0.2}, 1.5, None, 1, {}),
+        ({"lr": 0.1}, 2, pytest.approx(2**0.5), 2, {"failed": 1}),
+    ]
+    assert "1 failed" in output(*ranking, "--over=seed")
+    assert "do not differ in 'sed'" in output(*ranking, "--over=sed", code=1)
+    assert "needs --best" in output("ls", "--over=seed", code=2)

@@ -194,3 +194,9 @@ def test_a_bare_finish_sees_the_exception_in_flight():
         run.finish()
     data = runcast.read(run.dir)
     assert (data.status, str(data.metrics)) == ("failed", "{'x': [(0, nan)]}")
+
+
+def test_a_url_in_runcast_dir_is_refused(monkeypatch):
+    monkeypatch.setenv("RUNCAST_DIR", "s3://bucket/runs")
+    with pytest.raises(ValueError, match="RUNCAST_DIR='s3://bucket/runs' is a URL"):
+        Run([])

@@ -278,3 +278,21 @@ def test_an_attached_logger_tests_a_checkpoint_at_its_step():
     data = only_run()
     assert (data.status, data.hparams["lr"]) == ("interrupted", 0.1)
     assert data.metrics["test/score"] == [(3, 7)]
+
+
+@pytest.mark.parametrize("root", ["saves", "memory://saves"])
+def test_checkpoints_go_to_the_trainers_root_also_after_a_resume(root):
+    def fit(epochs, path=None, **options):
+        logger = RunLogger([], **options)
+        job = lit.trainer(logger, max_epochs=epochs, default_root_dir=root, callbacks=[ResumeRun()])
+        job.fit(lit.Model(), lit.loader(), ckpt_path=path)
+        logger.run.finish("interrupted")
+        return job.checkpoint_callback.best_model_path
+
+    first = fit(1)
+    folder = f"{root}/default/{only_run().id}/checkpoints"
+    assert first.endswith(f"{folder}/epoch=0-step=4.ckpt")
+    assert fit(2, first).endswith(f"{folder}/epoch=1-step=8.ckpt")
+    assert not (only_run().dir / "checkpoints").exists()
+    own = fit(1, dir="runs", project="own")
+    assert Path(fit(2, own, project="own")).parent.samefile(only_run("own").dir / "checkpoints")

@@ -178,5 +178,5 @@ def test_an_attached_callback_adds_a_test_to_the_training():
         pad.fit(model := pad.model(), callback)
     with RunCallback(id="train", attach=True) as evaluator:
         model.evaluate(pad.Data(), verbose=0, callbacks=[evaluator])
-    data = runcast.read(callback.run.dir)
+    data = only_run()
     assert ([step for step, _ in data.metrics["test/acc"]], data.status) == ([6], "finished")

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import json
 import math
+import statistics
 import sys
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
+from runcast._cli.cleaning import is_named
 from runcast._cli.options import Finder, folders_argument, json_option, repeated_option
 from runcast._cli.output import print_json, print_table, size_in_words
 from runcast._cli.standing import Found, describe_jobs, trackers_in_words
@@ -47,6 +50,12 @@ Row = dict[str, Any]
     help="Whether the lowest or the highest value is best. By default the runs' own goal for "
     "--best, and min for --metric.",
 )
+@repeated_option(
+    "--over",
+    metavar="NAME",
+    help="Group the runs that differ only in this hyperparameter, and show the mean and the "
+    "standard deviation of those that have finished.",
+)
 @json_option
 def ls(
     folders: tuple[Path, ...],
@@ -55,6 +64,7 @@ def ls(
     best: str | None,
     metrics: tuple[str, ...],
     mode: Goal | None,
+    over: tuple[str, ...],
     as_json: bool,
 ) -> None:
     """List runs, or rank them by a metric.
@@ -64,11 +74,16 @@ def ls(
     finder = Finder(folders)
     found, runs = describe_jobs(_filtered(finder.runs(), group, tags))
     if is_ranked := best is not None or metrics:
-        runs = _ranked(runs, [folder for folder, _ in found], best, metrics, mode)
+        runs = _ranked(runs, [folder for folder, _ in found], best, metrics, mode, over)
+    elif over:
+        raise click.UsageError("--over needs --best or --metric, to say what is averaged.")
     if as_json:
         print_json(runs)
     elif runs:
-        rows = [_trial(run, best) if is_ranked else _listing(run) for run in runs]
+        if over:
+            rows = [_group(run, f"best {best}" if best else metrics[0]) for run in runs]
+        else:
+            rows = [_trial(run, best) if is_ranked else _listing(run) for run in runs]
         header, body = [name for name, _ in rows[0]], ([value for _, value in row] for row in rows)
         spare = ("group", "tags", "project", "name", "size")
         print_table([header, *body], ("name", "status") if is_ranked else spare)
@@ -95,6 +110,7 @@ def _ranked(
     best: str | None,
     metrics: tuple[str, ...],
     mode: Goal | None,
+    over: tuple[str, ...],
 ) -> list[Row]:
     comparison = _Comparison(folders, [*metrics, *([] if best is None else [best])])
     if best is None:
@@ -104,8 +120,48 @@ def _ranked(
         values = comparison.at_the_best(best, goal, [key for key in metrics if key != best])
     parts = zip(runs, values, comparison.differing_hparams(), strict=True)
     runs = [{**run, **value, "hparams": hparams} for run, value, hparams in parts]
+    runs = _grouped(runs, over) if over else runs
     sign = 1 if goal == "min" else -1
     return sorted(runs, key=lambda run: math.inf if run["value"] is None else sign * run["value"])
+
+
+def _grouped(runs: list[Row], over: tuple[str, ...]) -> list[Row]:
+    """A run that has not finished, or has no value, is counted apart."""
+    differing = list(runs[0]["hparams"])
+    for name in (name for name in over if not any(is_named(key, name) for key in differing)):
+        message = f"The runs do not differ in {name!r}. {suggest(name, differing)}"
+        raise click.ClickException(message)
+    kept = [key for key in differing if not any(is_named(key, name) for name in over)]
+    groups = defaultdict[str, list[Row]](list)
+    for run in runs:
+        groups[json.dumps([run["project"], *(run["hparams"][key] for key in kept)])].append(run)
+    rows = []
+    for group in groups.values():
+        values, left_out = [], Counter[str]()
+        for run in group:
+            if run["status"] == "finished" and run["value"] is not None:
+                values.append(run["value"])
+            else:
+                left_out[run["status"].replace("finished", "with no value")] += 1
+        rows.append(
+            {
+                "value": statistics.fmean(values) if values else None,
+                "std": statistics.stdev(values) if values[1:] else None,
+                "count": len(values),
+                "left_out": dict(left_out),
+                "project": group[0]["project"],
+                "hparams": {key: group[0]["hparams"][key] for key in kept},
+                "ids": [run["id"] for run in group],
+            }
+        )
+    return rows
+
+
+def _group(group: Row, title: str) -> list[tuple[str, object]]:
+    left_out = ", ".join(f"{count} {why}" for why, count in group["left_out"].items())
+    figures = [(f"mean {title}", group["value"]), ("std", group["std"]), ("runs", group["count"])]
+    labels = [("left out", left_out), ("project", group["project"])]
+    return [*figures, *labels, *group["hparams"].items()]
 
 
 def _listing(run: Row) -> list[tuple[str, object]]:

@@ -67,6 +67,7 @@ class Settings:
     given_capture: frozenset[str] | None = None
     config_files: tuple[str, ...] = ()
     attached_to: RunFolder | None = None
+    has_given_dir: bool = True
 
     @property
     def capture(self) -> frozenset[str]:
@@ -116,8 +117,9 @@ def make_settings(
     project = str(project or default_project())
     job = hydra.current_job()
     root = _absolute(Path(job.folder, os.path.expanduser(dir or default_dir())))
-    if "://" in str(dir):
-        raise ValueError(f"dir={dir!r} is a URL. A run's folder must be on a mounted disk.")
+    if "://" in (given := str(dir or default_dir())):
+        source = "dir=" if dir else "RUNCAST_DIR="
+        raise ValueError(f"{source}{given!r} is a URL. A run's folder must be on a mounted disk.")
     if not isinstance(close_timeout, (int, float)) or not close_timeout >= 0:
         raise ValueError(f"close_timeout={close_timeout!r} must be a number of seconds, 0 or more.")
     if rank is not None and (not isinstance(rank, int) or rank < 0):
@@ -163,6 +165,7 @@ def make_settings(
         trial_suffix=trial.suffix,
         given_capture=None if capture is None else environment.captured(capture),
         config_files=_globs(config_files),
+        has_given_dir=bool(dir or os.environ.get("RUNCAST_DIR")),
     )
     if host:
         if not (host.exists() or is_disabled) and is_primary(rank):

@@ -177,6 +177,11 @@ class Adapter(Closing):
         """Whether the user or a sweep chose the id, so that no checkpoint changes it."""
         return self._state.settings.id is not None
 
+    @property
+    def has_fixed_dir(self) -> bool:
+        """Whether the user chose the folder of runs, so that no default of a framework counts."""
+        return self._state.settings.has_given_dir
+
     def resume_point(self, step: int) -> ResumePoint:
         """What to store in a checkpoint that is saved after `step`."""
         state = self._state
