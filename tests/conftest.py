@@ -26,11 +26,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--live", action="store_true", help="use the servers that the environment names"
     )
-    parser.addoption(
-        "--delivery",
-        default="thread",
-        help="for the tests that are not about it; threads start soonest, and can be patched",
-    )
+    parser.addoption("--delivery", default="auto", help="for the tests that are not about it")
 
 
 def pytest_configure(config):
@@ -75,6 +71,12 @@ def default_delivery(monkeypatch):
     monkeypatch.delenv("RUNCAST_DELIVERY")
     for name in ("wandb.WandbBackend", "clearml.ClearMLBackend"):
         monkeypatch.setattr(f"runcast.integrations.{name}.works_in_another_process", lambda _: True)
+
+
+@pytest.fixture
+def in_threads(monkeypatch):
+    """For a test of what an SDK does inside the job's own process."""
+    monkeypatch.setenv("RUNCAST_DELIVERY", "thread")
 
 
 @pytest.fixture

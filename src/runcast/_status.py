@@ -14,8 +14,9 @@ _Self = TypeVar("_Self")
 _UNEXPLAINED = ("Killed", "Silent")
 # What gloo, NCCL, their stores and the launchers raise once some other process has failed.
 _OF_PEER = re.compile(
-    r"^Dist\w*Error|^Process\w+Exception|\bgloo\b|\bnccl|tcp_?store|Process \d+ terminated",
-    re.IGNORECASE,
+    r"Dist\w*Error |Process\w+Exception |(RuntimeError|OSError|Exception) "
+    r".*(\bgloo/|\bNCCL\b|(?i:tcp_?store)|Process \d+ terminated)",
+    re.DOTALL,
 )
 
 
@@ -39,8 +40,7 @@ def status_after(error: BaseException | None) -> Status:
 
 def is_of_peer(failure: Failure) -> bool:
     """Whether it only says that another process has not done its part."""
-    is_raised = failure.type not in _UNEXPLAINED
-    return is_raised and bool(_OF_PEER.search(f"{failure.type} {failure.message}"))
+    return bool(_OF_PEER.match(f"{failure.type} {failure.message}"))
 
 
 def is_cause(failure: Failure) -> bool:

@@ -152,3 +152,12 @@ def test_exec_attaches_an_unchanged_script_and_ls_knows_what_is_missing():
     cli("sync")
     assert trackers.TENSORBOARD.read("ocr").scalars == {"eval/acc": [(3, 0.5), (4, 0.5)]}
     assert owned(runcast.read(run.dir)) == before
+
+
+def test_its_nan_is_not_the_trainings():
+    run = training("finished")
+    with pytest.warns(RuncastWarning, match="test/loss"), Run(id="train", attach=True) as attached:
+        attached.log_metrics({"test/loss": np.nan})
+    assert "NaN" not in cli("ls").stdout
+    with pytest.warns(RuncastWarning, match="'loss' is nan"), run:
+        run.log_metrics({"loss": np.nan}, 10)

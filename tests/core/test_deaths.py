@@ -123,3 +123,48 @@ def test_show_and_logs_answer_before_any_sync_and_a_copy_is_not_written_to():
     cli("sync", "runs", "copy")
     assert Path("copy/default/job/journal.bin").read_bytes() == before
     assert b"in forward" in Path("runs/default/job/journal.bin").read_bytes()
+
+
+@pytest.mark.parametrize("is_early", [True, False])
+def test_a_handler_of_a_fatal_signal_keeps_the_job_alive(is_early):
+    source = """
+        import signal, sys, runcast
+        def handle():
+            signal.signal(signal.SIGABRT, lambda *_: print("handled"))
+        sys.argv[1] == "True" and handle()
+        for _ in range(2):
+            with runcast.Run([]) as run:
+                run.log_metrics({"x": 1})
+                sys.argv[1] == "True" or handle()
+                signal.raise_signal(signal.SIGABRT)
+                signal.raise_signal(signal.SIGABRT)
+            signal.raise_signal(signal.SIGABRT)
+    """
+    assert python(script(source), is_early).stdout == "handled\n" * 6
+
+
+def test_a_key_that_is_printed_line_by_line_is_in_no_file():
+    key = "['-----BEGIN PRIVATE KEY-----', 'MIIEvQIBADANBgkqhkiG9w0BAQEFAASC']"
+    python(script(JOB), f"[*map(print, {key}), {KILL}]", code=-signal.SIGKILL, RUNCAST_SOURCE="off")
+    assert not any(b"MIIEv" in path.read_bytes() for path in Path("runs").glob("*/*/last-lines/*"))
+
+
+@pytest.mark.parametrize("has_locks", [True, False])
+def test_a_child_that_the_program_has_killed_fails_no_run(has_locks):
+    source = """
+        import errno, fcntl, multiprocessing, signal, sys, time, runcast
+        def refuse(*_):
+            raise OSError(errno.ENOSYS, "no locks")
+        def work():
+            run.log_metrics({"y": 1})
+            signal.raise_signal(signal.SIGKILL)
+        if sys.argv[1] == "False":
+            fcntl.flock = refuse
+        run = runcast.Run([])
+        run.log_metrics({"x": 1})
+        (child := multiprocessing.get_context("fork").Process(target=work)).start()
+        child.join()
+        signal.raise_signal(signal.SIGTERM)
+    """
+    python(script(source), has_locks, code=-signal.SIGTERM)
+    assert (only_run().status, only_run().errors) == ("interrupted", [])

@@ -118,3 +118,30 @@ def test_rank_zeros_own_death_comes_before_the_others_errors():
     with ranks("os.kill(os.getpid(), 9)", "lose_peer()") as (zero, one):
         end(zero), end(one)
     assert errors() == ("crashed", [(0, "Killed"), (1, "RuntimeError")])
+
+
+def test_a_stuck_rank_zero_is_named_too():
+    with ranks("print(flush=True); time.sleep(99)", "wait() or lose_peer('Timed out')") as job:
+        zero, one = job
+        zero.stdin.write("\n")
+        zero.stdin.flush()
+        zero.stdout.readline()
+        one.stdin.write("\n")
+        end(one)
+        zero.terminate()
+        zero.wait()
+    assert errors() == ("failed", [(0, "Silent"), (1, "RuntimeError")])
+
+
+def test_an_error_that_only_mentions_nccl_is_a_cause():
+    with ranks("", "open('/data/NCCL/gloo/x.npy')") as (zero, one):
+        end(zero), end(one)
+    assert errors() == ("failed", [(1, "FileNotFoundError")])
+
+
+def test_separate_experiments_in_one_job_fail_apart(monkeypatch):
+    monkeypatch.setenv("RUNCAST_RANK", "0")
+    with ranks("", "1 / 0") as (zero, one):
+        end(zero), end(one)
+    found = sorted((run.status, len(run.errors)) for run in runcast.read_runs())
+    assert found == [("failed", 1), ("finished", 0)]

@@ -81,8 +81,10 @@ def test_a_normal_end_is_told_only_on_request_and_no_alert_twice(webhook):
 
 
 def test_a_flood_is_limited_and_the_failure_still_gets_through(webhook):
-    python(script(JOB), "", "[run.alert(f'#{n}') for n in range(50)]; 1 / 0", code=1)
-    assert webhook.titles == [*(f"baseline: #{n}" for n in range(10)), "baseline: failed"]
+    flood = "[run.alert(f'#{n}') for n in range(49)]; run.log_metrics({'loss': 1e999}); 1 / 0"
+    python(script(JOB), "", flood, code=1)
+    titles = [*(f"#{n}" for n in range(10)), "loss is inf", "failed"]
+    assert webhook.titles == [f"baseline: {title}" for title in titles]
     assert "Further alerts are not sent" in webhook.messages[9]["message"]
     assert len(only_run().alerts) == 50
 

@@ -70,5 +70,5 @@ def test_each_node_has_its_load_and_a_killed_rank_its_host(nodes, project):
     assert data.error.headline.startswith("rank 1 on node-1: Killed: ")
     assert (data.status, data.errors[1].host) == ("failed", "node-0")
     cli("sync")
-    titles = trackers.CLEARML.read(project).native.get_reported_scalars()
+    titles = trackers.CLEARML.read(project).native.get_all_reported_scalars()
     assert "cpu_usage" in titles[":monitor:machine:node-1"]

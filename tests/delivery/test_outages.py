@@ -48,6 +48,7 @@ def failed_attempts():
     return [float(line.split()[0]) for line in lines if re.search("clearml: .*tried again", line)]
 
 
+@pytest.mark.usefixtures("in_threads")
 @pytest.mark.parametrize("fault", ["down", HANG, 429, 503])
 def test_a_fault_at_the_start_blocks_nothing_and_delivery_catches_up(fault, servers, project):
     clearml, wandb = servers.values()

@@ -106,6 +106,7 @@ def test_recording_the_source_can_be_switched_off(monkeypatch):
     assert [type(event).__name__ for event in backend.events] == ["Start", "Scalars", "End"]
 
 
+@pytest.mark.usefixtures("in_threads")
 def test_plotly_never_meets_a_pandas_that_a_worker_has_half_loaded():
     source = """
         import sys, plotly.graph_objects as go, runcast

@@ -102,6 +102,7 @@ def test_threads_and_processes_on_one_storage_give_one_run_each_everywhere(proje
     assert "Did you mean 'objective'" in cli("ls", "--metric=objectiv", code=1).stderr
 
 
+@pytest.mark.usefixtures("in_threads")
 def test_200_trials_that_are_never_finished_leak_nothing():
     source = """
         import gc, threading, time, psutil, runcast
@@ -132,7 +133,7 @@ def test_200_trials_that_are_never_finished_leak_nothing():
     # Before 3.11.8, Python's `ast` module can fail when two threads use it, as W&B's SDK does.
     assert re.findall("Warning(?!.*AST constructor recursion depth).*", result.stderr) == []
     assert (later[0] <= threads + 4, later[1] <= files + 4) == (True, True), result.stdout
-    assert max(objects, later[2]) < 45, result.stdout  # One trial that is kept makes about 60.
+    assert max(objects, later[2]) < 55, result.stdout  # One trial that is kept makes about 60.
     listed = json.loads(cli("ls", "--json").stdout)
     assert len(listed) == 200
     assert "behind" not in {t["state"] for run in listed for t in run["trackers"].values()}

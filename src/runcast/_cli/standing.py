@@ -80,7 +80,7 @@ def _standing_of(folder: RunFolder, name: str, summary: RunSummary) -> dict[str,
         "state": ("offline" if is_offline else "delivered") if has_all else "behind",
         "destination": best.destination or None,
         "missing": max(0.0, 1 - best.position / max(1, summary.position)),
-        "lacks_attached": is_unmerged,
+        **({"lacks_attached": True} if is_unmerged else {}),
         "waiting": waiting,
         "given_up": given_up,
         "reasons": [
@@ -98,7 +98,7 @@ def trackers_in_words(trackers: dict[str, dict[str, Any]]) -> str:
         parts = [f"{share}%"] if share else []
         if standing["reasons"]:
             parts.append(count_in_words(standing["waiting"], standing["given_up"]))
-        parts += ["what is attached"] * standing["lacks_attached"]
+        parts += ["what is attached"] * ("lacks_attached" in standing)
         return f"lacks {' and '.join(parts) or 'the status'}"
 
     return ", ".join(f"{name} {words(standing)}" for name, standing in trackers.items())

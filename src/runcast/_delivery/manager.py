@@ -72,7 +72,8 @@ class DeliveryManager:
                         forestall_half_imports()
                     workers.append(DeliveryWorker(backend, folder, errors, say_once, on_change))
                 else:
-                    handle = RemoteHandle(spec, folder, errors, on_change, may_move=not must_leave)
+                    here = None if must_leave else backend
+                    handle = RemoteHandle(spec, folder, errors, on_change, in_thread=here)
                     (by_own if must_leave else by_shared).append(handle)
         self._handles.update({worker.name: worker for worker in workers})
         if by_own:

@@ -31,7 +31,7 @@ _TRIES = 3
 _TYPES = {"info": "info", "warn": "warning", "error": "failure"}
 
 _sent_at: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=_MOST_AN_HOUR))
-"""Of alerts, and of endings. It is the process's, so that a sweep's trials share the limit."""
+"""Of each kind of message. It is the process's, so that a sweep's trials share the limit."""
 
 
 def is_wanted() -> bool:
@@ -96,7 +96,8 @@ class Notifications(Backend):
         for alert in (event for event in batch if isinstance(event, Alert)):
             if alert.time >= self._since and alert.position > state.get("alert", 0):
                 state["alert"] = alert.position
-                self._tell("alert", alert.title, alert.text, alert.level, alert.step)
+                kind = "alert" if alert.cause == "user" else "warning"
+                self._tell(kind, alert.title, alert.text, alert.level, alert.step)
 
     def flush(self) -> None:
         """A job that is frozen, or stuck with the GIL, cannot record that it is silent."""
@@ -104,7 +105,7 @@ class Notifications(Backend):
         was_frozen, self._is_frozen = self._is_frozen, silence > SILENCE_SECONDS
         if self._is_frozen and not was_frozen and self._folder.exists():
             text = f"Its process has given no sign of life for {silence / 60:.0f} minutes."
-            self._tell("alert", "does not respond", text, "error")
+            self._tell("warning", "does not respond", text, "error")
         else:
             self._send_waiting()
 

@@ -43,8 +43,9 @@ class RemoteHandle(DeliveryHandle):
         errors: ErrorReporter,
         on_change: Callable[[], None],
         *,
-        may_move: bool,
+        in_thread: Backend | None,
     ) -> None:
+        """`in_thread` is the backend that a thread here would use, if one may take over."""
         super().__init__(spec.name, on_change)
         self.errors = errors
         self.assignment = pickle.dumps(
@@ -53,7 +54,7 @@ class RemoteHandle(DeliveryHandle):
         self.requests: dict[str, tuple[object, ...]] = {}
         """The arguments of the last call of each method, which a new worker is given again."""
         self.send: Callable[..., None] = lambda method, *arguments: None
-        self._spec, self._folder, self._may_move = spec, folder, may_move
+        self._folder, self._in_thread = folder, in_thread
         self._flushes_asked = 0
         self._here: dict[str, DeliveryWorker] = {}
         """One entry at most. `setdefault` lets one thread win, with no lock."""
@@ -72,15 +73,15 @@ class RemoteHandle(DeliveryHandle):
         self._ask("ask_to_finish", stop, status, retry_seconds)
 
     def native(self, deadline: float) -> Any:
-        if not self._may_move:
+        if (backend := self._in_thread) is None:
             raise RuncastError(
                 f"{self.name} is open in another process. native() does not work with "
                 "delivery='process', or under a W&B agent."
             )
         if self.is_remote:
-            if type(backend := self._spec.build()).native is Backend.native:
+            if type(backend).native is Backend.native:
                 return backend.native()
-            self._move_here()
+            self._move_here(backend)
             deadline = max(deadline, deadline_in(_MOVE_SECONDS))
         if not self._here:
             raise RuncastError(f"{self.name} is not open: {self.progress.error}")
@@ -103,9 +104,9 @@ class RemoteHandle(DeliveryHandle):
     def do_without_child(self, reason: str) -> None:
         """For when the child could not even start its worker."""
         log.debug("%s: %s", self.name, reason)
-        if self._may_move:
+        if self._in_thread:
             with self.errors.surviving(f"start the backend {self.name}"):
-                self._move_here()
+                self._move_here(self._in_thread)
         if self.is_remote:
             self.give_up(reason)
 
@@ -120,11 +121,11 @@ class RemoteHandle(DeliveryHandle):
         else:
             self.send(method, *arguments)
 
-    def _move_here(self) -> None:
+    def _move_here(self, backend: Backend) -> None:
         """The new worker waits for the lock of the old one, and goes on from its cursor."""
         forestall_half_imports()
         worker: DeliveryWorker = DeliveryWorker(
-            self._spec.build(),
+            backend,
             self._folder,
             self.errors,
             say_once,

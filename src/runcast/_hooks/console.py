@@ -26,6 +26,7 @@ BAR_SECONDS = 30.0
 _MOST_PASSED_ON = 100_000
 """Characters between two readings. Redacting them takes the time of the thread that prints."""
 _FOLDING_SECONDS = 1.0
+_KEY_MARK = "PRIVATE KEY-----"
 _CUT = "[...]"
 _FULL = "[The console has reached its limit. Of the rest, only the end is kept.]"
 
@@ -103,9 +104,13 @@ class ConsoleCapture:
         whole, newline, line = (self._line + text).rpartition("\n")
         self._line = line[max(0, line.rfind("\r", 0, -1)) :][:MAX_CHARACTERS]
         self._passed_on += len(whole)
+        if _KEY_MARK in whole:  # Its lines can be told only together, so they wait for the reading.
+            self._passed_on = _MOST_PASSED_ON + 1
         if newline and self._passed_on <= _MOST_PASSED_ON:
-            (screen := Screen(MAX_CHARACTERS)).write(whole)
-            write(redact_text("\n".join(screen.take_all())) + newline)
+            if not whole.isprintable():
+                (screen := Screen(MAX_CHARACTERS)).write(whole)
+                whole = "\n".join(screen.take_all())
+            write(redact_text(whole) + newline)
 
     def _fold(self, is_last: bool = False) -> None:
         """The limit counts what is left after this, so a busy progress bar pushes no line out."""

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import faulthandler
+import os
+import signal
 import weakref
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -19,7 +22,10 @@ class _Target:
         self.fileno, self.flush = file.fileno, file.flush
 
 
+_FATAL = ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL", "SIGABRT")
+
 _targets: weakref.WeakSet[_Target] = weakref.WeakSet()
+_ours: list[int | None] = []
 
 
 def trace_crashes_in(file: BinaryIO) -> None:
@@ -34,21 +40,43 @@ def stop_tracing_in(file: BinaryIO) -> None:
 
 
 def _use_latest() -> None:
-    if (files := _hook.holders) and (_targets or not (faulthandler.is_enabled() or _has_java())):
-        target: Any = _Target(files[-1])
-        _targets.add(target)
-        faulthandler.enable(target)
+    if not (files := _hook.holders):
+        return
+    if _targets:
+        _write_to(files[-1])
+    # Runtimes such as Java's and WebAssembly's take these signals, and live on.
+    elif all(not handler or _is_paddles(handler) for handler in _handlers()):
+        _write_to(files[-1])
+        _ours[:] = _handlers()
+
+
+def _write_to(file: BinaryIO) -> None:
+    target: Any = _Target(file)
+    _targets.add(target)
+    faulthandler.enable(target)
 
 
 def _disable() -> None:
-    if _targets and not _has_java():
+    """That puts the earlier handlers back, also over one that has been set since."""
+    if _targets and _handlers() == _ours:
         faulthandler.disable()
+    elif _targets:
+        _write_to(open(os.devnull, "wb"))  # noqa: SIM115
 
 
-def _has_java() -> bool:
-    """Its runtime needs its own handler of SIGSEGV, which neither switch may replace."""
+def _handlers() -> list[int | None]:
+    """Their addresses, since `signal.getsignal` does not know of those that C code has set."""
+    handler_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
+    return [handler_of(getattr(signal, name)) for name in _FATAL if hasattr(signal, name)]
+
+
+def _is_paddles(address: int) -> bool:
+    """Paddle's only prints its own stack, and dies."""
     with contextlib.suppress(OSError):
-        return b"/libjvm." in Path("/proc/self/maps").read_bytes()
+        for line in Path("/proc/self/maps").read_bytes().splitlines():
+            start, stop = (int(end, 16) for end in line.split()[0].split(b"-"))
+            if start <= address < stop:
+                return b"/paddle/" in line
     return False
 
 

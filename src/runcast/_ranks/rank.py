@@ -52,14 +52,14 @@ def read_launcher(environ: Mapping[str, str]) -> Verdict:
     return Verdict(True)
 
 
-def is_primary(explicit_rank: int | None) -> bool:
+def is_primary(explicit_rank: int | None, *, says_why: bool = True) -> bool:
     if distributed.in_data_worker():
         return False
     for rank in (explicit_rank, requested_rank(os.environ), distributed.group_rank()):
         if rank is not None:
             return rank == 0
     primary, variable = read_launcher(os.environ)
-    if variable and not primary and os.getpid() not in _told:
+    if says_why and variable and not primary and os.getpid() not in _told:
         _told.add(os.getpid())
         say(
             f"this process logs nothing, because {variable} is {os.environ[variable]}. If it is a "
@@ -83,10 +83,10 @@ def job_address() -> str | None:
     return f"{host} {address} {environ.get('TORCHELASTIC_RESTART_COUNT', '')}"
 
 
-def own_rank() -> int:
+def own_rank(explicit_rank: int | None) -> int:
     """Before a process group is up, Lightning's ranks know only their number on their node."""
-    names = ("RANK", "PADDLE_TRAINER_ID", "LOCAL_RANK", *_SCHEDULER_VARIABLES)
-    return distributed.group_rank() or _first(os.environ, *names) or 0
+    names = (RANK_VARIABLE, "RANK", "PADDLE_TRAINER_ID", "LOCAL_RANK", *_SCHEDULER_VARIABLES)
+    return explicit_rank or distributed.group_rank() or _first(os.environ, *names) or 0
 
 
 def is_first_on_node() -> bool:

@@ -224,13 +224,15 @@ def read_folder(folder: RunFolder, summary: RunSummary, *, is_lazy: bool) -> Run
         checkpoints=[upload for upload in uploads if isinstance(upload, Checkpoint)],
         artifacts=[upload for upload in uploads if isinstance(upload, Artifact)],
         input_models=[upload for upload in uploads if isinstance(upload, InputModel)],
-        summary=RunningSummary(index, folder.journal).values(curves),
+        summary=RunningSummary(index, folder.journal).values(curves)
+        | _values_of(late, events.Summary),
         error=next((failure for failure in failures if not failure.attached), None),
         errors=failures,
         alerts=[event for event in (*index.alerts, *late) if isinstance(event, events.Alert)],
         urls=urls_of(folder),
         parent=index.parent,
-        last_values={key: value for key, (_, value) in curves.as_of(math.inf).items()},
+        last_values={key: value for key, (_, value) in curves.as_of(math.inf).items()}
+        | _values_of(late, Scalars),
         _definitions=index.definitions,
         **(dict.fromkeys(SERIES_FIELDS) if is_lazy else read_series(folder, index, late)),
     )
@@ -239,6 +241,10 @@ def read_folder(folder: RunFolder, summary: RunSummary, *, is_lazy: bool) -> Run
             del vars(data)[name]
         vars(data)["_unread"] = UnreadSeries(folder, info.uid, curves)
     return data
+
+
+def _values_of(found: Sequence[Event], kind: type[Scalars | events.Summary]) -> dict[str, float]:
+    return {key: v for event in found if isinstance(event, kind) for key, v in event.values.items()}
 
 
 def import_pandas() -> Any:

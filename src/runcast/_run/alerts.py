@@ -40,9 +40,14 @@ class SilenceWatch:
         self._moved_at, self._longest = time.monotonic(), 0.0
         self._has_told = False
 
+    @property
+    def seconds(self) -> float:
+        """Since the step last moved."""
+        return time.monotonic() - self._moved_at
+
     def look(self, step: int | None) -> float | None:
         """For how many seconds the step has stood, if that has just become unusual."""
-        silence = time.monotonic() - self._moved_at
+        silence = self.seconds
         if step != self._step:
             self._longest = max(self._longest, silence)
             self._step, self._moved_at, self._has_told = step, time.monotonic(), False

@@ -54,12 +54,12 @@ class Ranks:
         own = [self._folder_for(f"{address} {self._number}")] if address else []
         return [of_copies] * (as_child or os.path.isdir(of_copies)) + own
 
-    def join(self, runs: Path, *, is_silent: bool, is_child: bool) -> bool:
+    def join(self, runs: Path, *, is_child: bool) -> bool:
         """Begin to report, unless this is rank zero. Returns whether hooks are needed now."""
         if self.reporter or not self.may_report or distributed.in_data_worker():
             return False
         folders = self.folders(as_child=is_child)
-        if folders and (is_silent or rank.own_rank()):
+        if folders and not rank.is_primary(self._settings.rank, says_why=False):
             with contextlib.suppress(OSError):  # A node need not have rank zero's disk.
                 self.reporter = RankReporter(self._settings, folders[0], runs)
         return bool(self.reporter or (folders and not is_child))
@@ -73,12 +73,21 @@ class Ranks:
         return str(self._settings.project_dir.parent / ".ranks" / digest.hexdigest()[:16])
 
 
+def main_threads_place() -> tuple[list[tuple[str, int]], str]:
+    """Its stack, and the innermost line of the user's own code."""
+    top = sys._current_frames().get(threading.main_thread().ident or 0)
+    stack = [(f.f_code.co_filename, line) for f, line in traceback.walk_stack(top)] if top else []
+    file, line = next((at for at in stack if is_users_file(at[0])), stack[0] if stack else ("", 0))
+    return stack, f"{os.path.basename(file)}:{line}"
+
+
 class RankReporter:
     """Owns this rank's files for one run, and the thread `runcast-rank` that keeps them recent."""
 
     def __init__(self, settings: Settings, folder: str, runs: Path) -> None:
         """`runs` is the folder in which rank zero has its run."""
         self._folder, self._runs, self._settings = folder, runs, settings
+        self._made = [path for path in Path(folder).parents if not path.exists()]
         self._lines = LastLines(Path(folder), traces_crashes="signals" in settings.capture)
         self._turn = threading.RLock()
         self._is_over, self._ended = False, Notifier()
@@ -105,6 +114,9 @@ class RankReporter:
             else:
                 remove(self._lines.path.with_suffix(".json"))
         self._lines.close()
+        with contextlib.suppress(OSError):  # Another rank's files, or a run, may be there.
+            for path in self._made:
+                path.rmdir()
         if failure and not is_of_peer(failure):
             self._fail_ended_run(deadline)
 
@@ -117,12 +129,8 @@ class RankReporter:
 
     def _beat(self) -> None:
         """It looks at the main thread from here, so that a log call has nothing to note."""
-        top = sys._current_frames().get(threading.main_thread().ident or 0)
-        stack = top and [(f.f_code.co_filename, line) for f, line in traceback.walk_stack(top)]
-        del top  # It would keep the program's variables alive.
-        if stack and stack != self._position:
-            file, line = next((at for at in stack if is_users_file(at[0])), stack[0])
-            place = f"{os.path.basename(file)}:{line}"
+        stack, place = main_threads_place()
+        if stack != self._position:
             self._report = dataclasses.replace(self._report, place=place, still_since=time.time())
             self._position = stack
         with self._turn:
@@ -132,7 +140,7 @@ class RankReporter:
                     self._report = dataclasses.replace(
                         self._report, pause=beats * rank_reports.BEAT_SECONDS
                     )
-                    self._write(rank=max(rank.own_rank(), self._report.rank))
+                    self._write(rank=max(rank.own_rank(self._settings.rank), self._report.rank))
                     self._lines.path.touch()
             except (OSError, ValueError, RuntimeError):  # The process group may just have ended.
                 log.debug("cannot report in %s", self._folder, exc_info=True)

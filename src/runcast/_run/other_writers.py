@@ -12,6 +12,7 @@ from runcast._delivery.catch_up import BackgroundSync
 from runcast._delivery.manager import sync_command
 from runcast._errors import say
 from runcast._origin.process import start_time
+from runcast._run.other_ranks import main_threads_place
 from runcast._run.settings import Settings
 from runcast._status import is_cause
 from runcast._store import merging, rank_reports
@@ -19,10 +20,11 @@ from runcast._store.folder import RunFolder
 from runcast._store.index import JournalIndex
 from runcast._store.journal import encode
 from runcast._store.last_lines import LastLines, remove
+from runcast._store.rank_reports import Standing
 from runcast._store.summary import summarize
 from runcast._store.writer import WriterLock
 from runcast._threads import deadline_in
-from runcast.events import Event, Failure
+from runcast.events import Event, Failure, Status
 
 SYNC_SECONDS = 30.0
 """How often an attached process delivers to a run that has ended."""
@@ -73,7 +75,9 @@ class OtherWriters:
                 self._sampled_at[sample.node] = sample.time
                 self._append(encode(dataclasses.replace(sample, step=step)))
 
-    def ending(self, own: Sequence[Failure], *, is_forced: bool) -> list[Event]:
+    def ending(
+        self, status: Status, own: Sequence[Failure], still_since: float, *, is_forced: bool
+    ) -> list[Event]:
         """What the job's other processes have to say as the run ends. Any failure fails it.
 
         Args:
@@ -81,12 +85,15 @@ class OtherWriters:
         """
         folders, writer = self.find_ranks(), self._writer.info
         found = merging.deaths(self._folder, writer)
+        # A program may kill a child of its own, and go on.
+        found = [event for event in found if status == "failed" or not isinstance(event, Failure)]
         own = [*own, *(event for event in found if isinstance(event, Failure))]
+        zero = (
+            None if own else Standing(0, writer.origin.host, main_threads_place()[1], still_since)
+        )
         lifetime = (writer.started, math.inf)
-        ranks = rank_reports.failures_of_ranks(folders, lifetime, own, waits=is_forced)
-        if not is_forced:
-            return [*(e for e in found if not isinstance(e, Failure)), *filter(is_cause, ranks)]
-        return [*found, *ranks]
+        ranks = rank_reports.failures_of_ranks(folders, lifetime, own, waits=is_forced, zero=zero)
+        return [*found, *(ranks if is_forced else filter(is_cause, ranks))]
 
     def clear(self) -> None:
         """Once the ending is in the journal."""

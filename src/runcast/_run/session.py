@@ -279,7 +279,9 @@ class RunSession:
             self._record_console(is_last=True)
             with self._errors.surviving("ask the job's other processes how they have ended"):
                 known = [f for f in self._inputs.index.failures if not f.attached] + own
-                of_others = self._others.ending(known, is_forced=is_forced) if self._others else []
+                if self._others:
+                    since = time.time() - self._silence.seconds
+                    of_others = self._others.ending(status, known, since, is_forced=is_forced)
         with self._lock:
             if self.is_open:
                 for event in (*of_others, *own):
@@ -441,13 +443,13 @@ class RunSession:
                 if not self.is_open:
                     return
                 self.record_arguments()
-                index, size = self._inputs.index, self.appender.path.stat().st_size
+                index, size = self._inputs.index, self.folder.journal_size()
                 if self.has_children:
                     index.catch_up(self.folder.journal)
                 standing = {"last_step": index.steps.last, "backends": {**index.backends}}
-                has_nan = any(alert.cause == "nan" for alert in index.alerts)
+                has_nan = index.has_nan
             has_grown, self._synced_size = size != self._synced_size, size
-            if has_grown or self._inputs.pending.records:
+            if has_grown or self._attachment or self._inputs.pending.records:
                 self.sync()
             if self._writer and self.is_open and (has_grown or self._writer.is_heartbeat_due):
                 with contextlib.suppress(OSError):  # The journal's own writes report a full disk.

@@ -186,7 +186,7 @@ class RunState:
     def join_job(self) -> None:
         """Under a launcher, hear of failures from now on. Rank zero alone may open the run."""
         is_child = self._parent is not None
-        if self._ranks.join(self.folder.path.parent, is_silent=self.is_silent, is_child=is_child):
+        if self._ranks.join(self.folder.path.parent, is_child=is_child):
             self.watch()
 
     def checked(self, step: object) -> int | None:
@@ -454,8 +454,7 @@ class RunState:
         return session is not None and session.folder.path == folder.path
 
     def _alert_of_nan(self, step: int, values: dict[str, float]) -> None:
-        is_first = not any(alert.cause == "nan" for alert in self._index.alerts)
-        if is_first and (key := alerts.first_nan(values, self._index.definitions)):
+        if not self._index.has_nan and (key := alerts.first_nan(values, self._index.definitions)):
             self.alert(step, f"{key} is {values[key]}", "", "error", "nan")
             self.errors.notice(f"{key!r} is {values[key]} at step {step} of run {self.folder.id}.")
 
@@ -502,6 +501,9 @@ class RunState:
     def _begin(self) -> None:
         process = self.process
         process.watch(self)
+        if reporter := self._ranks.reporter:  # The process group has made it rank zero after all.
+            self._ranks.reporter = None
+            reporter.end("finished", None, 0)
         is_fork = self._write_fork()
         request = (self.owner_token, self.folder.id, str(self.folder.path))
         is_attached = self.settings.attached_to is not None

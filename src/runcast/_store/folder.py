@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
+from typing import Any
 
 from runcast._errors import RuncastError
 from runcast._files import read_json, replacing, write_json
@@ -52,6 +53,10 @@ class RunFolder:
         self.stop = path / "stop.json"
         self.companion = path / "companion.json"
         self.shared_mark = path / ".shared"
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """An earlier release's pickle lacks the paths that were added since."""
+        RunFolder.__init__(self, state["path"], state["id"])
 
     def exists(self) -> bool:
         return self.manifest.is_file()

@@ -110,6 +110,11 @@ class JournalIndex:
         return next((f for f in causes_first(self.failures) if not f.attached), None)
 
     @property
+    def has_nan(self) -> bool:
+        """In the training itself."""
+        return any(alert.cause == "nan" and not alert.attached for alert in self.alerts)
+
+    @property
     def checkpoints(self) -> list[events.Checkpoint]:
         return [upload for upload in self.uploads if isinstance(upload, events.Checkpoint)]
 

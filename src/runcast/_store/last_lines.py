@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from runcast._hooks.crashes import stop_tracing_in, trace_crashes_in
+from runcast._hooks.imports import import_safely
 from runcast._machine.load import count_of_kills
 from runcast._store.lock import FileLock, is_locked
 from runcast._values.redaction import redact_text
@@ -58,13 +59,19 @@ def host_of(path: Path) -> str:
     return path.stem.rsplit("-", 2)[0]
 
 
+def is_gone(path: Path) -> bool | None:
+    """Whether the file's process is. None if it is on another machine, and no lock says no."""
+    locked, pid = is_locked(path), path.stem.rsplit("-", 2)[-2:][0]
+    if locked or host_of(path) != socket.gethostname():
+        return False if locked else None
+    return locked is False or not (pid.isdecimal() and import_safely("psutil").pid_exists(int(pid)))
+
+
 def has_died(path: Path, silent_seconds: float) -> bool:
-    """Of a file that its process locks and keeps recent. A lock may not reach across machines."""
+    """Of a file that its process locks, keeps recent, and deletes as it ends."""
     with contextlib.suppress(OSError):
-        is_silent = time.time() - path.stat().st_mtime > silent_seconds
-        locked = is_locked(path)
-        is_known = locked is False and host_of(path) == socket.gethostname()
-        return (is_known or (is_silent and not locked)) and path.exists()
+        is_silent, gone = time.time() - path.stat().st_mtime > silent_seconds, is_gone(path)
+        return (is_silent if gone is None else gone) and path.exists()
     return False
 
 
@@ -88,7 +95,8 @@ def last_words(path: Path, at: float, memory_kills: Sequence[Any]) -> tuple[Cons
     elif host_of(path) == socket.gethostname() and _has_grown(memory_kills):
         message = "the process was killed, probably for memory: its cgroup has counted such a kill"
     trace = redact_text(is_fatal + trace).rstrip()
-    return Console(at, lines.rstrip("\n")), Failure(at, kind, message, trace, host=host_of(path))
+    death = Failure(at, kind, message, trace, host=host_of(path))
+    return Console(at, redact_text(lines).rstrip("\n")), death
 
 
 def _has_grown(memory_kills: Sequence[Any]) -> bool:

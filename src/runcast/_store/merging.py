@@ -18,8 +18,8 @@ from runcast._status import is_cause
 from runcast._store.folder import RunFolder
 from runcast._store.index import JournalIndex
 from runcast._store.journal import encode, make_durable, read_events
-from runcast._store.last_lines import has_died, last_words, remove
-from runcast._store.lock import FileLock, is_locked
+from runcast._store.last_lines import has_died, is_gone, last_words, remove
+from runcast._store.lock import FileLock
 from runcast._store.rank_reports import failures_of_ranks
 from runcast._store.summary import summarize
 from runcast._store.writer import HEARTBEAT_SECONDS, SILENCE_SECONDS, WriterInfo
@@ -61,9 +61,10 @@ def merge(folder: RunFolder, index: JournalIndex, append: Callable[[bytes], bool
         is_dead = has_died(lines := path.with_suffix(".txt"), SILENCE_SECONDS)
         has_ended, size = is_dead or not lines.exists(), path.stat().st_size
         found = _attached(path, start)
-        if is_dead and start <= size:
+        is_told = any(f.attached == (path.stem, size) for f in index.failures)
+        if is_dead and not is_told:
             _, death = last_words(lines, lines.stat().st_mtime, ())
-            found = itertools.chain(found, [replace(death, attached=(path.stem, size + 1))])
+            found = itertools.chain(found, [replace(death, attached=(path.stem, size))])
         if not all(append(encode(event)) for event in found):
             return
         if has_ended:
@@ -84,19 +85,19 @@ def deaths(folder: RunFolder, writer: WriterInfo) -> list[Event]:
 
 
 def files_of_dead(folder: RunFolder) -> list[Path]:
-    """Ask only as the job ends, or after it. Where locks do not work, all count."""
+    """Ask only as the job ends, or after it, since all of other machines count."""
     paths = filter(folder.holds, sorted(folder.last_lines.glob("*.txt")))
-    return [path for path in paths if path.is_file() and not is_locked(path)]
+    return [path for path in paths if path.is_file() and is_gone(path) is not False]
 
 
 def unrecorded(folder: RunFolder, writer: WriterInfo, index: JournalIndex) -> list[Event]:
     """What is known of the end of a job whose processes are gone, and is not in its journal."""
-    own = deaths(folder, writer)
+    own = [e for e in deaths(folder, writer) if not (index.status and isinstance(e, Failure))]
     lifetime = (writer.started, writer.alive_at + 2 * HEARTBEAT_SECONDS)
     known = [event for event in (*index.failures, *own) if isinstance(event, Failure)]
     ranks = failures_of_ranks(map(str, writer.ranks), lifetime, known, waits=False)
     # Rank zero has judged the silent ones, and its own end makes the others lose their peer.
-    ranks = [f for f in ranks if own or is_cause(f)]
+    ranks = [f for f in ranks if not index.status or is_cause(f)]
     found = [event for event in (*own, *ranks) if event not in index.failures]
     failures = (event for event in found if isinstance(event, Failure))
     if any(is_cause(failure) and failure not in own for failure in failures):

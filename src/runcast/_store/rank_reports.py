@@ -8,11 +8,12 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import json
+import re
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from runcast._files import read_json
 from runcast._status import is_cause, is_of_peer
@@ -43,6 +44,15 @@ class RankReport:
     """The time, type, message and traceback of its exception."""
 
 
+class Standing(NamedTuple):
+    """Where a rank that has raised nothing stands."""
+
+    rank: int
+    host: str
+    place: str
+    since: float
+
+
 def write_report(path: Path, fields: dict[str, Any]) -> None:
     """Without `fsync`, since a thousand ranks may do this every few seconds."""
     draft = path.with_name(f".{path.name}")
@@ -51,7 +61,12 @@ def write_report(path: Path, fields: dict[str, Any]) -> None:
 
 
 def failures_of_ranks(
-    folders: Iterable[str], lifetime: tuple[float, float], own: Sequence[Failure], *, waits: bool
+    folders: Iterable[str],
+    lifetime: tuple[float, float],
+    own: Sequence[Failure],
+    *,
+    waits: bool,
+    zero: Standing | None = None,
 ) -> list[Failure]:
     """Their exceptions, and if none of those or of `own` explains the end, who went silent.
 
@@ -70,8 +85,10 @@ def failures_of_ranks(
         dead = [_death(path, r) for path, r in quiet.items() if _is_dead(path, r)]
         patience = max((3 * r.pause for r in quiet.values() if not r.has_ended), default=0)
         if dead or not (known and waits) or time.monotonic() > began + patience:
-            is_stuck = any("time" in failure.message.lower() for failure in known)
-            return _few([*(dead or (_stuck(quiet) if is_stuck else ())), *raised])
+            others = (
+                Standing(r.rank, host_of(p), r.place, r.still_since) for p, r in quiet.items()
+            )
+            return _few([*(dead or _stuck([*others, *filter(None, [zero])], known)), *raised])
         time.sleep(0.1)
 
 
@@ -119,14 +136,16 @@ def _death(path: Path, report: RankReport) -> Failure:
     return dataclasses.replace(death, message=message, rank=report.rank)
 
 
-def _stuck(quiet: dict[Path, RankReport]) -> Iterator[Failure]:
-    """Those that wait for a stuck rank all stand at one place, so it stands at the rarest."""
-    places = Counter(report.place for report in quiet.values())
-    for path, report in quiet.items():
-        if places[report.place] == min(places.values()):
-            at = report.still_since
-            message = f"it raised nothing, and has stood at {report.place} since {_clock(at)}"
-            yield Failure(at, "Silent", message, "", rank=report.rank, host=host_of(path))
+def _stuck(quiet: list[Standing], known: list[Failure]) -> Iterator[Failure]:
+    """Those that wait for it all stand at one place, which is where some have timed out."""
+    waits = [f.traceback for f in known if re.search(r"(?i)\btimed? ?out", f.message)]
+    lines = re.findall(r'([^/\\"]+)", line (\d+)', "".join(waits))
+    elsewhere = [one for one in quiet if tuple(one.place.rsplit(":", 1)) not in lines]
+    suspects = (elsewhere or quiet) if waits else []
+    places = Counter(one.place for one in suspects)
+    for one in (one for one in suspects if places[one.place] == min(places.values())):
+        message = f"it raised nothing, and has stood at {one.place} since {_clock(one.since)}"
+        yield Failure(one.since, "Silent", message, "", rank=one.rank, host=one.host)
 
 
 def _few(failures: list[Failure]) -> list[Failure]:

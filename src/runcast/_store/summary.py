@@ -44,5 +44,5 @@ def summarize(folder: RunFolder) -> RunSummary:
     skipped = index.position
     status = index.catch_up(folder.journal).status or status_near(folder, skipped, index.position)
     state: State = status or ("running" if is_alive else "crashed")
-    has_nan = writer.has_nan or any(alert.cause == "nan" for alert in index.alerts)
+    has_nan = writer.has_nan or index.has_nan
     return RunSummary(info, state, index.steps.last, index.position, index.backends, has_nan)

@@ -259,6 +259,7 @@ def test_a_run_that_was_deleted_goes_whole_to_a_new_id(server, project):
     assert (seen.native.id, seen.steps("x"), seen.status) == ("same-r2", [0, 1], "finished")
 
 
+@pytest.mark.usefixtures("in_threads")
 def test_a_killed_service_is_started_again(server, project):
     source = f"""
         import sys, runcast
