@@ -45,7 +45,7 @@ def nodes():
         yield names
 
 
-def test_each_node_has_its_load_and_a_killed_rank_its_host(nodes, project):
+def test_each_node_has_its_load_and_a_killed_rank_its_host(nodes, project, servers):
     environ = {
         **os.environ,
         "PYTHONPATH": str(TESTS),
@@ -72,3 +72,4 @@ def test_each_node_has_its_load_and_a_killed_rank_its_host(nodes, project):
     cli("sync")
     titles = trackers.CLEARML.read(project).native.get_all_reported_scalars()
     assert "cpu_usage" in titles[":monitor:machine:node-1"]
+    assert "system.cpu/l:node-1" in str([run.system for run in servers["wandb"].runs.values()])

@@ -71,11 +71,12 @@ def test_a_save_that_is_cut_short_is_not_uploaded(train, project):
 
 
 def test_a_resume_that_scores_worse_leaves_the_best_alone(train, project):
-    train("--iters=4", "--do_eval", flags=["--keep=1"])
+    train("--iters=4", "--do_eval", "--log_iters=1", flags=["--keep=1"])
     best = suites.read(project).model("best")
     for mask in Path("data").glob("mask-*"):  # Whatever it has learnt is now wrong.
         PIL.Image.fromarray(np.indices((64, 64)).sum(0).astype("uint8") % 2).save(mask)
-    train("--iters=6", "--do_eval", "--resume_model=output/iter_4", flags=["--keep=1"])
+    more = ("--iters=6", "--do_eval", "--log_iters=1", "--resume_model=output/iter_4")
+    train(*more, flags=["--keep=1"])
     seen = suites.read(project)
     assert values(seen, "Evaluate/mIoU")[-1] < best.metadata["score"]
     assert files("output/best_model/*") != best.files == seen.model("best").files

@@ -153,7 +153,7 @@ def test_ctrl_c_leaves_an_interrupted_run_with_its_checkpoints(project):
         finished(job, -signal.SIGINT)
     seen = suites.read(project)
     assert (only_run(project).status, seen.status) == ("interrupted", "stopped")
-    name, step, _ = models(seen)[-1]
+    name, step, *_ = models(seen)[-1]
     assert (name, step >= 4) == (f"checkpoint-{step}", True)
     assert seen.model("latest").files == folder(f"out/{name}")
 

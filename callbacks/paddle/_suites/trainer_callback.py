@@ -79,6 +79,8 @@ class TrainerCallback(Reporter):
         self._log.begin(config, resumed=resumed, done=done, counter=done)
         if args.world_size == 1:
             own = self._adapter.folder_for_saves(args.output_dir, "checkpoint-*")
+            if getattr(args, "output_signal_dir", None) == args.output_dir:
+                args.output_signal_dir = own  # The trainer deletes old checkpoints there too.
             args.output_dir, best = own, state.best_model_checkpoint
             # The trainer's rotation raises if its best checkpoint is not in its folder.
             if args.save_total_limit and best and Path(best).parent != Path(own):
