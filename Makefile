@@ -3,24 +3,24 @@ TOX := .venv/bin/tox
 BIN := .tox/test/bin
 OFFLINE := CLEARML_OFFLINE_MODE=1 WANDB_MODE=offline WANDB_ERROR_REPORTING=false
 
-.PHONY: quick test test-suites test-install test-versions docs demo bench environment
+.PHONY: quick test test-suites test-install test-versions docs demo bench environment tools
 
-quick: $(TOX)
+quick: tools
 	$(TOX) run -e quick
 
-test: $(TOX)
+test: tools
 	$(TOX) run-parallel --parallel-live
 
-test-suites: $(TOX)
+test-suites: tools
 	$(TOX) run -m suites
 
-test-install: $(TOX)
+test-install: tools
 	$(TOX) run -m install
 
-test-versions: $(TOX)
+test-versions: tools
 	$(TOX) run -m versions
 
-docs: $(TOX)
+docs: tools
 	$(TOX) run -e docs
 	@echo "Open build/docs/index.html"
 
@@ -32,8 +32,12 @@ demo: environment
 bench: environment
 	$(BIN)/python -m benchmarks.run
 
-environment: $(TOX)
+environment: tools
 	$(TOX) run -q -e test --notest
+
+# setuptools would put the modules of an earlier build into the wheel, also deleted ones.
+tools: $(TOX)
+	@rm -rf build/lib
 
 $(TOX):
 	$(PYTHON) -m venv .venv
