@@ -253,7 +253,8 @@ def test_without_a_private_name_of_an_image_the_stand_in_loses_only_that(name, m
     with pytest.warns(runcast.RuncastWarning, match=name) as caught:
         [logger.experiment.log({"picture": image, "x": step}, step) for step in range(2)]
     logger.experiment.finish()
-    assert (len(caught), only_run().metrics) == (1, {"x": [(0, 0), (1, 1)]})
+    ours = [found for found in caught if found.category is runcast.RuncastWarning]
+    assert (len(ours), only_run().metrics) == (1, {"x": [(0, 0), (1, 1)]})
 
 
 @pytest.mark.parametrize("ending", ["finish", "collection"])

@@ -48,7 +48,9 @@ class ProcessRuns:
         self._earlier_error: BaseException | None = None
         self._watched: weakref.WeakSet[RunState] = weakref.WeakSet()
         """Those that need the hooks, until they end."""
-        self._open_at_exit: list[RunState] = []
+        self._open_at_exit: list[RunState] | None = None
+        """None until the main thread has returned."""
+        self._error_after_main: BaseException | None = None
 
     def add(self, state: RunState) -> None:
         self._states[state.owner_token] = state
@@ -98,7 +100,6 @@ class ProcessRuns:
         exit = None if error or self.exit_status else self._failures.failing_exit()
         status = self.exit_status or status_after(error or exit)
         is_first = self.exit_status is None
-        self.has_exited = is_last
         if error and is_first:
             self._expect(status)
             for state in self.all_states():
@@ -109,6 +110,12 @@ class ProcessRuns:
                 state.note_failure(exit)
         if is_first:
             self._open_at_exit = [state for state in self._watched if state.session]
+        elif late := self._error_after_main:
+            for state in (*(self._open_at_exit or ()), *self._watched):
+                self._fail(state, late)
+                if state.session and state.expected_status == "failed":
+                    state.open()  # It was ended as the main thread returned.
+        self.has_exited = is_last
         self._close_all(status, EXIT_MEDIA_SECONDS)
         self._wait_for_delivery(math.inf)
         if is_last:
@@ -151,13 +158,16 @@ class ProcessRuns:
     def _on_thread_error(self, error: BaseException) -> None:
         """It fails the runs that the thread has made, and all if the program was waiting for it."""
         thread = threading.current_thread()
-        is_last = not (thread.daemon or threading.main_thread().is_alive())
-        for state in {*self._watched, *(self._open_at_exit if is_last else ())}:
-            if (is_last or state.thread == thread.ident) and "failures" in state.settings.capture:
-                state.expected_status = "failed"
-                state.note_failure(error, is_printed=True)
-                if state in self._open_at_exit:  # It was ended as the main thread returned.
-                    state.open()
+        if self._open_at_exit is not None and not thread.daemon:
+            self._error_after_main = error
+        for state in list(self._watched):
+            if state.thread == thread.ident:
+                self._fail(state, error)
+
+    def _fail(self, state: RunState, error: BaseException) -> None:
+        if "failures" in state.settings.capture:
+            state.expected_status = "failed"
+            state.note_failure(error, is_printed=True)
 
     def _on_sigterm(self) -> None:
         deadline = deadline_in(signals.SIGTERM_SECONDS)
