@@ -49,6 +49,7 @@ def test_the_last_lines_and_the_place_are_kept(death, number, headline):
     assert (data.status, data.error.headline) == ("crashed", headline)
     assert data.console.splitlines() == lines
     assert ("in forward" in data.error.traceback) == (number != signal.SIGKILL)
+    assert "_run_timer" not in data.error.traceback
     assert not any(b"s3cr3t" in path.read_bytes() for path in data.dir.glob("last-lines/*"))
     with Run([], id="job", capture=()) as resumed:
         resumed.log_metrics({"x": 0}, 50)

@@ -94,9 +94,17 @@ def last_words(path: Path, at: float, memory_kills: Sequence[Any]) -> tuple[Cons
         kind, message = "Crashed", trace.partition("\n")[0]
     elif host_of(path) == socket.gethostname() and _has_grown(memory_kills):
         message = "the process was killed, probably for memory: its cgroup has counted such a kill"
-    trace = redact_text(is_fatal + trace).rstrip()
+    trace = redact_text(is_fatal + _crashed_thread_first(trace)).rstrip()
     death = Failure(at, kind, message, trace, host=host_of(path))
     return Console(at, redact_text(lines).rstrip("\n")), death
+
+
+def _crashed_thread_first(trace: str) -> str:
+    """And less runcast's own, which only wait."""
+    title, *threads = trace.split("\n\n")
+    crashed = [thread for thread in threads if thread.startswith("Current thread")]
+    others = (t for t in threads if t not in crashed and f"runcast{os.sep}_threads.py" not in t)
+    return "\n\n".join([title, *crashed, *others])
 
 
 def _has_grown(memory_kills: Sequence[Any]) -> bool:
