@@ -129,7 +129,7 @@ class Suite:
 
         @contextlib.contextmanager
         def ending(call: Call) -> Iterator[None]:
-            if os.getpid() == pid and self.capture.run._state.stopping.request:
+            if os.getpid() == pid and self.capture.state.stopping.request:
                 raise KeyboardInterrupt  # The group may hold the agent that runs this job.
             if os.getpid() == pid:
                 self.capture.interrupt()

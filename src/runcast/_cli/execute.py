@@ -112,7 +112,7 @@ def _for_each_rank(words: list[str], names: list[str], options: dict[str, Any]) 
 
 def _prepare_for_agents(capture: Capture, options: dict[str, Any]) -> None:
     """A clone gets the trackers and the project that the variables chose here, and a new id."""
-    settings = capture.run._state.settings
+    settings = capture.state.settings
     names = [spec.name for spec in settings.backends]
     flags = _flags(names, {**options, "project": settings.project, "id": None})
     launcher = json.loads(os.environ.pop(_LAUNCHER_VARIABLE, "[]"))
