@@ -151,7 +151,7 @@ def test_the_libraries_are_left_as_they_were():
         from lightning.pytorch import Trainer, callbacks, loggers
 
         owners = (
-            *(argparse, argparse.ArgumentParser, clearml, clearml.Task, wandb, wandb.Run),
+            *(argparse, argparse.ArgumentParser, clearml, clearml.Task, wandb, wandb.Settings),
             *(lightning, Trainer, callbacks.ModelCheckpoint, loggers.WandbLogger, visualdl),
         )
 

@@ -49,6 +49,7 @@ def test_a_repeated_argument_is_edited_and_a_subcommand_is_not():
 
 
 def test_without_hydras_composer_the_job_runs_unedited():
+    pytest.importorskip("hydra")
     source = """
         import sys, hydra, runcast
         from hydra._internal.hydra import Hydra
