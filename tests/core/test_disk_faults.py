@@ -48,7 +48,9 @@ def test_the_timer_outlives_an_error(owner, name, quick_timer, monkeypatch, recw
         wait_until(lambda: published_step(run) == 2)
     data = runcast.read(run.dir)
     assert (data.status, list(data.images)) == ("finished", ["image"])
-    assert all("Stale file handle" in str(warning.message) for warning in recwarn)
+    # Threads that earlier tests have left may warn of anything.
+    ours = [str(w.message) for w in recwarn if w.category is runcast.RuncastWarning]
+    assert [message for message in ours if "Stale file handle" not in message] == []
 
 
 def test_after_a_failed_write_the_journal_is_reopened_at_the_next_call():

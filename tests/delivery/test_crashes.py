@@ -24,6 +24,9 @@ from support.processes import (
     wait_until,
 )
 
+# The delivery process would outlive the job, and leave `sync` nothing to do.
+pytestmark = pytest.mark.usefixtures("in_threads")
+
 ENDLESS = """
 import itertools, os, sys, time, runcast
 run = runcast.Run(sys.argv[1])

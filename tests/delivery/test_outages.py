@@ -13,6 +13,9 @@ from support import trackers
 from support.loopback import HANG
 from support.processes import cli, finished, only_run, python, script, started, wait_until
 
+# The delivery process would outlive a killed job, and deliver once the fault is over.
+pytestmark = pytest.mark.usefixtures("in_threads")
+
 SERVED = (trackers.WANDB, trackers.CLEARML)
 JOB = """
 import os, sys, time, runcast
@@ -48,7 +51,6 @@ def failed_attempts():
     return [float(line.split()[0]) for line in lines if re.search("clearml: .*tried again", line)]
 
 
-@pytest.mark.usefixtures("in_threads")
 @pytest.mark.parametrize("fault", ["down", HANG, 429, 503])
 def test_a_fault_at_the_start_blocks_nothing_and_delivery_catches_up(fault, servers, project):
     clearml, wandb = servers.values()

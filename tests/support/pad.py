@@ -1,8 +1,11 @@
 """A small Paddle model, and a job that trains it as the command line says."""
 
 import argparse
+import atexit
+import multiprocessing.util
 import os
 import signal
+import sys
 
 import numpy as np
 import paddle
@@ -63,6 +66,18 @@ def work(args, callback):
     fit(built, *callbacks, Kill(args.kill), size=args.size, epochs=args.epochs, save_dir="saves")
 
 
+def work_in_child(args, callback):
+    """Rarely, rank zero crashes in native code after Python has ended. This skips that part."""
+    work(args, callback)
+    multiprocessing.util.Finalize(None, _exit_after_hooks, exitpriority=-1000)
+
+
+def _exit_after_hooks():
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    os._exit(0)
+
+
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("--backends", default="visualdl,tensorboard,wandb,clearml")
@@ -80,7 +95,7 @@ def main():
 
     callback = RunCallback(args.backends, id=args.id, sync_dist=args.sync, log_model=True)
     if args.spawn:
-        paddle.distributed.spawn(work, (args, callback), nprocs=2, backend="gloo")
+        paddle.distributed.spawn(work_in_child, (args, callback), nprocs=2, backend="gloo")
     else:
         work(args, callback)
 
