@@ -107,9 +107,9 @@ class RankReporter:
             remove(self._lines.path.with_suffix(".load"))
             if failure:
                 words = (failure.type, failure.message, failure.traceback)
-                self._write(failure=(failure.time, *words))
-            # A launcher interrupts a stuck rank too, and rank zero has yet to learn where.
-            if failure or status == "interrupted":
+                self._write(failure=(failure.time, *words), has_ended=True)
+            elif status == "interrupted":
+                # A launcher interrupts a stuck rank too, and rank zero has yet to learn where.
                 self._write(has_ended=True)
             else:
                 remove(self._lines.path.with_suffix(".json"))

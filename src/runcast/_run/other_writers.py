@@ -87,6 +87,8 @@ class OtherWriters:
         found = merging.deaths(self._folder, writer)
         # A program may kill a child of its own, and go on.
         found = [event for event in found if status == "failed" or not isinstance(event, Failure)]
+        if not folders:
+            return found
         own = [*own, *(event for event in found if isinstance(event, Failure))]
         zero = (
             None if own else Standing(0, writer.origin.host, main_threads_place()[1], still_since)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -11,25 +10,21 @@ from collections.abc import Callable, Iterator
 from runcast._config.environment import CAPTURED
 from runcast._delivery import notifying
 from runcast._delivery.manager import DeliveryManager, sync_command
-from runcast._delivery.registry import BackendSpec
-from runcast._delivery.trust import remember_places
-from runcast._errors import ErrorReporter, RunInUseError, describe, log, say, say_once
+from runcast._errors import RunInUseError, describe, log, say, say_once
 from runcast._hooks.console import ConsoleCapture
 from runcast._machine.load import sample_until_closed
 from runcast._origin.command import agents
 from runcast._run.alerts import SilenceWatch
-from runcast._run.forks import SUFFIX
+from runcast._run.inputs import SessionInputs, read_or_make_info, specs_of_job
 from runcast._run.media_queue import MediaQueue
 from runcast._run.other_writers import Attachment, OtherWriters
-from runcast._run.settings import Settings
 from runcast._run.source import source_of
 from runcast._status import status_after
 from runcast._stopping import Stopping
 from runcast._store import merging
-from runcast._store.appender import JournalAppender, PendingRecords, report_disk_error
+from runcast._store.appender import JournalAppender, report_disk_error
 from runcast._store.curves import Indexer
-from runcast._store.folder import RunFolder, RunInfo, write_labels
-from runcast._store.index import JournalIndex
+from runcast._store.folder import RunFolder, write_labels
 from runcast._store.journal import encode, make_durable
 from runcast._store.last_lines import LastLines
 from runcast._store.writer import WriterInfo, WriterLock
@@ -48,45 +43,6 @@ from runcast.events import (
 TIMER_SECONDS = 5.0
 
 _CONSOLE_SECONDS = 1.0
-
-
-@dataclasses.dataclass
-class SessionInputs:
-    """What a `RunState` lends to each of its sessions in turn, and goes on using itself."""
-
-    settings: Settings
-    folder: RunFolder
-    errors: ErrorReporter
-    lock: threading.RLock
-    """The run's lock, which log calls need. It guards the journal and the two fields below."""
-    pending: PendingRecords
-    index: JournalIndex
-    report_folders: Callable[[], list[str]]
-    on_silence: Callable[[float], None]
-
-
-def specs_of_job(inputs: SessionInputs) -> tuple[BackendSpec, ...]:
-    """The job decides where its run belongs, whichever process delivers it."""
-    specs = []
-    for spec in inputs.settings.backends:
-        with inputs.errors.surviving(f"read the settings of {spec.name}"):
-            spec = spec.for_job()
-            remember_places(spec.build())
-        specs.append(spec)
-    return tuple(specs)
-
-
-def read_or_make_info(inputs: SessionInputs) -> RunInfo:
-    settings, folder = inputs.settings, inputs.folder
-    if not folder.exists():
-        return settings.new_info(folder.id)
-    info = folder.read_info()
-    if settings.name not in (None, info.name, (info.name or "").removesuffix(SUFFIX)):
-        inputs.errors.notice(
-            f"This continues run {info.id}, which is not renamed from {info.name!r} to "
-            f"{settings.name!r}. To rename it, call rename(). To start a new run, give another id."
-        )
-    return info
 
 
 class RunSession:
@@ -278,8 +234,8 @@ class RunSession:
             self._tick()
             self._record_console(is_last=True)
             with self._errors.surviving("ask the job's other processes how they have ended"):
-                known = [f for f in self._inputs.index.failures if not f.attached] + own
                 if self._others:
+                    known = [f for f in self._inputs.index.failures if not f.attached] + own
                     since = time.time() - self._silence.seconds
                     of_others = self._others.ending(status, known, since, is_forced=is_forced)
         with self._lock:

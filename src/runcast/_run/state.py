@@ -22,9 +22,10 @@ from runcast._ranks import rank
 from runcast._ranks.handshake import ParentAddress
 from runcast._run import alerts, forks
 from runcast._run.changes import RepeatWatch, tell_changes
+from runcast._run.inputs import SessionInputs
 from runcast._run.other_ranks import Ranks
 from runcast._run.output import RunOutput
-from runcast._run.session import RunSession, SessionInputs
+from runcast._run.session import RunSession
 from runcast._run.settings import Settings, check_id, new_id
 from runcast._status import is_of_peer
 from runcast._stopping import Stopping

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from runcast._files import read_json
-from runcast._status import is_cause, is_of_peer
+from runcast._status import causes_first, is_cause
 from runcast._store.last_lines import has_died, host_of, last_words, remove
 from runcast.events import Failure, SystemSample
 
@@ -150,7 +150,7 @@ def _stuck(quiet: list[Standing], known: list[Failure]) -> Iterator[Failure]:
 
 def _few(failures: list[Failure]) -> list[Failure]:
     """A thousand ranks can fail alike."""
-    return sorted(failures, key=lambda f: (is_of_peer(f), f.time))[:_MOST_FAILURES]
+    return causes_first(failures)[:_MOST_FAILURES]
 
 
 def _clock(seconds: float) -> str:
