@@ -15,7 +15,7 @@ from runcast._cli.remove import remove
 from runcast._cli.show import logs, show
 from runcast._cli.sync import sync
 from runcast._cli.view import view
-from runcast._errors import printable_lines
+from runcast._errors import RuncastError, printable_lines
 
 
 class _Commands(click.Group):
@@ -27,6 +27,8 @@ class _Commands(click.Group):
         except click.ClickException as error:  # It may quote a run's keys, names or paths.
             error.message = printable_lines(error.message)  # type: ignore[misc]
             raise
+        except RuncastError as error:
+            raise click.ClickException(printable_lines(str(error))) from error
 
     def main(self, *args: Any, **kwargs: Any) -> Any:
         try:
@@ -50,6 +52,7 @@ def main() -> None:
     """Capture, import, compare, deliver, export, view and tidy training runs.
 
     A command on runs takes a run's id or a unique part of it, a run's folder, or any folder above
-    it: by default RUNCAST_DIR, else "runs". It exits with 0 if it did all that was asked, 1 if
-    not, and 2 for a mistake in the command. `exec` exits as its script does.
+    it: by default RUNCAST_DIR, else "runs". ls, show, logs, sync and fork also take a mirror's URL.
+    A command exits with 0 if it did all that was asked, 1 if not, and 2 for a mistake in the
+    command. `exec` exits as its script does.
     """

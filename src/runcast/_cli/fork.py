@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import glob
 import json
+import os
 import secrets
 import sys
 from collections.abc import Iterable, Iterator
@@ -20,10 +21,12 @@ from runcast._cli.options import json_option, one_run, repeated_option, run_argu
 from runcast._cli.output import echo, print_json
 from runcast._cli.standing import standings
 from runcast._cli.sync import sync
+from runcast._config.environment import default_dir
 from runcast._delivery.cursor import Cursor, trackers_of, urls_of
 from runcast._delivery.registry import backend_class
 from runcast._errors import printable, say
 from runcast._files import delete, write_json
+from runcast._mirror.place import is_url
 from runcast._run.forks import mark_of
 from runcast._run.settings import check_id, new_id
 from runcast._store.folder import RunFolder, store_media
@@ -95,7 +98,8 @@ def fork(
 
     The run itself is not changed, and its checkpoints are not uploaded again.
     """
-    parent, summary = one_run(run)
+    parent, summary = one_run(run, takes_urls=True)
+    parent.complete()
     history = History(Cut(parent, step), _until(parent, rewind))
     if step is not None and not 0 <= step <= history.step:
         raise click.UsageError(f"--step: give one from 0 to {history.index.steps.last or 0}.")
@@ -249,7 +253,10 @@ def _texts_in(listing: Any) -> list[str]:
 
 def _new_folder(parent: RunFolder, id: str) -> RunFolder:
     try:
-        folder = RunFolder(parent.path.parent / check_id(id))
+        mirrored = Path(os.path.abspath(default_dir()), parent.path.parent.name)
+        folder = RunFolder(
+            (mirrored if is_url(parent.location) else parent.path.parent) / check_id(id)
+        )
     except ValueError as error:
         raise click.UsageError(str(error)) from error
     if folder.path.exists():
@@ -261,4 +268,4 @@ def _tell_of_original(parent: RunFolder, summary: RunSummary) -> None:
     urls, names = urls_of(parent), trackers_of(parent, summary.backends)
     holding = [name for name in names if any(c.position for c in Cursor.all_of(parent, name))]
     places = [f"{name} ({urls[name]})" if name in urls else name for name in holding]
-    say(f"the original is still in {', '.join([str(parent.path), *places])}.")
+    say(f"the original is still in {', '.join([parent.location, *places])}.")

@@ -71,7 +71,7 @@ def ls(
 
     The list shows each run's status, last step and size, and what each tracker is missing.
     """
-    finder = Finder(folders)
+    finder = Finder(folders, takes_urls=True)
     found, runs = describe_jobs(_filtered(finder.runs(), group, tags))
     if is_ranked := best is not None or metrics:
         runs = _ranked(runs, [folder for folder, _ in found], best, metrics, mode, over)

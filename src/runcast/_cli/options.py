@@ -12,8 +12,11 @@ import click
 from runcast._config.environment import default_dir
 from runcast._delivery.registry import resolve
 from runcast._errors import RuncastError, say
+from runcast._mirror.copies import cached_runs
+from runcast._mirror.place import is_url
 from runcast._store.folder import MAX_DEPTH, RunFolder, runs_below
 from runcast._store.summary import RunSummary, summarize
+from runcast._values.redaction import redact_text
 
 _MOST_LISTED = 10
 
@@ -47,14 +50,23 @@ dir_option = click.option(
     "--dir", metavar="FOLDER", help='Where runs are kept. By default RUNCAST_DIR, else "runs".'
 )
 tags_option = repeated_option("--tag", "tags", metavar="TAG", help="A label.")
+
+
+class _FolderOrUrl(click.Path):
+    """A URL stays text, since a `Path` would drop one of its slashes."""
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> Any:
+        return value if is_url(value) else super().convert(value, param, ctx)
+
+
 folders_argument = click.argument(
     "folders",
     nargs=-1,
-    type=click.Path(file_okay=False, path_type=Path),
+    type=_FolderOrUrl(file_okay=False, path_type=Path),
     callback=lambda context, parameter, given: given or (Path(default_dir()),),
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-run_argument = click.argument("run", type=click.Path(file_okay=False, path_type=Path))
+run_argument = click.argument("run", type=_FolderOrUrl(file_okay=False, path_type=Path))
 dry_run_option = click.option("--dry-run", is_flag=True, help="Only say what would be deleted.")
 
 
@@ -64,13 +76,21 @@ class Finder:
     A word that is no folder stands for the run with that id, or with that unique part of an id.
     """
 
-    def __init__(self, given: Sequence[Path], *, takes_parts: bool = True) -> None:
-        self.roots = [_absolute(_named_by(path, takes_parts) or path) for path in given]
-        self.unreadable: set[Path] = set()
+    def __init__(
+        self, given: Sequence[Path | str], *, takes_parts: bool = True, takes_urls: bool = False
+    ) -> None:
+        self._urls = [str(url) for url in given if is_url(url)]
+        if self._urls and not takes_urls:
+            raise click.UsageError("Only ls, show, logs, sync and fork take a mirror's URL.")
+        paths = (Path(path) for path in given if not is_url(path))
+        self.roots = [_absolute(_named_by(path, takes_parts) or path) for path in paths]
+        self.unreadable: set[object] = set()
 
     @property
     def are_all_runs(self) -> bool:
-        return all(RunFolder(root).exists() for root in self.roots)
+        names = {folder.location for folder in self.folders()} if self._urls else ()
+        are_mirrored = all(redact_text(url).rstrip("/") in names for url in self._urls)
+        return are_mirrored and all(RunFolder(root).exists() for root in self.roots)
 
     @property
     def exit_code(self) -> int:
@@ -78,36 +98,44 @@ class Finder:
 
     def folders(self) -> list[RunFolder]:
         paths = dict.fromkeys(path for root in self.roots for path in runs_below(root))
-        return [RunFolder(path) for path in paths]
+        folders = [RunFolder(path) for path in paths]
+        for url in self._urls:
+            found, errors = cached_runs(url)
+            folders += found
+            for error in errors:
+                self._report(str(error), str(error))
+        return folders
 
     def runs(self) -> list[tuple[RunFolder, RunSummary]]:
         """Raises if there is none."""
-        if not (folders := self.folders()):
+        folders, places = self.folders(), [*map(str, self.roots), *map(redact_text, self._urls)]
+        if not folders:
             raise click.ClickException(
-                f"There is no run in {', '.join(map(str, self.roots))}. Give a run's folder, one "
-                f"up to {MAX_DEPTH} levels above it, or a part of the id of a run in "
-                f"{default_dir()}."
+                f"There is no run in {', '.join(places)}. Give a run's folder, one up to "
+                f"{MAX_DEPTH} levels above it, or a part of the id of a run in {default_dir()}."
             )
-        for root in self.roots:
-            if not any(folder.path.is_relative_to(root) for folder in folders):
-                self.unreadable.add(root)
-                say(f"there is no run in {root}.")
+        for place in places:
+            if not any(Path(folder.location).is_relative_to(place) for folder in folders):
+                self._report(place, f"there is no run in {place}.")
         return [(folder, summary) for folder in folders if (summary := self.summarize(folder))]
 
     def summarize(self, folder: RunFolder) -> RunSummary | None:
         try:
             return summarize(folder)
         except (RuncastError, OSError) as error:
-            if folder.path not in self.unreadable:
-                self.unreadable.add(folder.path)
-                say(str(error))
+            self._report(folder.path, str(error))
             return None
 
+    def _report(self, subject: object, message: str) -> None:
+        if subject not in self.unreadable:
+            self.unreadable.add(subject)
+            say(message)
 
-def one_run(given: Path) -> tuple[RunFolder, RunSummary]:
-    finder = Finder([given])
+
+def one_run(given: Path | str, *, takes_urls: bool = False) -> tuple[RunFolder, RunSummary]:
+    finder = Finder([given], takes_urls=takes_urls)
     if len(folders := finder.folders()) > 1:
-        raise click.ClickException(_several(f"{given} holds", [folder.path for folder in folders]))
+        raise click.ClickException(_several(f"{given} holds", [f.location for f in folders]))
     for run in finder.runs():
         return run
     raise click.exceptions.Exit(1)  # The finder has said what is wrong with it.
@@ -126,8 +154,8 @@ def _named_by(given: Path, takes_parts: bool) -> Path | None:
     return found[0] if found else None
 
 
-def _several(what: str, paths: Sequence[Path]) -> str:
-    lines = [os.path.relpath(path) for path in paths[:_MOST_LISTED]]
+def _several(what: str, paths: Sequence[Path | str]) -> str:
+    lines = [str(path) if is_url(path) else os.path.relpath(path) for path in paths[:_MOST_LISTED]]
     more = ["..."] * (len(paths) > _MOST_LISTED)
     return "\n  ".join([f"{what} {len(paths)} runs. Give one's id or folder:", *lines, *more])
 

@@ -37,7 +37,7 @@ def remove(runs: tuple[str, ...], yes: bool, force: bool, dry_run: bool, as_json
     if not all(runs):  # As an unset variable gives it. It would stand for the working directory.
         raise click.UsageError("An argument is empty. Give a run's id or folder.")
     # A part that fitted one run yesterday may fit another today.
-    finder = Finder(list(map(Path, runs)), takes_parts=not yes)
+    finder = Finder(runs, takes_parts=not yes)
     rows = [describe(folder, summary) for folder, summary in finder.runs()]
     for row in rows:
         row.update(is_deleted=False, refusal=_refusal(row, force))

@@ -26,8 +26,8 @@ from runcast._cli.output import (
     terminal_width,
 )
 from runcast._cli.standing import describe, trackers_in_words
-from runcast._errors import RuncastError, printable, say
-from runcast._reading.run import RunData, read
+from runcast._errors import printable, say
+from runcast._reading.run import RunData, read_folder
 from runcast._store.index import JournalIndex
 from runcast._store.journal import read_events
 from runcast._store.merging import unrecorded
@@ -58,8 +58,8 @@ _OF_ERROR = ("type", "message", "traceback")
 @json_option
 def show(run: Path, charted: tuple[str, ...], as_json: bool) -> None:
     """Show one run's results, links, machine load and error."""
-    folder, summary = one_run(run)
-    data, standing = read(folder.path), describe(folder, summary)
+    folder, summary = one_run(run, takes_urls=True)
+    data, standing = read_folder(folder, summary, is_lazy=False), describe(folder, summary)
     for key in (key for key in charted if key not in data.metrics):
         raise click.ClickException(f"The run has no metric {key!r}. {suggest(key, data.metrics)}")
     report = {
@@ -190,7 +190,7 @@ def _thinned(points: list[tuple[int, float]], parts: int) -> tuple[list[float], 
 )
 def logs(run: Path, follow: bool, as_json: bool) -> None:
     """Print a run's console output and traceback."""
-    folder, summary = one_run(run)
+    folder, summary = one_run(run, takes_urls=True)
     position, has_printed = 0, False
 
     def late() -> Iterator[Event]:
@@ -214,10 +214,9 @@ def logs(run: Path, follow: bool, as_json: bool) -> None:
             if not follow or summary.state != "running":
                 break
             time.sleep(_POLL_SECONDS)
+            folder.refresh()
             summary = summarize(folder)
     except KeyboardInterrupt:
         raise click.exceptions.Exit(INTERRUPTED) from None
-    except RuncastError as error:
-        raise click.ClickException(str(error)) from error
     if not has_printed:
         say("the run has recorded no output.")

@@ -7,7 +7,7 @@ from collections import Counter
 from typing import Any
 
 from runcast._delivery.cursor import Cursor, trackers_of, urls_of
-from runcast._files import read_json, size_on_disk
+from runcast._files import read_json
 from runcast._store.folder import RunFolder
 from runcast._store.merging import side_journals
 from runcast._store.summary import RunSummary
@@ -40,12 +40,12 @@ def describe_jobs(found: Found) -> tuple[Found, list[dict[str, Any]]]:
 def describe(folder: RunFolder, summary: RunSummary) -> dict[str, Any]:
     labels = ("project", "id", "name", "group", "tags")
     return {
-        "dir": str(folder.path),
+        "dir": folder.location,
         **{field: getattr(summary.info, field) for field in labels},
         "status": summary.state,
         "has_nan": summary.has_nan,
         "last_step": summary.last_step,
-        "size": size_on_disk(folder.path.resolve()),
+        "size": folder.size(),
         "urls": urls_of(folder),
         "trackers": standings(folder, summary),
     }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import signal
 import sys
@@ -18,7 +19,7 @@ from runcast._cli.output import INTERRUPTED, print_json, print_table
 from runcast._delivery.catch_up import CatchUp, Outcome
 from runcast._delivery.registry import backend_class
 from runcast._delivery.worker import SyncOptions
-from runcast._errors import RuncastWarning, printable_lines, say
+from runcast._errors import RuncastError, RuncastWarning, printable_lines, say
 from runcast._store.folder import RunFolder
 from runcast._store.merging import settle
 
@@ -76,7 +77,9 @@ def sync(
     """
     warnings.showwarning = _show_warning
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    syncer = _Syncer(Finder(folders), names, follow, timeout, SyncOptions(**options))
+    syncer = _Syncer(
+        Finder(folders, takes_urls=True), names, follow, timeout, SyncOptions(**options)
+    )
     code = 0
     try:
         syncer.work()
@@ -142,6 +145,7 @@ class _Syncer:
 
     def _start(self, folder: RunFolder) -> None:
         settle(folder)
+        folder.complete(with_uploads=True)
         self._settled[folder.path] = (folder.journal_size(), math.inf)
         if summary := self.finder.summarize(folder):
             how = (self._names, self._follow, self._timeout, self._unreachable)
@@ -149,8 +153,12 @@ class _Syncer:
 
     def _poll(self, is_looking: bool) -> None:
         for path, job in list(self._active.items()):
-            if is_looking and not job.is_ending and (summary := self.finder.summarize(job.folder)):
-                job.look(summary)
+            if is_looking and not job.is_ending:
+                with contextlib.suppress(RuncastError):  # The mirror may answer the next time.
+                    job.folder.refresh()
+                    job.folder.complete(with_uploads=True)
+                    if summary := self.finder.summarize(job.folder):
+                        job.look(summary)
             if job.is_over():
                 self.outcomes[path] = self._active.pop(path).outcomes()
                 has_failed = any(outcome.result == "failed" for outcome in self.outcomes[path])

@@ -19,7 +19,7 @@ Config = Mapping[str, Any] | str | os.PathLike[str]
 BackendFinder = Callable[[str], type]
 _R = TypeVar("_R")
 
-_TEXTS = ("project", "name", "id", "dir", "group", "fork_from")
+_TEXTS = ("project", "name", "id", "dir", "group", "fork_from", "mirror")
 _CHOICES = ("delivery", "on_error")
 _FLAGS = {"true": True, "1": True, "false": False, "0": False}
 _NUMBERS = {"close_timeout": float, "rank": int, "fork_step": int}

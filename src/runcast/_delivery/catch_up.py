@@ -80,11 +80,11 @@ class CatchUp:
                 recorded = summary.backends.get(name, {})
                 backend = backend_of(name) if backend_of else recorded_spec(name, recorded).build()
             except (ValueError, TypeError, ModuleNotFoundError) as error:
-                self._settled.append(Outcome(str(folder.path), name, "failed", str(error)))
+                self._settled.append(Outcome(folder.location, name, "failed", str(error)))
                 continue
             if not may_end and is_locked(lock_of(folder, name)):
                 self._settled.append(
-                    Outcome(str(folder.path), name, "skipped", "its job delivers it")
+                    Outcome(folder.location, name, "skipped", "its job delivers it")
                 )
                 continue
             worker = DeliveryWorker(
@@ -136,7 +136,7 @@ class CatchUp:
     def _outcome(self, worker: DeliveryWorker) -> Outcome:
         progress, differences = worker.progress, (*worker.missing, *worker.unfixable)
         outcome = functools.partial(
-            Outcome, str(self.folder.path), worker.name, differences=differences
+            Outcome, self.folder.location, worker.name, differences=differences
         )
         if not (progress.delivered or progress.has_gaps):
             self._unreachable.add(worker.name)
@@ -156,6 +156,8 @@ class CatchUp:
     def _horizon(self) -> int:
         """A shared disk can show zeros where another machine's writes have not yet landed."""
         writer = WriterInfo.read(self.folder)
+        if writer.mirrored_status is not None:  # The files of later events may not be here yet.
+            return self.stop
         is_whole = self._is_settled or writer.origin.is_this_machine
         return self.folder.journal_size() if is_whole else writer.position
 

@@ -18,10 +18,11 @@ from runcast._store.index import JournalIndex
 from runcast._store.journal import read_events
 from runcast._store.lock import FileLock
 from runcast._store.unstored import Unstored, from_json, to_json
+from runcast.backend import OFFLINE
 from runcast.events import Status
 
-NOTIFICATIONS = "notifications"
-"""The one destination that is no tracker."""
+NOTIFICATIONS, MIRROR = "notifications", "mirror"
+"""The destinations that are no trackers. Only the mirror is among a run's recorded backends."""
 
 
 @dataclass
@@ -89,8 +90,11 @@ class Cursor:
             self.save()
 
     def save(self) -> None:
+        write_json(self.path, self.as_json())
+
+    def as_json(self) -> dict[str, Any]:
         fields = {name: value for name, value in vars(self).items() if name != "path"}
-        write_json(self.path, {**fields, "unstored": to_json(self.unstored)})
+        return {**fields, "unstored": to_json(self.unstored)}
 
 
 def _url_in(place: object) -> str | None:
@@ -104,6 +108,16 @@ def urls_of(folder: RunFolder) -> dict[str, str]:
         for name in trackers_of(folder, ())
         for cursor in sorted(Cursor.all_of(folder, name), key=lambda cursor: cursor.position)
         if cursor.url
+    }
+
+
+def server_cursors(folder: RunFolder) -> dict[str, Any]:
+    """The files of those that hold for a copy of the folder too, by their paths in `delivery/`."""
+    return {
+        f"{name}/{cursor.path.name}": cursor.as_json()
+        for name in trackers_of(folder, ())
+        for cursor in Cursor.all_of(folder, name)
+        if name != MIRROR and (cursor.url or cursor.destination not in ("?", "default", OFFLINE))
     }
 
 
@@ -129,7 +143,7 @@ def discard_stored_copies(folder: RunFolder, index: JournalIndex) -> None:
 
 def stored_everywhere(folder: RunFolder, index: JournalIndex) -> Callable[[int], bool]:
     """Tells whether each of the run's trackers has the item at a position."""
-    cursors = [Cursor.all_of(folder, name) for name in index.backends]
+    cursors = [Cursor.all_of(folder, name) for name in index.backends if name != MIRROR]
     return lambda position: bool(cursors) and all(_is_stored(position, some) for some in cursors)
 
 

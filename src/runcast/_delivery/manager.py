@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import json
 import os
@@ -12,7 +13,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from runcast._delivery.cursor import NOTIFICATIONS
+from runcast._delivery.cursor import MIRROR, NOTIFICATIONS
 from runcast._delivery.handle import DeliveryHandle
 from runcast._delivery.process import DeliveryProcess, can_start_python, deliver_by_shared_process
 from runcast._delivery.registry import BackendSpec
@@ -27,6 +28,7 @@ from runcast.events import Status
 
 _FIRST_PROGRESS_SECONDS = 5.0
 _PROGRESS_SECONDS = 10.0
+_MIRRORS_LAST_SECONDS = 5.0
 
 
 class DeliveryManager:
@@ -51,6 +53,9 @@ class DeliveryManager:
         self._errors = errors
         self._close_timeout = close_timeout
         self._stop = 0
+        self._status: Status | None = None
+        self._unfinished_mirror: list[DeliveryHandle] = []
+        self._on_change, on_change = on_change, self._note_change
         self._was_awaited = False
         self._handles: dict[str, DeliveryHandle] = {}
         self._process: DeliveryProcess | None = None
@@ -63,8 +68,8 @@ class DeliveryManager:
                 with errors.surviving(f"look for a {spec.name} run of your own"):
                     is_attached = backend.attach(functools.partial(self._flush_one, spec.name))
                 must_leave = delivery == "process" or spec.needs_own_process
-                # Only another process can tell of a kill.
-                is_free = delivery == "auto" or spec.name == NOTIFICATIONS
+                # Only another process can tell of a kill, or use a store's library at exit.
+                is_free = delivery == "auto" or spec.name in (NOTIFICATIONS, MIRROR)
                 may_leave = is_free and _is_the_same_elsewhere(spec, backend)
                 # What the user opened or built lives in this process.
                 if is_attached or spec.given or not (must_leave or may_leave):
@@ -99,28 +104,38 @@ class DeliveryManager:
         for handle in _flush(trackers, deadline):
             self._errors.report_later(f"{handle.name}: flush timed out. Delivery goes on.")
 
+    def wake(self) -> None:
+        """Have what the journal holds sent now. It does not wait."""
+        for handle in self._handles.values():
+            handle.ask_to_flush()
+
     def finish(self, status: Status | None) -> None:
-        """Have what the journal holds now delivered, and the trackers closed. It does not wait."""
+        """Have what the journal holds now delivered, and the trackers closed. It does not wait.
+
+        The mirror gets the end at once, but closes last, so that it knows what the trackers have.
+        """
+        self._status = status
         try:
             self._stop = self._folder.journal_size()
         except OSError:  # The workers meet the error too, and try again.
             self._stop = sys.maxsize
         for handle in self._handles.values():
-            # With no journal there is nothing to try again from.
-            handle.ask_to_finish(self._stop, status, self._close_timeout if self._stop else 0)
+            if handle.name == MIRROR:
+                handle.ask_to_flush()
+                self._unfinished_mirror = [handle]
+            else:
+                self._finish(handle)
+        self._finish_mirror_if_last()
 
     def wait(self, deadline: float) -> None:
         """Wait for the trackers to close, and say what has not arrived by then. Only once."""
         if self._was_awaited:
             return
-        pause = _FIRST_PROGRESS_SECONDS
         try:
-            while (busy := self._busy(min(deadline, deadline_in(pause)))) and (
-                time.monotonic() < deadline
-            ):
-                pause, left = _PROGRESS_SECONDS, deadline - time.monotonic()
-                shares = (f"{handle.name} ({self._share_of(handle)})" for handle in busy)
-                say(f"waiting for {', '.join(shares)}, {left:.0f} s at most")
+            if self._unfinished_mirror:
+                self._wait_until(deadline - min(_MIRRORS_LAST_SECONDS, self._close_timeout / 2))
+                self._finish_mirror()
+            self._wait_until(deadline)
         finally:
             self._was_awaited = True  # After Ctrl-C exit does not wait again, but SIGTERM does.
         if behind := self._behind():
@@ -142,6 +157,32 @@ class DeliveryManager:
         """In a forked child."""
         if self._process:
             self._process.disown()
+
+    def _finish(self, handle: DeliveryHandle) -> None:
+        # With no journal there is nothing to try again from.
+        handle.ask_to_finish(self._stop, self._status, self._close_timeout if self._stop else 0)
+
+    def _note_change(self) -> None:
+        self._finish_mirror_if_last()
+        self._on_change()
+
+    def _finish_mirror_if_last(self) -> None:
+        others = (h for h in [*self._handles.values()] if h not in self._unfinished_mirror)
+        if self._unfinished_mirror and all(handle.progress.is_done for handle in others):
+            self._finish_mirror()
+
+    def _finish_mirror(self) -> None:
+        with contextlib.suppress(IndexError):  # Another thread has done it.
+            self._finish(self._unfinished_mirror.pop())
+
+    def _wait_until(self, deadline: float) -> None:
+        pause = _FIRST_PROGRESS_SECONDS
+        while (busy := self._busy(min(deadline, deadline_in(pause)))) and (
+            time.monotonic() < deadline
+        ):
+            pause, left = _PROGRESS_SECONDS, deadline - time.monotonic()
+            shares = (f"{handle.name} ({self._share_of(handle)})" for handle in busy)
+            say(f"waiting for {', '.join(shares)}, {left:.0f} s at most")
 
     def _behind(self) -> list[str]:
         """Each tracker that lacks something, with the reason."""

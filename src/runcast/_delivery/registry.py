@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from importlib import metadata
 from typing import Any
 
+from runcast._delivery.mirroring import Mirror
 from runcast._hooks.imports import is_installed
 from runcast._values.checks import suggest
 from runcast._values.hparams import to_hparams
@@ -98,6 +99,8 @@ def recorded_spec(name: str, options: Mapping[str, Any]) -> BackendSpec:
 
 
 def backend_class(name: str) -> type[Backend]:
+    if name == Mirror.name:
+        return Mirror
     entry = _built_in().get(name) or _installed().get(name)
     if entry is None:
         raise ValueError(f"There is no backend {name!r}. {suggest(name, _installed())}")

@@ -264,7 +264,8 @@ class DeliveryWorker(DeliveryHandle):
 
     def _follow(self, sender: JournalSender) -> None:
         """Send what the journal has and gets, up to the stop."""
-        next_flush = deadline_in(_FLUSH_SECONDS)
+        pause = self.backend.flush_seconds or _FLUSH_SECONDS
+        next_flush = deadline_in(pause)
         while True:
             is_last_round, ticket = self._stop is not None, self._flushes_asked
             end = self.horizon()
@@ -279,7 +280,7 @@ class DeliveryWorker(DeliveryHandle):
             if ticket > self.progress.flushes or time.monotonic() > next_flush:
                 sender.flush()
                 self.publish(flushes=ticket)
-                next_flush = deadline_in(_FLUSH_SECONDS)
+                next_flush = deadline_in(pause)
             self._sleep(_WAKE_SECONDS)
 
     def _is_complete(self, cursor: Cursor) -> bool:

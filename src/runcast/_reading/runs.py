@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
 from runcast._config.environment import default_dir
 from runcast._errors import RuncastError, warn
 from runcast._files import StrPath
+from runcast._mirror.copies import cached_runs
+from runcast._mirror.place import is_url
 from runcast._reading.run import RunData, import_pandas, read_folder
 from runcast._store.folder import RunFolder, runs_below
 from runcast._store.snapshot import SMALLEST_GAIN
@@ -62,7 +64,7 @@ def read_runs(
     A long run's metrics and media are loaded at first use, as they were at the time of this call.
 
     Args:
-        dir: The folder to search. By default `RUNCAST_DIR`, else "runs".
+        dir: The folder to search, or a mirror's URL. By default `RUNCAST_DIR`, else "runs".
         project: Only this project's runs.
         group: Only this group's runs.
         tags: Only the runs that have all of these.
@@ -74,18 +76,29 @@ def read_runs(
         winner = min(runs, key=lambda run: run.best("train/loss", goal="min").value)
     """
     check_choice("status", status, (None, *_STATES))
-    root = Path(os.path.abspath(os.path.expanduser(default_dir() if dir is None else dir)))
-    if not root.is_dir():
-        raise RuncastError(f"There is no folder {root}. Give the one that holds the runs.")
     wanted, runs = {tags} if isinstance(tags, str) else set(tags), RunList()
-    for path in runs_below(root):
+    for folder in _folders_below(default_dir() if dir is None else dir):
         try:
-            summary = summarize(folder := RunFolder(path))
+            summary = summarize(folder)
             info = summary.info
             pairs = ((project, info.project), (group, info.group), (status, summary.state))
             if wanted <= set(info.tags) and all(given in (None, own) for given, own in pairs):
-                is_long = summary.position >= SMALLEST_GAIN
+                is_long = summary.position >= SMALLEST_GAIN or is_url(folder.location)
                 runs.append(read_folder(folder, summary, is_lazy=is_long))
         except (RuncastError, OSError) as error:
             warn(f"A run is left out: {error}")
     return runs
+
+
+def _folders_below(top: StrPath) -> Sequence[RunFolder]:
+    if is_url(top):
+        folders, errors = cached_runs(str(top))
+        if errors and not folders:
+            raise errors[0]
+        for error in errors:
+            warn(f"A run is left out: {error}")
+        return folders
+    root = Path(os.path.abspath(os.path.expanduser(top)))
+    if not root.is_dir():
+        raise RuncastError(f"There is no folder {root}. Give the one that holds the runs.")
+    return [RunFolder(path) for path in runs_below(root)]

@@ -6,6 +6,7 @@ import dataclasses
 import threading
 from collections.abc import Callable
 
+from runcast._delivery.cursor import MIRROR
 from runcast._delivery.registry import BackendSpec
 from runcast._delivery.trust import remember_places
 from runcast._errors import ErrorReporter
@@ -33,8 +34,9 @@ class SessionInputs:
 
 def specs_of_job(inputs: SessionInputs) -> tuple[BackendSpec, ...]:
     """The job decides where its run belongs, whichever process delivers it."""
-    specs = []
-    for spec in inputs.settings.backends:
+    specs, settings = [], inputs.settings
+    mirror = BackendSpec(MIRROR, {"url": settings.mirror, "project": settings.project_dir.name})
+    for spec in (*settings.backends, *([mirror] if settings.mirror else [])):
         with inputs.errors.surviving(f"read the settings of {spec.name}"):
             spec = spec.for_job()
             remember_places(spec.build())

@@ -68,7 +68,7 @@ class Run(MediaCalls, Annotations, Closing):
         disabled: Write nothing and load no SDK. By default `RUNCAST_DISABLED`.
         allow_stop: Whether ClearML's Abort and W&B's Stop end training. By default they do, unless
             `RUNCAST_ALLOW_STOP` is 0.
-        fork_from: Another run, its folder or its id. This run begins with a copy of its history.
+        fork_from: Another run, or its folder, id or URL. This run begins with its history.
         fork_step: The last step of that history. By default all of it.
         capture: What is recorded or hooked unasked: any of "console", "source", "system",
             "arguments", "configs", "signals" and "failures". By default all, and () for none.
@@ -76,6 +76,9 @@ class Run(MediaCalls, Annotations, Closing):
             By default `RUNCAST_CONFIG_FILES`.
         attach: Add metrics, media and files to the run that `id` names, which may be live or have
             ended. Its status, hyperparameters and aliases stay, and its own trackers get them.
+        mirror: A URL that fsspec opens, such as "s3://bucket/runs". The run is copied there within
+            seconds, and a resume on another machine takes it from there. By default
+            `RUNCAST_MIRROR`, and "" for none.
 
     Example::
 
@@ -106,6 +109,7 @@ class Run(MediaCalls, Annotations, Closing):
         capture: Iterable[str] | None = None,
         config_files: Iterable[StrPath] | None = None,
         attach: bool = False,
+        mirror: str | None = None,
     ) -> None:
         if isinstance(fork_from, Run):
             fork_from._state.save(deadline_in(MEDIA_SECONDS))
@@ -129,6 +133,7 @@ class Run(MediaCalls, Annotations, Closing):
             capture=capture,
             config_files=config_files,
             attach=attach,
+            mirror=mirror,
         )
         folder = settings.folder_of(settings.id or new_id(settings.name))
         self._adopt(RunState(settings, folder, process_runs.current()))
@@ -304,6 +309,7 @@ class Run(MediaCalls, Annotations, Closing):
                 new = events.Checkpoint(**{**fields, "name": name or fields["name"]}, keep=keep)
                 state.record(scored(state, new, monitor, score, goal))
                 remember_location(fields["location"])
+                state.wake_delivery()
 
     def log_artifact(
         self,

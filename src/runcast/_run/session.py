@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 
 from runcast._config.environment import CAPTURED
 from runcast._delivery import notifying
+from runcast._delivery.cursor import MIRROR
 from runcast._delivery.manager import DeliveryManager, sync_command
 from runcast._errors import RunInUseError, describe, log, say, say_once
 from runcast._hooks.console import ConsoleCapture
@@ -339,7 +340,7 @@ class RunSession:
         if self._writer is None or self._others is None:
             return
         self._others.find_ranks()
-        specs = [] if settings.delivery == "later" else list(self._specs)
+        specs = [s for s in self._specs if settings.delivery != "later" or s.name == MIRROR]
         if notifying.is_wanted():
             specs.append(notifying.NotificationSpec(notifying.NAME, {"since": time.time()}))
         if specs or settings.delivery != "later":

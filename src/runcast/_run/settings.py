@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import posixpath
 import re
 import secrets
 import time
@@ -15,9 +16,13 @@ from runcast._config import environment
 from runcast._config.environment import default_dir, default_project
 from runcast._delivery import notifying
 from runcast._delivery.registry import Backends, BackendSpec, join_trials, resolve
-from runcast._errors import OnError
+from runcast._errors import ErrorReporter, OnError
+from runcast._hooks.imports import is_installed
+from runcast._mirror.copies import cached_run
+from runcast._mirror.place import is_url
 from runcast._origin import hydra
 from runcast._ranks.rank import is_primary, requested_rank
+from runcast._run import restoring
 from runcast._run.alerts import shortest_silence
 from runcast._run.forks import check_fork, find_run
 from runcast._store.folder import RunFolder, RunInfo
@@ -68,6 +73,7 @@ class Settings:
     config_files: tuple[str, ...] = ()
     attached_to: RunFolder | None = None
     has_given_dir: bool = True
+    mirror: str | None = None
 
     @property
     def capture(self) -> frozenset[str]:
@@ -85,6 +91,14 @@ class Settings:
             for spec in self.backends
             if spec.options.get("trial")
         )
+
+    def take_history(
+        self, folder: RunFolder, errors: ErrorReporter, uid: str | None = None
+    ) -> bool:
+        """From the mirror, if that has more of the run than the folder."""
+        if self.mirror is None:
+            return False
+        return restoring.take_history(self.mirror, self.project_dir.name, folder, uid, errors)
 
     def new_info(self, id: str) -> RunInfo:
         return RunInfo(id, self.project, self.name, self.tags, self.group, secrets.token_hex(8))
@@ -113,13 +127,17 @@ def make_settings(
     capture: Iterable[str] | None,
     config_files: Iterable[str | os.PathLike[str]] | None,
     attach: bool,
+    mirror: str | None,
 ) -> Settings:
     project = str(project or default_project())
     job = hydra.current_job()
     root = _absolute(Path(job.folder, os.path.expanduser(dir or default_dir())))
     if "://" in (given := str(dir or default_dir())):
         source = "dir=" if dir else "RUNCAST_DIR="
-        raise ValueError(f"{source}{given!r} is a URL. A run's folder must be on a mounted disk.")
+        raise ValueError(
+            f"{source}{given!r} is a URL. A run's folder must be on a mounted disk. To keep a copy "
+            "of it there, give the URL as mirror= or RUNCAST_MIRROR."
+        )
     if not isinstance(close_timeout, (int, float)) or not close_timeout >= 0:
         raise ValueError(f"close_timeout={close_timeout!r} must be a number of seconds, 0 or more.")
     if rank is not None and (not isinstance(rank, int) or rank < 0):
@@ -166,6 +184,7 @@ def make_settings(
         given_capture=None if capture is None else environment.captured(capture),
         config_files=_globs(config_files),
         has_given_dir=bool(dir or os.environ.get("RUNCAST_DIR")),
+        mirror=None if is_disabled or host else _checked_mirror(mirror),
     )
     if host:
         if not (host.exists() or is_disabled) and is_primary(rank):
@@ -183,7 +202,14 @@ def make_settings(
     step = None if fork_step is None else to_step(fork_step)
     fork = Cut(find_run(fork_from, settings.project_dir), step)
     if not is_disabled and is_primary(rank):  # Another node may not see the folder.
-        check_fork(fork, settings.folder_of(settings.id) if settings.id else None)
+        if own := settings.folder_of(settings.id) if settings.id else None:
+            settings.take_history(own, ErrorReporter())
+        if is_url(fork_from):
+            fork = Cut(cached_run(str(fork_from)), step)
+        elif settings.mirror and not (fork.parent.exists() or (own and own.exists())):
+            url = posixpath.join(settings.mirror, settings.project_dir.name, fork.parent.id)
+            fork = Cut(cached_run(url), step)
+        check_fork(fork, own)
     return replace(settings, fork=fork)
 
 
@@ -201,6 +227,20 @@ def new_id(name: str | None) -> str:
     slug = re.sub(r"[^A-Za-z0-9_]+", "-", name or "")[:32].strip("-")
     parts = (time.strftime("%Y%m%d-%H%M%S", time.gmtime()), slug, secrets.token_hex(4))
     return "-".join(filter(None, parts))
+
+
+def _checked_mirror(given: str | None) -> str | None:
+    url = (os.environ.get("RUNCAST_MIRROR", "") if given is None else os.fspath(given)).strip()
+    if url and not is_url(url):
+        raise ValueError(
+            f"The mirror {url!r} is no URL. Give one such as s3://bucket/runs, or for a shared "
+            "disk file:///mnt/runs."
+        )
+    if url and not is_installed("fsspec"):
+        raise ModuleNotFoundError(
+            "A mirror needs fsspec, and its store's own package. For S3, run: pip install s3fs"
+        )
+    return url or None
 
 
 def _globs(given: Iterable[str | os.PathLike[str]] | None) -> tuple[str, ...]:

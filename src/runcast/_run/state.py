@@ -148,6 +148,8 @@ class RunState:
         self._earlier_status: Status | None = None
         self._was_replaced = False
         self._next_attempt = 0.0
+        self._asked_for: set[Path] = set()
+        """The folders whose runs the mirror has been asked for."""
         self.process = process
         process.add(self)
 
@@ -178,7 +180,23 @@ class RunState:
         with self._lock:
             if self.fork and self.is_primary:
                 self.open()
+            self._take_own_history()
             return self._index.catch_up(self.folder.journal)
+
+    def take_history(self, folder: RunFolder, uid: str | None = None) -> None:
+        """From the mirror, before the run opens. The mirror is asked once for each folder."""
+        with self._lock:
+            if self.settings.mirror and folder.path not in self._asked_for and self.is_primary:
+                is_new = self.settings.take_history(folder, self.errors, uid)
+                self._asked_for.add(folder.path)
+                if is_new and folder.path == self.folder.path:
+                    definitions, self._index = self._index.definitions, JournalIndex()
+                    self._index.definitions = definitions
+
+    def wake_delivery(self) -> None:
+        """At a checkpoint, from which training may go on when this machine is gone."""
+        if (session := self._open_session()) and session.delivery:
+            session.delivery.wake()
 
     def watch(self) -> None:
         """Have the process's hooks serve this run. Opening it does so too."""
@@ -238,7 +256,7 @@ class RunState:
     def alert(self, step: int | None, title: str, text: str, level: Level, cause: Any) -> None:
         with self._lock:
             self.open()
-            title, text = redact_text(title[:_LONGEST_TITLE]), redact_text(text[:_LONGEST_ALERT])
+            title, text = redact_text(title)[:_LONGEST_TITLE], redact_text(text)[:_LONGEST_ALERT]
             at = (self.last_step or 0) if step is None else step
             self.record(alert := Alert(time.time(), at, title, text, level, cause))
             self._index.alerts += [alert] * (cause == "nan")  # `writer.json` must know of it.
@@ -316,13 +334,16 @@ class RunState:
         is_over = "finished" in statuses if statuses else bool(is_locked(parent.lock))
         if not forks.would_harm_results(cut, self.settings.name, is_over=is_over):
             return False
+        self.fork_at(cut)
+        return True
+
+    def fork_at(self, cut: Cut) -> None:
         with self._lock:
-            if self.folder.path == parent.path:
+            if self.folder.path == cut.parent.path:
                 self.close(None, deadline_in(0))
             if self.folder.exists():
                 self.switch(self.settings.folder_of(new_id(self.settings.name)))
             self.fork = cut
-        return True
 
     def open(self) -> RunSession | None:
         """The open session. None while the run's folder cannot be written."""
@@ -450,6 +471,10 @@ class RunState:
     def _open_session(self) -> RunSession | None:
         return session if (session := self.session) and session.is_open else None
 
+    def _take_own_history(self) -> None:
+        if self.session is None and self.folder.id == self.settings.id:
+            self.take_history(self.folder)
+
     def _owns(self, folder: RunFolder) -> bool:
         session = None if self.settings.attached_to else self._open_session()
         return session is not None and session.folder.path == folder.path
@@ -505,6 +530,7 @@ class RunState:
         if reporter := self._ranks.reporter:  # The process group has made it rank zero after all.
             self._ranks.reporter = None
             reporter.end("finished", None, 0)
+        self._take_own_history()
         is_fork = self._write_fork()
         request = (self.owner_token, self.folder.id, str(self.folder.path))
         is_attached = self.settings.attached_to is not None

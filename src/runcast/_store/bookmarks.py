@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from runcast._files import read_json
@@ -16,9 +15,9 @@ _EARLIER_FILE = "saves.jsonl"
 """Earlier releases listed a suite's saves there."""
 
 
-def find_point(project_dir: Path, fingerprint: str, location: str) -> Any:
+def find_point(folders: Iterable[RunFolder], fingerprint: str, location: str) -> Any:
     """Trainings with one seed can save the very same bytes, so the place and the time decide."""
-    entries = (e for path in project_dir.glob("*/") for e in _entries(RunFolder(path), fingerprint))
+    entries = (entry for folder in folders for entry in _entries(folder, fingerprint))
     entry = max(entries, key=lambda e: (e["location"] == location, e["time"]), default=None)
     return entry and entry["point"]
 

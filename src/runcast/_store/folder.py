@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from runcast._errors import RuncastError
-from runcast._files import read_json, replacing, write_json
+from runcast._files import read_json, replacing, size_on_disk, write_json
 from runcast.events import Relabel
 
 FORMAT = 1
@@ -40,6 +40,8 @@ class RunFolder:
         """`id` is for a run that is made in a folder of another name, as a framework may want."""
         self.path = path
         self.id = id or path.name
+        self.location = str(path)
+        """As the user would name it."""
         self.manifest = path / "run.json"
         self.journal = path / "journal.bin"
         self.media = path / "media"
@@ -66,6 +68,15 @@ class RunFolder:
             return self.journal.stat().st_size
         except (FileNotFoundError, NotADirectoryError):
             return 0
+
+    def size(self) -> int:
+        return size_on_disk(self.path.resolve())
+
+    def refresh(self) -> None:
+        """If it is a copy of a mirrored run, catch up with the mirror."""
+
+    def complete(self, *, with_uploads: bool = False) -> None:
+        """If it is a copy of a mirrored run, fetch the files that its events name."""
 
     def holds(self, path: Path) -> bool:
         """Whether a path is inside the folder, also after its links are followed."""

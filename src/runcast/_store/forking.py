@@ -98,6 +98,7 @@ def write_fork(
     folder: RunFolder, info: RunInfo, parent: RunFolder, copied: Iterable[Event]
 ) -> None:
     """The folder holds a run only once all is there. If it holds one already, that stays."""
+    parent.complete()
     lock = FileLock(folder.lock)
     try:
         if lock.acquire() and not folder.exists():

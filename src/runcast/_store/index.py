@@ -29,6 +29,7 @@ _PLAIN_FIELDS = (
     "summary",
     "finished_at",
     "merged",
+    "starts",
 )
 _ANY_KEY = None
 """After a rewind it is not known which keys the last step has."""
@@ -103,6 +104,13 @@ class JournalIndex:
         self.alerts: list[events.Alert] = []
         self.merged: dict[str, int] = {}
         """How much of each attached process's journal this one has."""
+        self.starts: list[Sequence[float]] = []
+        """The position and the time of each opening."""
+
+    @property
+    def opened(self) -> float:
+        """When the run last was."""
+        return self.starts[-1][1] if self.starts else 0.0
 
     @property
     def failure(self) -> events.Failure | None:
@@ -155,6 +163,7 @@ class JournalIndex:
                 if not event.attached:
                     self.steps.place(event.step, series_in(event))
             case events.Start():
+                self.starts.append([event.position, event.time])
                 self.status, self.failures = None, [f for f in self.failures if f.attached]
                 self.backends.update({name: dict(o) for name, o in event.backends.items()})
             case events.End():

@@ -14,7 +14,7 @@ import os
 import struct
 import threading
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -80,6 +80,9 @@ _set_time, _set_position, _set_attached, _set_step, _set_values, _set_axes = (
 LAYOUT = {name: _FIELDS[kind] for name, kind in _KINDS.items()}
 """The kinds and fields that this release knows."""
 
+fillers: dict[Path, Callable[[int, int], int]] = {}
+"""For a journal that is fetched as it is read: gets a range, and says where its bytes end."""
+
 
 class _Packers(threading.local):
     """One packer for each thread, since a packer has a buffer."""
@@ -135,6 +138,11 @@ def make_durable(path: Path) -> None:
         os.fsync(file.fileno())
 
 
+def filled(path: Path, start: int, stop: int) -> int:
+    """Call it before reading a range. Returns where the range ends."""
+    return fillers[path](start, stop) if path in fillers else stop
+
+
 def read_events(path: Path, start: int = 0, stop: int | None = None) -> Iterator[Event]:
     """Yield the intact events between two positions. A record still being written is left out."""
     try:
@@ -143,7 +151,7 @@ def read_events(path: Path, start: int = 0, stop: int | None = None) -> Iterator
         return
     with file:
         size = os.fstat(file.fileno()).st_size
-        stop = size if stop is None else min(stop, size)
+        stop = filled(path, start, size if stop is None else min(stop, size))
         position = file.seek(start)
         while position < stop:
             payload = _read_payload(file, stop - position)

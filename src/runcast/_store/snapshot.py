@@ -15,12 +15,12 @@ from typing import Any, NamedTuple
 import msgpack
 
 from runcast._files import replacing
-from runcast._store.journal import LAYOUT, pack, unpack
+from runcast._store.journal import LAYOUT, filled, pack, unpack
 
 SMALLEST_GAIN = 256 << 10
 """This much of a journal is read in milliseconds, so a snapshot is neither made nor used for it."""
 
-_VERSION = 1
+_VERSION = 2
 _COMPARED_BYTES = 4096
 
 
@@ -60,6 +60,8 @@ def _checksum(journal: Path, position: int, parts: Mapping[str, bytes]) -> int:
     """Records hold their times, so the bytes at both ends tell a journal from any other."""
     checksum = zlib.crc32(repr((_VERSION, LAYOUT, list(parts))).encode())
     size = min(position, _COMPARED_BYTES)
+    filled(journal, 0, size)
+    filled(journal, position - size, position)
     with journal.open("rb") as file:
         first = file.read(size)
         file.seek(position - size)

@@ -103,6 +103,10 @@ def staged_ids(folder: RunFolder) -> set[str]:
     return {path.name for path in folder.staged.glob("*")}
 
 
+def ids_with_copies(folder: RunFolder) -> set[str]:
+    return staged_ids(folder) | {path.name for path in folder.path.glob(f"*/{KEPT}/*")}
+
+
 def discard(folder: RunFolder, id: str) -> None:
     place = folder.staged / Path(id).name
     if Path(id).name not in ("", "..") and folder.holds(place):

@@ -42,7 +42,9 @@ def summarize(folder: RunFolder) -> RunSummary:
         index.position, index.steps.last = writer.position, writer.last_step
         index.backends = writer.backends
     skipped = index.position
-    status = index.catch_up(folder.journal).status or status_near(folder, skipped, index.position)
+    status = index.catch_up(folder.journal).status or writer.mirrored_status
+    if status is None:
+        status = status_near(folder, skipped, index.position)
     state: State = status or ("running" if is_alive else "crashed")
     has_nan = writer.has_nan or index.has_nan
     return RunSummary(info, state, index.steps.last, index.position, index.backends, has_nan)

@@ -8,7 +8,7 @@ import os
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, get_args
 
 from runcast._errors import RunInUseError
 from runcast._files import read_json, write_json
@@ -52,6 +52,8 @@ class WriterInfo:
     """When the process did. Reports from before that are another job's."""
     memory_kills: Sequence[Any] = ()
     """The file in which the kernel counts the job's kills for memory, and the count at first."""
+    mirrored_status: Status | Literal[""] | None = None
+    """Only in a mirror, whose readers are spared the journal: the status at `position`."""
 
     @classmethod
     def read(cls, folder: RunFolder) -> WriterInfo:
@@ -64,6 +66,7 @@ class WriterInfo:
                 and all(isinstance(number, int) for number in (info.position, info.last_step or 0))
                 and all(isinstance(some, (list, tuple)) for some in lists)
                 and all(isinstance(options, dict) for options in info.backends.values())
+                and info.mirrored_status in (None, "", *get_args(Status))
             )
             return info if is_sound else cls()
         except (KeyError, TypeError, AttributeError):
@@ -72,7 +75,7 @@ class WriterInfo:
     def is_alive(self, folder: RunFolder) -> bool:
         """A lock may not reach across machines, so there a recent heartbeat counts too."""
         is_recent = time.time() - self.alive_at < SILENCE_SECONDS
-        locked = is_locked(folder.lock)
+        locked = is_locked(folder.lock) if self.mirrored_status is None else None
         return bool(locked) or (is_recent and (locked is None or not self.origin.is_this_machine))
 
 

@@ -7,6 +7,7 @@ import copy
 import glob
 import inspect
 import os
+import posixpath
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -16,7 +17,9 @@ from typing import Any, TypedDict, get_args
 from runcast._delivery.registry import Backends
 from runcast._errors import say_once, warn
 from runcast._files import StrPath, write_json
+from runcast._mirror.copies import cached_run, find_mirrored_point
 from runcast._run.changes import REPEATS
+from runcast._run.restoring import ANSWER_SECONDS, LiveRunError, ask_mirror
 from runcast._run.run import Run
 from runcast._run.settings import check_id
 from runcast._run.state import MEDIA_SECONDS, RunState, given_time
@@ -189,6 +192,7 @@ class Adapter(Closing):
         point = ResumePoint(project=project, id=self.run.id, step=step, position=position)
         if uid := state.folder.read_uid():
             point.update({"dir": str(self.run.dir), "uid": uid})
+        state.wake_delivery()
         return point
 
     def continue_run(
@@ -214,10 +218,20 @@ class Adapter(Closing):
             if state.fork and asked.step is None:
                 state.fork = Cut(asked.parent, point["step"], point["position"])
             return
+        if self.has_fixed_id:
+            state.take_history(state.folder)
         is_settled = self.has_fixed_id and (id != self.run.id or state.folder.exists())
         if is_settled or point["project"] != state.settings.project:
             return
         folder = self._find_folder(point, checkpoint)
+        try:
+            if "uid" in point or not only_if_found:
+                state.take_history(folder or state.settings.folder_of(id), point.get("uid"))
+                folder = folder or self._find_folder(point, checkpoint)
+        except LiveRunError as live:
+            if may_fork:
+                state.fork_at(Cut(cached_run(live.url), point["step"], point["position"]))
+            return
         if state.settings.is_other_trials(folder or state.settings.folder_of(id)):
             return
         if folder and may_fork and self.is_recording and not self.has_fixed_id:
@@ -283,12 +297,18 @@ class Adapter(Closing):
         """For a checkpoint with no room for a resume point: note its step under a hash of it."""
         if self.is_recording:
             self._state.record(Bookmark(time.time(), fingerprint, step, os.fspath(location)))
+            self._state.wake_delivery()
 
     def find_resume_point(self, fingerprint: str, location: StrPath = "") -> ResumePoint | None:
         """That of a bookmark in any run of the project. `location` tells equal files apart."""
+        settings, wanted = self._state.settings, (fingerprint, os.fspath(location))
         point: ResumePoint | None = find_point(
-            self.run.dir.parent, fingerprint, os.fspath(location)
+            map(RunFolder, self.run.dir.parent.glob("*/")), *wanted
         )
+        if point is None and settings.mirror and self.is_recording:
+            with self._state.errors.surviving("look for the checkpoint's run in the mirror"):
+                project = posixpath.join(settings.mirror, settings.project_dir.name)
+                point = ask_mirror(find_mirrored_point, project, *wanted, seconds=ANSWER_SECONDS)
         return point
 
     def find_bookmark(self, fingerprint: str) -> int | None:

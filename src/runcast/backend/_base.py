@@ -99,6 +99,9 @@ class Backend(ABC):
         """
         return "default"
 
+    flush_seconds: ClassVar[float | None] = None
+    """The longest pause between two calls of `flush`. By default half a minute."""
+
     def flush(self) -> None:  # noqa: B027
         """Push out whatever is buffered. It is also called now and then while nothing happens."""
 
