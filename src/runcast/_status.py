@@ -27,14 +27,14 @@ def status_after(error: BaseException | None) -> Status:
 
         assert status_after(KeyboardInterrupt()) == "interrupted"
     """
+    if _is_named(error, "TrialPruned"):
+        return "pruned"
     if isinstance(error, SystemExit):
         if isinstance(error.__context__, KeyboardInterrupt) or _is_named(error, "SIGTERMException"):
             return "interrupted"  # Lightning turns both signals into an exit.
         return "failed" if error.code else "finished"
     if isinstance(error, KeyboardInterrupt):
         return "interrupted"
-    if _is_named(error, "TrialPruned"):
-        return "pruned"
     return "finished" if error is None or isinstance(error, GeneratorExit) else "failed"
 
 

@@ -7,7 +7,6 @@ exit hook, where that library could start no thread.
 from __future__ import annotations
 
 import json
-import posixpath
 import subprocess
 import sys
 from collections.abc import Callable
@@ -74,23 +73,20 @@ def ask_mirror(function: Callable[..., Any], url: str, *arguments: Any, seconds:
     return answer["result"]
 
 
-def take_history(
-    mirror: str, project: str, folder: RunFolder, uid: str | None, errors: ErrorReporter
-) -> bool:
+def take_history(project: str, folder: RunFolder, uid: str | None, errors: ErrorReporter) -> bool:
     """Make the folder hold the run as the mirror has it, if that has more. Says whether it did."""
     if is_locked(folder.lock):
         return False
     where = (str(folder.path), folder.id)
     try:
-        top = posixpath.join(mirror, project)
-        found = ask_mirror(copies.find_later_history, top, *where, uid, seconds=ANSWER_SECONDS)
+        found = ask_mirror(copies.find_later_history, project, *where, uid, seconds=ANSWER_SECONDS)
         if found and not found[1]:
             say(redact_text(f"taking the history of run {folder.id} from {found[0]}."))
             ask_mirror(copies.restore, found[0], *where, seconds=RESTORE_SECONDS)
     except (OSError, RuncastError) as error:
         errors.report_later(
             redact_text(
-                f"Cannot read run {folder.id} from the mirror {mirror} ({error}). Training goes on "
+                f"Cannot read run {folder.id} from {project} ({error}). Training goes on "
                 "with what this disk has. Whatever the mirror has stays as it is."
             ),
             cause=error,

@@ -16,6 +16,7 @@ from runcast._delivery.registry import Backends, backend_class
 from runcast._delivery.trust import remember_location
 from runcast._errors import OnError
 from runcast._files import StrPath
+from runcast._origin import ray
 from runcast._origin.command import agents
 from runcast._ranks import distributed
 from runcast._ranks.rank import NullExperiment, is_primary
@@ -24,6 +25,7 @@ from runcast._run.annotations import Annotations
 from runcast._run.media_calls import MediaCalls
 from runcast._run.settings import Delivery, Settings, make_settings, new_id
 from runcast._run.state import MEDIA_SECONDS, RunState, now
+from runcast._run.under_ray import RunUnderRay
 from runcast._run.uploads import fields_of_upload, scored
 from runcast._status import Closing, status_after
 from runcast._store.folder import RunFolder
@@ -137,6 +139,8 @@ class Run(MediaCalls, Annotations, Closing):
         )
         folder = settings.folder_of(settings.id or new_id(settings.name))
         self._adopt(RunState(settings, folder, process_runs.current()))
+        if task := ray.current_task():
+            task.runs.append(RunUnderRay(self._state))
 
     @classmethod
     def from_config(cls, config: Config, *, section: str | None = None, **overrides: Any) -> Run:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import posixpath
 import re
@@ -16,11 +17,11 @@ from runcast._config import environment
 from runcast._config.environment import default_dir, default_project
 from runcast._delivery import notifying
 from runcast._delivery.registry import Backends, BackendSpec, join_trials, resolve
-from runcast._errors import ErrorReporter, OnError
+from runcast._errors import ErrorReporter, OnError, RuncastError
 from runcast._hooks.imports import is_installed
 from runcast._mirror.copies import cached_run
 from runcast._mirror.place import is_url
-from runcast._origin import hydra
+from runcast._origin import hydra, ray
 from runcast._ranks.rank import is_primary, requested_rank
 from runcast._run import restoring
 from runcast._run.alerts import shortest_silence
@@ -81,6 +82,11 @@ class Settings:
         chosen = environment.captured(self.given_capture)
         return chosen & {"signals", "failures"} if self.attached_to else chosen
 
+    @property
+    def project_url(self) -> str:
+        """In the mirror."""
+        return posixpath.join(self.mirror or "", self.project_dir.name)
+
     def is_other_trials(self, folder: RunFolder) -> bool:
         """Whether an agent runs this job, and the folder has a run that must not get its points."""
         if self.trial_suffix is None or not folder.exists():
@@ -98,7 +104,7 @@ class Settings:
         """From the mirror, if that has more of the run than the folder."""
         if self.mirror is None:
             return False
-        return restoring.take_history(self.mirror, self.project_dir.name, folder, uid, errors)
+        return restoring.take_history(self.project_url, folder, uid, errors)
 
     def new_info(self, id: str) -> RunInfo:
         return RunInfo(id, self.project, self.name, self.tags, self.group, secrets.token_hex(8))
@@ -131,7 +137,10 @@ def make_settings(
 ) -> Settings:
     project = str(project or default_project())
     job = hydra.current_job()
-    root = _absolute(Path(job.folder, os.path.expanduser(dir or default_dir())))
+    task = ray.current_task()
+    of_ray = task.next_defaults() if task else ray.RayDefaults()
+    rank = of_ray.rank if rank is None else rank
+    root = _absolute(Path(of_ray.folder, job.folder, os.path.expanduser(dir or default_dir())))
     if "://" in (given := str(dir or default_dir())):
         source = "dir=" if dir else "RUNCAST_DIR="
         raise ValueError(
@@ -162,12 +171,13 @@ def make_settings(
     off = tuple(spec.name for spec in named if spec.build().is_switched_off())
     wanted = tuple(spec for spec in named if spec.name not in off)
     specs, trial = (wanted, Trial()) if host else join_trials(wanted)
-    group = group or trial.group or job.group or os.environ.get("RUNCAST_GROUP") or None
+    groups = (group, trial.group, job.group, of_ray.group, os.environ.get("RUNCAST_GROUP"))
+    group = next(filter(None, groups), None)
     settings = Settings(
         backends=specs,
         project=project,
-        name=job.name if name is None else str(name),
-        id=id or (trial.id and check_id(trial.id)),
+        name=(job.name or of_ray.name) if name is None else str(name),
+        id=id or (trial.id and check_id(trial.id)) or of_ray.id,
         project_dir=root / _folder_name(project),
         tags=(tags,) if isinstance(tags, str) else tuple(map(str, tags or ())),
         group=None if group is None else str(group),
@@ -198,19 +208,24 @@ def make_settings(
     if fork_from is None:
         if fork_step is not None:
             raise ValueError("fork_step needs fork_from, the run whose history this one takes.")
+        if of_ray.parent and settings.id == of_ray.id:
+            with contextlib.suppress(ValueError, RuncastError):  # That run is on another node.
+                return _as_fork(settings, *of_ray.parent)
         return settings
-    step = None if fork_step is None else to_step(fork_step)
-    fork = Cut(find_run(fork_from, settings.project_dir), step)
-    if not is_disabled and is_primary(rank):  # Another node may not see the folder.
+    return _as_fork(settings, fork_from, None if fork_step is None else to_step(fork_step))
+
+
+def _as_fork(settings: Settings, given: str | os.PathLike[str], step: int | None) -> Settings:
+    parent = find_run(given, settings.project_dir)
+    if not settings.is_disabled and is_primary(settings.rank):  # Another node may not see it.
         if own := settings.folder_of(settings.id) if settings.id else None:
             settings.take_history(own, ErrorReporter())
-        if is_url(fork_from):
-            fork = Cut(cached_run(str(fork_from)), step)
-        elif settings.mirror and not (fork.parent.exists() or (own and own.exists())):
-            url = posixpath.join(settings.mirror, settings.project_dir.name, fork.parent.id)
-            fork = Cut(cached_run(url), step)
-        check_fork(fork, own)
-    return replace(settings, fork=fork)
+        if is_url(given):
+            parent = cached_run(str(given))
+        elif settings.mirror and not (parent.exists() or (own and own.exists())):
+            parent = cached_run(posixpath.join(settings.project_url, parent.id))
+        check_fork(Cut(parent, step), own)
+    return replace(settings, fork=Cut(parent, step))
 
 
 def check_id(id: object) -> str:

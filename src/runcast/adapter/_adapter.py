@@ -7,7 +7,6 @@ import copy
 import glob
 import inspect
 import os
-import posixpath
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -307,7 +306,7 @@ class Adapter(Closing):
         )
         if point is None and settings.mirror and self.is_recording:
             with self._state.errors.surviving("look for the checkpoint's run in the mirror"):
-                project = posixpath.join(settings.mirror, settings.project_dir.name)
+                project = settings.project_url
                 point = ask_mirror(find_mirrored_point, project, *wanted, seconds=ANSWER_SECONDS)
         return point
 
