@@ -18,6 +18,7 @@ __all__ = [
     "Artifact",
     "Audio",
     "Bookmark",
+    "Box",
     "Cell",
     "Checkpoint",
     "ConfusionMatrix",
@@ -35,6 +36,7 @@ __all__ = [
     "Hparams",
     "Image",
     "InputModel",
+    "Layer",
     "Level",
     "Media",
     "MediaFile",
@@ -287,6 +289,11 @@ class Media(Point):
 
     key: str
 
+    @property
+    def files(self) -> list[str]:
+        """All that it names, relative to the run's folder."""
+        return []
+
 
 @dataclass(frozen=True, slots=True)
 class Text(Media):
@@ -302,15 +309,49 @@ class MediaFile(Media):
     file: str
     """Relative to the run's folder."""
 
+    @property
+    def files(self) -> list[str]:
+        return [self.file]
+
+
+class Box(TypedDict):
+    """One object of a `Layer`."""
+
+    points: list[list[float]]
+    """Each as x and y in pixels: the top left and the bottom right, or a polygon's corners."""
+    class_id: int | None
+    text: str | None
+    """Its label, if that is no class."""
+    score: float | None
+
+
+class Layer(TypedDict):
+    """The boxes and the mask that one source, such as the prediction, gives an `Image`."""
+
+    name: str
+    """Empty if the user gave none."""
+    boxes: list[Box]
+    mask: str | None
+    """A grey PNG file of class ids, of the image's size. It has 16 bits if an id needs them."""
+    background: list[int]
+    """The ids in the mask that mark nothing."""
+
 
 @dataclass(frozen=True, slots=True)
 class Image(MediaFile):
-    """A PNG file, or a GIF where it stands in for a video."""
+    """A PNG file, or a GIF where it stands in for a video. Its layers are not drawn into it."""
 
     width: int
     height: int
     channels: int
     caption: str | None
+    layers: list[Layer] = field(default_factory=list)
+    classes: Mapping[str, str] = field(default_factory=dict)
+    """The names of classes, by their ids as text."""
+
+    @property
+    def files(self) -> list[str]:
+        return [self.file, *(layer["mask"] for layer in self.layers if layer["mask"])]
 
 
 @dataclass(frozen=True, slots=True)
@@ -349,6 +390,10 @@ class Embedding(MediaFile):
     thumbnail_size: list[int] | None = None
     """The width and height of one."""
 
+    @property
+    def files(self) -> list[str]:
+        return [self.file, self.thumbnails] if self.thumbnails else [self.file]
+
 
 @dataclass(frozen=True, slots=True)
 class Table(Media):
@@ -356,6 +401,21 @@ class Table(Media):
 
     columns: list[str]
     rows: list[list[Cell]]
+    """A picture's cell holds the name of its file."""
+    pictures: list[Mapping[str, Any]] = field(default_factory=list)
+    """Each has a `row`, a `column` and the `image`'s own fields. Read them through `images`."""
+
+    @property
+    def images(self) -> dict[tuple[int, int], Image]:
+        """The cells that are pictures, by the indexes of their row and column."""
+        return {
+            (cell["row"], cell["column"]): Image(self.time, self.step, self.key, **cell["image"])
+            for cell in self.pictures
+        }
+
+    @property
+    def files(self) -> list[str]:
+        return [file for image in self.images.values() for file in image.files]
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from runcast._media.pending import EncodeContext, PendingMedia, numbers_of
-from runcast._media.tables import items_of, to_cell
+from runcast._media.pending import EncodeContext, PendingMedia, items_of, numbers_of
+from runcast._media.tables import to_cell
 from runcast._values import arrays
 from runcast._values.scalars import to_step
 from runcast.events import ConfusionMatrix, Curve, PRCurve

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runcast._media import images, tables
-from runcast._media.pending import EncodeContext, PendingMedia, numbers_of
+from runcast._media.pending import EncodeContext, PendingMedia, items_of, numbers_of
 from runcast.events import Embedding
 
 MAX_NUMBERS = 1 << 24
@@ -30,7 +30,7 @@ def capture(
     if not np.isfinite(vectors).all():
         raise ValueError("it holds NaN or inf, which a projector cannot show")
     count = len(vectors)
-    given = tables.items_of(range(count) if labels is None else labels)
+    given = items_of(range(count) if labels is None else labels)
     cells = (item if isinstance(item, (list, tuple)) else [item] for item in given)
     rows = [[str(tables.to_cell(cell)) for cell in row] for row in cells]
     batch = None if thumbnails is None else images.snapshot(thumbnails, None)

@@ -42,8 +42,11 @@ class MediaFallbacks:
     _encoding: EncodeContext
     _give_up: Callable[[Media, str], None]
 
-    def of(self, event: Media) -> Iterator[Media]:
-        """The event itself if the tracker shows it, else what can stand for it."""
+    def of(self, event: Media, *, interactive: bool = False) -> Iterator[Media]:
+        """The event itself if the tracker shows it, else what can stand for it.
+
+        With `interactive`, an image's layers and a table's pictures stay data. Else they are drawn.
+        """
         if (caption := getattr(event, "caption", None)) and type(event) not in self._captioned:
             yield _as(events.Text, event, "captions", text=caption)
             event = dataclasses.replace(event, caption=None)  # type: ignore[call-arg]

@@ -93,10 +93,14 @@ def to_pixels(array: NDArray[Any], value_range: ValueRange, context: EncodeConte
     return pixels
 
 
+def grid_columns(count: int) -> int:
+    return min(count, max(_GRID_COLUMNS, math.ceil(math.sqrt(count))))
+
+
 def grid(batch: Pixels, columns: int | None = None, rows: int | None = None) -> Pixels:
     """One H, W, C image of a batch, row by row."""
     count, height, width, channels = batch.shape
-    columns = columns or min(count, max(_GRID_COLUMNS, math.ceil(math.sqrt(count))))
+    columns = columns or grid_columns(count)
     rows = rows or math.ceil(count / columns)
     cells = np.zeros((rows * columns, height, width, channels), np.uint8)
     cells[:count] = batch

@@ -53,6 +53,11 @@ def numbers_of(value: Any) -> NDArray[Any]:
     return np.array(array)
 
 
+def items_of(values: Any) -> list[Any]:
+    is_array = not isinstance(values, (list, tuple)) and arrays.is_array(values)
+    return list(arrays.to_list(values) if is_array else values)
+
+
 def is_path(value: object) -> bool:
     return isinstance(value, (str, os.PathLike))
 
@@ -79,16 +84,20 @@ def read_file(value: Any, suffixes: Iterable[str]) -> tuple[bytes, str]:
     return path.read_bytes(), path.suffix.lower()
 
 
+def parts_of(value: Any) -> dict[str, Any]:
+    """One item, or the items of a list or a mapping, by what goes after their key."""
+    if isinstance(value, Mapping):
+        return {str(part): item for part, item in value.items()}
+    if is_gallery(value) and len(value) != 1:
+        return {str(index): item for index, item in enumerate(value)}
+    return {"": value[0] if is_gallery(value) else value}
+
+
 def each(
     value: Any, captions: Captions, capture: Callable[[Any, str | None], PendingMedia]
 ) -> list[PendingMedia]:
     """Capture one item, or each item of a list or a mapping as a part of its own."""
-    if isinstance(value, Mapping):
-        items = {str(part): item for part, item in value.items()}
-    elif is_gallery(value) and len(value) != 1:
-        items = {str(index): item for index, item in enumerate(value)}
-    else:
-        items = {"": value[0] if is_gallery(value) else value}
+    items = parts_of(value)
     if captions is None or isinstance(captions, str):
         texts = [captions] * len(items)
     elif len(items) == 1:

@@ -7,8 +7,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import PIL.Image
 
-from runcast._media.pending import PendingMedia
+from runcast._media import images, layers
+from runcast._media.pending import EncodeContext, PendingMedia, items_of
 from runcast._values import arrays
 from runcast._values.fields import fields_of
 from runcast._values.hparams import MAX_ARRAY, unused
@@ -16,15 +18,31 @@ from runcast._values.leaves import to_leaf
 from runcast.events import Cell, Table
 
 MAX_CELLS = 1_000_000
+MAX_PICTURES = 10_000
 
 _BYTES_PER_CELL = 50
+_SMALLEST_PICTURE = 8
+_PLAIN = (float, int, str, bool, type(None))
 _HOW = "give it as a list of rows, a mapping of columns or a DataFrame"
 
 
 def capture(value: Any, columns: Iterable[object] | None) -> PendingMedia:
     names, rows = _split(value, None if columns is None else items_of(columns))
     _check_size(len(names), len(rows))
-    cells = [[to_cell(cell) for cell in items_of(row)] for row in rows]
+    pictures: dict[tuple[int, int], PendingMedia] = {}
+
+    def cell_at(row: int, column: int, cell: Any) -> Cell:
+        if type(cell) in _PLAIN or (picture := _picture_in(cell)) is None:
+            return to_cell(cell)
+        if len(pictures) == MAX_PICTURES:
+            raise ValueError(f"it has over {MAX_PICTURES} pictures; log a sample of its rows")
+        pictures[row, column] = picture
+        return ""
+
+    cells = [
+        [cell_at(row, column, cell) for column, cell in enumerate(items_of(items))]
+        for row, items in enumerate(rows)
+    ]
     if uneven := [len(row) for row in cells if len(row) != len(names)]:
         raise ValueError(f"it has {len(names)} columns, but a row of {uneven[0]} cells")
     _empty_missing_text(cells)
@@ -32,8 +50,17 @@ def capture(value: Any, columns: Iterable[object] | None) -> PendingMedia:
     for name in names:
         levels = name if isinstance(name, tuple) else (name,)
         header[unused("/".join(str(to_cell(part)) for part in levels if part != ""), header)] = None
-    fields = {"columns": list(header), "rows": cells}
-    return PendingMedia(Table, len(names) * len(rows) * _BYTES_PER_CELL, lambda context: fields)
+
+    def encode(context: EncodeContext) -> dict[str, Any]:
+        stored = []
+        for (row, column), picture in pictures.items():
+            image = picture.encode(context)
+            cells[row][column] = image["file"]
+            stored.append({"row": row, "column": column, "image": image})
+        return {"columns": list(header), "rows": cells, "pictures": stored}
+
+    size = len(names) * len(rows) * _BYTES_PER_CELL + sum(p.size for p in pictures.values())
+    return PendingMedia(Table, size, encode)
 
 
 def to_cell(value: Any) -> Cell:
@@ -49,9 +76,26 @@ def to_cell(value: Any) -> Cell:
     return to_cell(items[0]) if isinstance(items, list) else to_leaf(items)
 
 
-def items_of(values: Any) -> list[Any]:
-    is_array = not isinstance(values, (list, tuple)) and arrays.is_array(values)
-    return list(arrays.to_list(values) if is_array else values)
+def _picture_in(cell: Any) -> PendingMedia | None:
+    if layers.is_described(cell):
+        first, *others = layers.capture_each(**cell)
+        if others:
+            raise ValueError("a cell holds one picture; stack several into a batch")
+        return first
+    is_picture = isinstance(cell, PIL.Image.Image)
+    if is_picture or (arrays.is_array(cell) and _is_picture(arrays.shape_of(cell))):
+        return images.capture(cell, None)
+    return None
+
+
+def _is_picture(shape: tuple[int, ...]) -> bool:
+    has_channels = len(shape) == 3 and bool({shape[0], shape[-1]} & set(images.CHANNEL_COUNTS))
+    return has_channels and sorted(shape)[1] >= _SMALLEST_PICTURE
+
+
+def _cells_of(column: Any) -> list[Any]:
+    is_batch = arrays.is_array(column) and _is_picture(arrays.shape_of(column)[1:])
+    return list(arrays.to_numpy(column)) if is_batch else items_of(column)
 
 
 def _split(value: Any, names: list[object] | None) -> tuple[Sequence[object], Sequence[Any]]:
@@ -107,7 +151,7 @@ def _rows_of(columns: Sequence[Any]) -> Sequence[Any]:
     if len(sizes) > 1:
         raise ValueError("its columns differ in length")
     _check_size(len(columns), *sizes)
-    return list(zip(*map(items_of, columns), strict=True))
+    return list(zip(*map(_cells_of, columns), strict=True))
 
 
 def _is_row(value: object) -> bool:

@@ -18,7 +18,7 @@ from runcast._media import (
     figures,
     graphs,
     histograms,
-    images,
+    layers,
     tables,
     video,
 )
@@ -57,6 +57,9 @@ class MediaCalls:
         caption: Captions = None,
         layout: str | None = None,
         value_range: ValueRange = None,
+        boxes: Any = None,
+        masks: Any = None,
+        classes: Iterable[object] | None = None,
     ) -> None:
         """Log an image, or a batch of them as one grid.
 
@@ -72,9 +75,17 @@ class MediaCalls:
                 size is 1, 3 or 4.
             value_range: The values that mean black and white. By default 0 and 1 for floats, and 0
                 and 255 for integers. Values outside are clipped, with a warning.
+            boxes: Shape (N, 4) as left, top, right and bottom in pixels, or (N, K, 2) for polygons.
+                Or a mapping of such "boxes" with their "labels" (class ids or text), "scores" and
+                "masks". Or a mapping of named layers of these, such as "prediction" and "truth".
+                For several images, give a list with one item for each.
+            masks: Class ids of shape (H, W), or scores of shape (C, H, W). Layers and several
+                images are given as for `boxes`.
+            classes: The names of the classes, as a list or by their ids.
         """
-        capture = functools.partial(images.capture, layout=layout, value_range=value_range)
-        self._log("image", key, step, lambda: each(value, caption, capture))
+        options = {"layout": layout, "value_range": value_range, "classes": classes}
+        capture = functools.partial(layers.capture_each, value, caption, boxes, masks, **options)
+        self._log("image", key, step, capture)
 
     def log_figure(
         self, key: str, value: Any, step: int | None = None, *, caption: Captions = None
@@ -156,7 +167,8 @@ class MediaCalls:
             key: The name to show it under.
             value: A list of rows (sequences, mappings or dataclasses), a mapping of columns, an
                 array of shape (rows, columns), a DataFrame or Series of pandas or polars, or an
-                Arrow table.
+                Arrow table. A cell is a picture if it is a PIL image, an array of shape (H, W, C)
+                or (C, H, W), or a mapping of an "image" and options of `log_image`.
             step: As for `log_metrics`.
             columns: The names of the columns. If the table has names of its own, those to keep.
         """
