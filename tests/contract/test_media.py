@@ -10,7 +10,9 @@ import torch
 from matplotlib.figure import Figure
 
 from runcast import Run
+from runcast._media.overlays import colour_of
 from support import trackers
+from support.commands import sync
 from support.media import frames_and_seconds, samples_and_rate
 
 FRAMES = np.stack([np.full((16, 16, 3), 50 * index, np.uint8) for index in range(5)])
@@ -188,3 +190,23 @@ def test_an_artifact(seen, tracker):
         assert [file["name"] for file in record["files"]] == ["a.txt", "inner/b.txt"]
     else:
         assert seen.artifacts == {"dataset": {"a.txt": b"a", "inner/b.txt": b"b"}}
+
+
+def test_a_forks_boxes_masks_and_picture_cells_are_drawn(tracker, project):
+    if tracker.name == "wandb":
+        pytest.skip("W&B has a viewer for them")
+    mask = np.tri(16, dtype=int) * 2
+    with Run([], project=project) as parent:
+        found = {"boxes": [[2, 2, 9, 9]], "labels": [1]}
+        parent.log_image("found", FRAMES[1], 1, boxes=found, masks=mask, caption="a.jpg")
+        parent.log_table("cells", [{"n": 7, "image": {"image": FRAMES[1], "masks": mask}}], 1)
+    with Run(tracker.backends, project=project, fork_from=parent, fork_step=1) as run:
+        run.log_metrics({"x": 1}, 2)
+    seen = tracker.read(project)
+    for key, classes in (("found", [1, 2]), ("runcast/tables/cells", [2])):
+        pixels = only(seen.images[key])
+        assert [n for n in range(4) if (pixels == colour_of(n)).all(-1).any()] == classes
+    assert only(seen.texts["runcast/captions/found"]) == "a.jpg"
+    assert cells(seen, tracker, "cells")[1][0] == "7"
+    if not tracker.is_offline:
+        assert sync(run.dir, "--verify")["differences"] == []

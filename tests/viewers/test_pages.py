@@ -9,6 +9,7 @@ import pytest
 from viewers import reading
 
 from runcast import Run
+from runcast._media.overlays import colour_of
 from support.processes import free_port, started
 
 VIEWERS = ["visualdl", "tensorboard"]
@@ -224,4 +225,23 @@ def test_the_table_has_each_runs_best_value_and_the_others_as_of_then(browser, v
         assert {id_in(row["Trial ID"]): [row[name] for name in names] for row in rows} == expected
 
     with viewing("runs", viewer) as url, opened(browser, url, route) as page:
+        eventually(check)
+
+
+@on_pages(
+    [],
+    ("visualdl", "app/sample/image"),
+    ("tensorboard", "#timeseries"),
+    ("tensorboard", "#images"),
+)
+def test_boxes_and_masks_are_drawn_in_their_colours(browser, tmp_path, viewer, route):
+    with Run(viewer, dir=tmp_path) as run:
+        found = {"boxes": [[4, 4, 20, 20]], "labels": [1]}
+        run.log_image("found", np.zeros((30, 40)), 1, boxes=found, masks=np.tri(30, 40) * 2)
+
+    def check():
+        pixels = reading.pixels(page.locator("img[src*='blob']:visible, img[src*='data/']:visible"))
+        assert [n for n in range(4) if (pixels == colour_of(n)).all(-1).any()] == [1, 2]
+
+    with viewing(tmp_path, viewer) as url, opened(browser, url, route) as page:
         eventually(check)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import csv
+import dataclasses
 import io
 import json
 import sys
@@ -20,7 +21,7 @@ from runcast._files import replacing
 from runcast._store.folder import RunFolder, RunInfo
 from runcast._store.index import JournalIndex
 from runcast._values.hparams import flatten
-from runcast.events import Scalars
+from runcast.events import Media, Scalars
 
 _COLUMNS = ("project", "id", "kind", "key", "step", "time", "value")
 _OTHER_FORMATS = (".xls", ".xlsx", ".ods", ".parquet", ".tsv")
@@ -38,7 +39,11 @@ Row = tuple[Any, ...]
     help="By default the extension of --output, else csv.",
 )
 @click.option("--json", "kind", flag_value="jsonl", help="The same as --format jsonl.")
-@click.option("--only", type=click.Choice(["metrics", "hparams"], case_sensitive=False))
+@click.option(
+    "--only",
+    type=click.Choice(["metrics", "hparams", "media"], case_sensitive=False),
+    help="By default the first two. media gives each item's data, such as its boxes or rows.",
+)
 @click.option(
     "-o",
     "--output",
@@ -80,11 +85,16 @@ def _opened(output: Path | None) -> contextlib.AbstractContextManager[BinaryIO]:
 
 def _rows(folder: RunFolder, info: RunInfo, only: str | None) -> Iterator[Row]:
     index = JournalIndex().catch_up(folder.journal)
-    for key, value in flatten(index.hparams).items() if only != "metrics" else ():
+    for key, value in flatten(index.hparams).items() if only in (None, "hparams") else ():
         yield info.project, info.id, "hparam", key, None, None, value
     for event in index.surviving(folder.journal, index.position) if only != "hparams" else ():
-        for key, value in event.values.items() if isinstance(event, Scalars) else ():
-            yield info.project, info.id, "metric", key, event.step, event.time, value  # type: ignore[attr-defined]
+        if isinstance(event, Scalars) and only != "media":
+            for key, value in event.values.items():
+                yield info.project, info.id, "metric", key, event.step, event.time, value
+        elif isinstance(event, Media) and only == "media":
+            own = dataclasses.fields(event)[len(dataclasses.fields(Media)) :]
+            kind, data = type(event).__name__.lower(), {f.name: getattr(event, f.name) for f in own}
+            yield info.project, info.id, kind, event.key, event.step, event.time, data
 
 
 def _write(file: BinaryIO, rows: Iterable[Row], is_json: bool, encoding: str) -> None:

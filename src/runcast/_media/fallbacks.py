@@ -7,16 +7,20 @@ viewer may fail on a mixture, so what goes beside an item has a key of runcast's
 from __future__ import annotations
 
 import dataclasses
+import functools
+import hashlib
 import json
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 import PIL.Image
+import PIL.PngImagePlugin
 
 from runcast import events
 from runcast._files import replacing
-from runcast._media import charts, embeddings, images, video
+from runcast._media import charts, embeddings, images, overlays, video
 from runcast._media.pending import EncodeContext
 from runcast._media.sketch import sketch, sketch_table
 from runcast._values.text import aligned, text_of
@@ -26,6 +30,10 @@ OWN_PREFIX = "runcast/"
 """Series that runcast adds by itself lie under this, and no user's does."""
 MAX_TEXT_ROWS = 1000
 MAX_CHART_ROWS = 10_000
+
+_MOST_DRAWN_ROWS, _MOST_DRAWN_COLUMNS = 100, 40
+_PICTURE_ROWS_A_PAGE = 10
+_PLAIN_CELL, _CELL_WITH_LAYERS, _SMALLEST_CELL_SIDE = (400, 200), (900, 700), 64
 
 _M = TypeVar("_M", bound=Media)
 
@@ -47,6 +55,11 @@ class MediaFallbacks:
 
         With `interactive`, an image's layers and a table's pictures stay data. Else they are drawn.
         """
+        if isinstance(event, events.Image) and event.layers and not interactive:
+            event = self._with_layers_drawn(event)
+        if isinstance(event, Table) and event.pictures and not interactive:
+            for page in self._pages(event):
+                yield from self.of(page)
         if (caption := getattr(event, "caption", None)) and type(event) not in self._captioned:
             yield _as(events.Text, event, "captions", text=caption)
             event = dataclasses.replace(event, caption=None)  # type: ignore[call-arg]
@@ -99,8 +112,11 @@ class MediaFallbacks:
                 cells = [[text_of(cell) for cell in row] for row in (event.columns, *rows)]
                 yield _as(events.Text, event, text=aligned(cells))
                 # VisualDL's page runs the lines of any text together.
-                if (pixels := sketch_table(cells)) is not None:
-                    yield self._picture(event, pixels, "tables")
+                is_small = len(rows) <= _MOST_DRAWN_ROWS and len(cells[0]) <= _MOST_DRAWN_COLUMNS
+                if is_small and event.columns and not event.pictures:
+                    picture, caption = sketch_table(cells, {})
+                    if not caption:  # Else the text says it better.
+                        yield self._picture(event, np.asarray(picture), "tables")
             case events.MediaFile():
                 yield self._note(event, "it cannot be played here")
 
@@ -111,6 +127,77 @@ class MediaFallbacks:
                 f"{event.key!r} shows its first {limit} rows. The run's folder has all"
             )
         return rows[:limit]
+
+    def _with_layers_drawn(self, event: events.Image) -> events.Image:
+        draw = functools.partial(overlays.drawn, event, self._file)
+        shown = self._drawing(event, (event.file, event.layers, event.classes), draw)
+        if shown is None:
+            return dataclasses.replace(event, layers=[])
+        caption = "\n".join(filter(None, (event.caption, shown.caption)))
+        return dataclasses.replace(shown, caption=caption or None)
+
+    def _pages(self, event: Table) -> Iterator[Media]:
+        """The table with its pictures, a few rows at a time."""
+        rows, cells = self.first_rows(event, event.rows, _MOST_DRAWN_ROWS), event.images
+        for page, first in enumerate(range(0, len(rows), _PICTURE_ROWS_A_PAGE), 1):
+            part = [event.columns, *rows[first : first + _PICTURE_ROWS_A_PAGE]]
+            texts = [[text_of(cell) for cell in row[:_MOST_DRAWN_COLUMNS]] for row in part]
+            here = {
+                (row - first + 1, column): image
+                for (row, column), image in cells.items()
+                if 0 <= row - first < len(part) - 1 and column < _MOST_DRAWN_COLUMNS
+            }
+            draw = functools.partial(self._page, texts, here)
+            if here and (shown := self._drawing(event, (texts, here), draw)):
+                key = f"{OWN_PREFIX}tables/{event.key}" + (f"/page {page}" if first else "")
+                yield dataclasses.replace(shown, key=key)
+
+    def _page(
+        self, texts: list[list[str]], cells: dict[tuple[int, int], events.Image]
+    ) -> tuple[PIL.Image.Image, str]:
+        pictures, notes = {}, []
+        for (row, column), image in cells.items():
+            texts[row][column] = image.caption or ""
+            if image.layers:
+                picture, note = overlays.drawn(image, self._file)
+                notes += [f"row {row}, {texts[0][column]}: {note}"] * bool(note)
+            else:
+                scale = max(1, _SMALLEST_CELL_SIDE / max(image.width, image.height))
+                picture = overlays.on_white(self._file(image.file), scale)
+            picture.thumbnail(_CELL_WITH_LAYERS if image.layers else _PLAIN_CELL)
+            pictures[row, column] = picture
+        page, caption = sketch_table(texts, pictures)
+        return page, "\n".join(filter(None, (caption, *notes)))
+
+    def _drawing(
+        self, event: Media, content: object, draw: Callable[[], tuple[PIL.Image.Image, str]]
+    ) -> events.Image | None:
+        """It is kept, so that each tracker and any later check has the same, with any fonts."""
+        name = hashlib.sha256(ascii(content).encode()).hexdigest()[:32] + ".png"
+        try:
+            if (file := self._find(name)) is None:
+                file = self._file(event.files[0]).with_name(name)
+                picture, caption = draw()
+                notes = PIL.PngImagePlugin.PngInfo()
+                notes.add_itxt("Comment", caption)
+                with replacing(file) as target:
+                    picture.save(target, "PNG", compress_level=1, pnginfo=notes)
+            with PIL.Image.open(file) as kept:
+                caption = str(kept.info.get("Comment", ""))
+        except (LookupError, PIL.UnidentifiedImageError, PIL.Image.DecompressionBombError):
+            self._give_up(event, "a file that it is drawn from is gone, damaged or too large")
+            return None
+        if caption:
+            self._encoding.notice(
+                "this machine has no font for some text in pictures, so that goes to their "
+                "captions. Install one, such as fonts-noto-cjk, or put one in ~/.fonts"
+            )
+        return dataclasses.replace(self._image(event, file), caption=caption or None)
+
+    def _file(self, name: str) -> Path:
+        if (file := self._find(name)) is None:
+            raise LookupError(name)
+        return file
 
     def _animation(self, event: events.Video, file: Path) -> Media:
         gif = file.with_suffix(".gif")
@@ -133,7 +220,7 @@ class MediaFallbacks:
         fields = images.stored(pixels, self._encoding)
         return _as(events.Image, event, aside, **fields, caption=None)
 
-    def _image(self, event: Media, file: Path, aside: str | None = None) -> Media:
+    def _image(self, event: Media, file: Path, aside: str | None = None) -> events.Image:
         with PIL.Image.open(file) as image:
             size = {"width": image.width, "height": image.height, "channels": 3}
         return _as(events.Image, event, aside, file=f"media/{file.name}", **size, caption=None)

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import io
+import itertools
 import math
-from collections.abc import Mapping
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -12,31 +15,55 @@ import PIL.Image
 
 from runcast._media import images, marks
 from runcast._media.marks import MAX_CLASS_ID, NO_CLASS, Classes, Marks, Mask
-from runcast._media.pending import Captions, EncodeContext, PendingMedia, each, parts_of
+from runcast._media.pending import Captions, EncodeContext, PendingMedia, each, is_path, parts_of
 from runcast.events import Box, Image, Layer
+
+Guarding = Callable[[], AbstractContextManager[None]]
 
 _OPTIONS = {"image", "caption", "layout", "value_range", "boxes", "masks", "classes"}
 _BYTES_PER_BOX = 500
 
 
-def is_described(value: object) -> bool:
-    """Whether it is a mapping of an "image" and options of `log_image`."""
-    return isinstance(value, Mapping) and "image" in value and value.keys() <= _OPTIONS
+def is_annotated(value: Any) -> bool:
+    """Whether it is a mapping of an "image" and options of `log_image`, with boxes or masks."""
+    is_call = isinstance(value, Mapping) and "image" in value and value.keys() <= _OPTIONS
+    return is_call and ("boxes" in value or "masks" in value)
+
+
+def is_described(value: Any) -> bool:
+    """As `is_annotated`, or with neither. A file must exist then, or it may be mere text."""
+    if not (isinstance(value, Mapping) and is_annotated({**value, "boxes": None})):
+        return False
+    image = value["image"]
+    return is_annotated(value) or not is_path(image) or os.path.isfile(os.path.expanduser(image))
 
 
 def capture_each(
-    image: Any, caption: Captions = None, boxes: Any = None, masks: Any = None, **options: Any
+    guarding: Guarding,
+    image: Any,
+    caption: Captions = None,
+    boxes: Any = None,
+    masks: Any = None,
+    **options: Any,
 ) -> list[PendingMedia]:
-    count = len(parts_of(image))
-    shares = zip(*_shares(boxes, masks, count), strict=True)
-    return each(image, caption, lambda item, text: _capture(item, text, *next(shares), **options))
+    """If the boxes or masks are wrong, `guarding` says so, and the image is logged without them."""
+    shares: Iterator[tuple[Any, Any]] = itertools.repeat((None, None))
+    if boxes is not None or masks is not None:
+        with guarding():
+            shares = _shares(boxes, masks, len(parts_of(image)))
+
+    def capture(item: Any, text: str | None) -> PendingMedia:
+        return _capture(guarding, item, text, *next(shares), **options)
+
+    return each(image, caption, capture)
 
 
-def _shares(boxes: Any, masks: Any, count: int) -> tuple[list[Any], list[Any]]:
-    return marks.split(boxes, count, "boxes"), marks.split(masks, count, "masks")
+def _shares(boxes: Any, masks: Any, count: int) -> Iterator[tuple[Any, Any]]:
+    return zip(marks.split(boxes, count, "boxes"), marks.split(masks, count, "masks"), strict=True)
 
 
 def _capture(
+    guarding: Guarding,
     value: Any,
     caption: str | None,
     boxes: Any,
@@ -47,11 +74,13 @@ def _capture(
 ) -> PendingMedia:
     if boxes is None and masks is None:
         return images.capture(value, caption, layout, value_range)
-    value_range, names = images.check_range(value_range), marks.class_names(classes)
-    batch = images.snapshot(value, layout)
+    value_range, batch = images.check_range(value_range), images.snapshot(value, layout)
     size = batch.shape[1:3]
-    shares = zip(*_shares(boxes, masks, len(batch)), strict=True)
-    tiles = [marks.marks_of(*share, size, names) for share in shares]
+    names: Classes = {}
+    tiles: list[dict[str, Marks]] = []
+    with guarding():
+        names = marks.class_names(classes)
+        tiles = [marks.marks_of(*share, size, names) for share in _shares(boxes, masks, len(batch))]
 
     def encode(context: EncodeContext) -> dict[str, Any]:
         pixels = images.grid(images.to_pixels(batch, value_range, context))
@@ -91,6 +120,8 @@ def _layer(
                 mask = np.full((rows * height, columns * width), NO_CLASS, np.int32)
             mask[top : top + height, left : left + width] = tile.mask
     if mask is not None:
+        if any(tile.is_zero_an_object for tile in tiles):
+            classes = {0: "0"} | classes
         layer["mask"], layer["background"] = _stored_mask(mask, classes, context)
     return layer
 
@@ -117,7 +148,7 @@ def _stored_mask(mask: Mask, classes: Classes, context: EncodeContext) -> tuple[
         number
         for number in ids
         if (number in unnamed and number not in classes)
-        or classes.get(number, "").strip("_").lower() == "background"
+        or classes.get(number, "").strip("_").lower() in ("background", "bg")
     ]
     if NO_CLASS in ids:
         spare = 255 if 255 in background or 255 not in (*ids, *classes) else MAX_CLASS_ID

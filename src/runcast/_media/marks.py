@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import os
 from collections.abc import Mapping
@@ -37,6 +38,7 @@ class Marks(NamedTuple):
 
     boxes: list[Box]
     mask: Mask | None
+    is_zero_an_object: bool = False
 
 
 def class_names(classes: Any) -> Classes:
@@ -55,7 +57,8 @@ def split(given: Any, count: int, what: str) -> list[Any]:
         return [given] * count
     if not isinstance(given, Mapping):
         if len(parts := _items(given)) != count:
-            raise ValueError(f"it has {count} images, but {what}= has {len(parts)} items")
+            found = f"shape {arrays.shape_of(given)}" if arrays.is_array(given) else len(parts)
+            raise ValueError(f"give {what} for each of its {count} images, not {found}")
         return parts
     if "bbox_num" in given:
         rows = np.split(numbers_of(given["bbox"]), np.cumsum(numbers_of(given["bbox_num"]))[:-1])
@@ -69,12 +72,15 @@ def marks_of(boxes: Any, masks: Any, size: tuple[int, ...], classes: Classes) ->
     marks = {name: _objects(given, size, classes) for name, given in _layers(boxes).items()}
     for name, given in _layers(masks).items():
         is_objects = isinstance(given, Mapping)
-        new = _objects(given, size, classes) if is_objects else Marks([], _class_map(given, size))
-        marks[name] = Marks(marks[name].boxes, new.mask) if name in marks else new
+        new = _objects(given, size, classes) if is_objects else _class_map(given, size)
+        marks[name] = new._replace(boxes=marks[name].boxes) if name in marks else new
     return marks
 
 
 def _layers(given: Any) -> dict[str, Any]:
+    match given:
+        case [[Mapping(), *_] as only]:
+            given = only
     if isinstance(given, (list, tuple)) and given and isinstance(given[0], Mapping):
         if "transcription" in given[0]:  # PaddleOCR has a mapping for each box.
             given = {name: [box.get(name) for box in given] for name in given[0]}
@@ -125,9 +131,11 @@ def _objects(given: Any, size: tuple[int, ...], classes: Classes) -> Marks:
     if "masks" in fields:
         if len(shapes) != count:
             raise ValueError(f"it has {count} boxes but {len(shapes)} masks")
+        spare = itertools.count(max(classes, default=0) + 1)
+        fills = _in_range(np.array([next(spare) if number is None else number for number in ids]))
         mask = np.full(size, NO_CLASS, np.int32)
         for index in sorted(range(count), key=lambda index: scores[index] or 0):
-            mask[shapes[index] > 0.5] = index + 1 if (number := ids[index]) is None else number
+            mask[shapes[index] > 0.5] = fills[index]
     boxes = [
         Box(
             points=points,
@@ -139,7 +147,7 @@ def _objects(given: Any, size: tuple[int, ...], classes: Classes) -> Marks:
         # A batch is padded with these.
         if any(map(any, points)) and (number or 0) >= 0
     ]
-    return Marks(boxes, mask)
+    return Marks(boxes, mask, is_zero_an_object=True)
 
 
 def _outlines(given: Any) -> list[list[list[float]]]:
@@ -198,21 +206,24 @@ def _planes(given: Any, size: tuple[int, ...]) -> NDArray[Any]:
     return array.reshape(-1, *size)
 
 
-def _class_map(given: Any, size: tuple[int, ...]) -> Mask:
+def _class_map(given: Any, size: tuple[int, ...]) -> Marks:
     planes = _planes(given, size)
-    if len(planes) == 0:
-        return np.full(size, NO_CLASS, np.int32)
-    if len(planes) > 1:
-        if planes.dtype.kind != "f" and not 0 <= planes.min() <= planes.max() <= 1:
+    is_fraction = 0 <= planes.min(initial=0) <= planes.max(initial=0) <= 1
+    if len(planes) != 1:
+        if planes.dtype.kind != "f" and not is_fraction:
             raise ValueError(f"it has one image, but masks of class ids of shape {planes.shape}")
-        ids = np.where(planes.any(0), planes.argmax(0), NO_CLASS)
-    else:
-        ids = planes[0]
+        ids = np.where(planes.any(0), planes.argmax(0) if len(planes) else 0, NO_CLASS)
+        return Marks([], _in_range(ids), is_zero_an_object=NO_CLASS in ids)
+    ids = planes[0]
     if ids.dtype.kind == "f" and (ids != np.rint(ids)).any():
-        if not 0 <= ids.min() <= ids.max() <= 1:
+        if not is_fraction:
             raise ValueError("its mask holds neither class ids nor probabilities; try mask > 0")
         ids = ids > 0.5
-    if float(ids.max()) >= MAX_CLASS_ID:
+    return Marks([], _in_range(ids))
+
+
+def _in_range(ids: NDArray[Any]) -> Mask:
+    if float(ids.max(initial=0)) >= MAX_CLASS_ID:
         raise ValueError(f"its mask has the class id {ids.max()}; keep ids below {MAX_CLASS_ID}")
     return np.maximum(ids.astype(np.int32), NO_CLASS)
 

@@ -8,21 +8,22 @@ from __future__ import annotations
 import html
 import itertools
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import PIL.Image
 import PIL.ImageDraw
-import PIL.ImageFont
 
 from runcast._media.charts import Figure
 from runcast._media.images import Pixels
+from runcast._media.lettering import Lettering
 
 _SIZE = (640, 440)
 _LEFT, _TOP, _RIGHT, _BOTTOM = 70, 45, 530, 390
 _COLOURS = ("#1f77b4", "#ff7f0e", "#2ca02c", "#d62728", "#9467bd", "#8c564b", "#e377c2", "#17becf")
 _TICKS = 5
-_MOST_ROWS, _MOST_COLUMNS, _LONGEST_CELL, _ROW_HEIGHT = 101, 40, 60, 24
+_ROW_HEIGHT = 24
 
 Points = list[tuple[float, float]]
 
@@ -64,22 +65,29 @@ def sketch(figure: Figure) -> Pixels | None:
     return np.asarray(image)
 
 
-def sketch_table(rows: list[list[str]]) -> Pixels | None:
-    """None if it is too large to read as a picture. The first row is the header."""
-    if len(rows) > _MOST_ROWS or not 0 < len(rows[0]) <= _MOST_COLUMNS:
-        return None
-    font = PIL.ImageFont.load_default(14)
-    rows = [[cell[:_LONGEST_CELL] for cell in row] for row in rows]
-    widths = [round(max(map(font.getlength, column))) + 16 for column in zip(*rows, strict=True)]
-    image = PIL.Image.new("RGB", (sum(widths), _ROW_HEIGHT * len(rows)), "white")
+def sketch_table(
+    rows: list[list[str]], pictures: Mapping[tuple[int, int], PIL.Image.Image]
+) -> tuple[PIL.Image.Image, str]:
+    """The first row is the header. A picture goes over its cell's text. Also returns a caption."""
+    lettering = Lettering(14)
+    rows = [[lettering.legible(cell) for cell in row] for row in rows]
+    widths = [max(map(lettering.width, column)) for column in zip(*rows, strict=True)]
+    heights = [_ROW_HEIGHT] * len(rows)
+    for (row, column), picture in pictures.items():
+        widths[column] = max(widths[column], picture.width)
+        heights[row] = max(heights[row], picture.height + (_ROW_HEIGHT if rows[row][column] else 8))
+    lefts = list(itertools.accumulate((width + 16 for width in widths), initial=8))
+    tops = list(itertools.accumulate(heights, initial=0))
+    image = PIL.Image.new("RGB", (lefts[-1] - 8, tops[-1]), "white")
     pen = PIL.ImageDraw.Draw(image)
-    for index, row in enumerate(rows):
-        top = index * _ROW_HEIGHT
+    for index, (cells, top) in enumerate(zip(rows, tops, strict=False)):
         if index % 2 == 0:
-            pen.rectangle((0, top, image.width, top + _ROW_HEIGHT), "#f2f2f2" if index else "#ddd")
-        for left, cell in zip(itertools.accumulate(widths, initial=8), row, strict=False):
-            pen.text((left, top + 3), cell, "black", font)
-    return np.asarray(image)
+            pen.rectangle((0, top, image.width, tops[index + 1]), "#f2f2f2" if index else "#ddd")
+        for column, (left, cell) in enumerate(zip(lefts, cells, strict=False)):
+            if shown := pictures.get((index, column)):
+                image.paste(shown, (left, top + 4))
+            lettering.write(pen, left, top + 3 + (shown.height if shown else 0), cell)
+    return image, lettering.caption
 
 
 def _draw(pen: Any, trace: dict[str, Any], points: Points, ground: float, colour: str) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -26,13 +27,15 @@ _PLAIN = (float, int, str, bool, type(None))
 _HOW = "give it as a list of rows, a mapping of columns or a DataFrame"
 
 
-def capture(value: Any, columns: Iterable[object] | None) -> PendingMedia:
+def capture(
+    value: Any, columns: Iterable[object] | None, guarding: layers.Guarding = nullcontext
+) -> PendingMedia:
     names, rows = _split(value, None if columns is None else items_of(columns))
     _check_size(len(names), len(rows))
     pictures: dict[tuple[int, int], PendingMedia] = {}
 
     def cell_at(row: int, column: int, cell: Any) -> Cell:
-        if type(cell) in _PLAIN or (picture := _picture_in(cell)) is None:
+        if type(cell) in _PLAIN or (picture := _picture_in(cell, guarding)) is None:
             return to_cell(cell)
         if len(pictures) == MAX_PICTURES:
             raise ValueError(f"it has over {MAX_PICTURES} pictures; log a sample of its rows")
@@ -76,9 +79,9 @@ def to_cell(value: Any) -> Cell:
     return to_cell(items[0]) if isinstance(items, list) else to_leaf(items)
 
 
-def _picture_in(cell: Any) -> PendingMedia | None:
+def _picture_in(cell: Any, guarding: layers.Guarding) -> PendingMedia | None:
     if layers.is_described(cell):
-        first, *others = layers.capture_each(**cell)
+        first, *others = layers.capture_each(guarding, **cell)
         if others:
             raise ValueError("a cell holds one picture; stack several into a batch")
         return first

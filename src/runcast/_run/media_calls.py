@@ -83,9 +83,9 @@ class MediaCalls:
                 images are given as for `boxes`.
             classes: The names of the classes, as a list or by their ids.
         """
-        options = {"layout": layout, "value_range": value_range, "classes": classes}
-        capture = functools.partial(layers.capture_each, value, caption, boxes, masks, **options)
-        self._log("image", key, step, capture)
+        options: dict[str, Any] = {"layout": layout, "value_range": value_range, "classes": classes}
+        given = (self._guarding_layers(key), value, caption, boxes, masks)
+        self._log("image", key, step, functools.partial(layers.capture_each, *given, **options))
 
     def log_figure(
         self, key: str, value: Any, step: int | None = None, *, caption: Captions = None
@@ -172,7 +172,8 @@ class MediaCalls:
             step: As for `log_metrics`.
             columns: The names of the columns. If the table has names of its own, those to keep.
         """
-        self._log("table", key, step, lambda: [tables.capture(value, columns)])
+        guarding = self._guarding_layers(key)
+        self._log("table", key, step, lambda: [tables.capture(value, columns, guarding)])
 
     def log_histogram(
         self,
@@ -299,6 +300,9 @@ class MediaCalls:
         """
         data = (labels, predictions, classes)
         self._log("confusion matrix", key, step, lambda: [classification.capture_matrix(*data)])
+
+    def _guarding_layers(self, key: str) -> layers.Guarding:
+        return lambda: self._state.errors.guarding(f"the boxes and masks of {key!r}")
 
     def _log(
         self, noun: str, key: str, step: int | None, capture: Callable[[], list[PendingMedia]]
