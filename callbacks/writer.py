@@ -234,6 +234,33 @@ class SummaryWriter(Reporter):
     add_images = add_image
     """Another name for `add_image`, which takes batches too."""
 
+    def add_image_with_boxes(
+        self,
+        tag: str,
+        img_tensor: Any,
+        box_tensor: Any,
+        global_step: int | None = None,
+        walltime: float | None = None,
+        rescale: object = 1,
+        dataformats: str | None = None,
+        labels: Any = None,
+    ) -> None:
+        """Log an image with boxes.
+
+        Args:
+            img_tensor: As for `add_image`.
+            box_tensor: An array of shape (N, 4): left, top, right and bottom, in pixels. For a
+                batch of images, one such array for each.
+            dataformats: As for `add_image`.
+            labels: A text or a class id for each box.
+        """
+        if isinstance(rescale, str):  # tensorboardX has no `rescale`, so the others come earlier.
+            dataformats, labels = rescale, dataformats if labels is None else labels
+        layout = dataformats or _channels_first(img_tensor, "NCHW")
+        key, boxes = self._key(tag), {"boxes": box_tensor, "labels": labels}
+        with self._adapter.at_time(walltime):
+            self.run.log_image(key, img_tensor, self._at(global_step), layout=layout, boxes=boxes)
+
     def add_figure(
         self,
         tag: str,

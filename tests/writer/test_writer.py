@@ -118,3 +118,16 @@ def test_a_given_run_stays_open():
     with SummaryWriter(run=run) as writer:
         writer.add_scalar("x", 1)
     assert only_run().status == "running"
+
+
+@pytest.mark.parametrize(
+    "rest", [(1, "CHW", ["cat"]), ("CHW", "cat")], ids=["torch", "tensorboardX"]
+)
+def test_an_image_with_boxes(rest):
+    with SummaryWriter(backends=[]) as writer:
+        boxes = torch.tensor([[1, 2, 3, 4]])
+        writer.add_image_with_boxes("found", torch.zeros(3, 5, 4), boxes, 2, 1e9, *rest)
+    [image] = only_run().media["found"]
+    assert (image.step, image.time, image.width, image.height) == (2, 1e9, 4, 5)
+    [box] = image.layers[0]["boxes"]
+    assert (box["points"], box["text"]) == ([[1, 2], [3, 4]], "cat")
