@@ -14,6 +14,8 @@ from typing import TYPE_CHECKING, Any, get_args
 from runcast import events
 from runcast._delivery.cursor import urls_of
 from runcast._errors import RuncastError
+from runcast._mirror.copies import cached_run
+from runcast._mirror.place import is_url
 from runcast._status import causes_first
 from runcast._store.best import Best, RunningSummary, best_of
 from runcast._store.curves import CurveIndex
@@ -84,6 +86,7 @@ class UnreadSeries:
 
     def read(self) -> dict[str, Any]:
         self._check_folder()
+        self._folder.complete()
         return read_series(self._folder, self._curves.index, ())
 
     def _check_folder(self) -> None:
@@ -105,7 +108,7 @@ class RunData:
     """
 
     dir: Path
-    """The run's folder."""
+    """The run's folder. For a mirrored run, its copy in the user's cache."""
     id: str
     project: str
     name: str | None
@@ -187,7 +190,7 @@ def read(run_dir: str | os.PathLike[str]) -> RunData:
     """Read a run, finished or not. Points that a resume has dropped are left out.
 
     Args:
-        run_dir: The run's own folder, `<dir>/<project>/<id>`.
+        run_dir: The run's own folder, `<dir>/<project>/<id>`, or its URL in a mirror.
 
     Raises:
         RuncastError: If the folder holds no run that can be read.
@@ -197,7 +200,8 @@ def read(run_dir: str | os.PathLike[str]) -> RunData:
         data = runcast.read("runs/digits/my-id")
         steps, losses = zip(*data.metrics["train/loss"])
     """
-    folder = RunFolder(Path(run_dir).expanduser())
+    folder = cached_run(str(run_dir)) if is_url(run_dir) else RunFolder(Path(run_dir).expanduser())
+    folder.complete()
     return read_folder(folder, summarize(folder), is_lazy=False)
 
 

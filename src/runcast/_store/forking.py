@@ -104,8 +104,8 @@ def write_fork(
         if lock.acquire() and not folder.exists():
             with replacing(folder.journal) as journal:
                 for event in copied:
-                    if isinstance(event, events.MediaFile):
-                        for file in filter(None, (event.file, getattr(event, "thumbnails", None))):
+                    if isinstance(event, events.Media):
+                        for file in event.files:
                             _bring(parent, Path(file).name, folder)
                     journal.write(encode(event))
             folder.write_info(info)
