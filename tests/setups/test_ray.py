@@ -96,10 +96,15 @@ tune.Tuner(
     for runs in (runcast.read_runs(), runcast.read_runs(mirror)):
         assert len(runs) == 4
         assert {run.hparams["fate"]: (run.status, steps(run)) for run in runs} == expected
-        assert {(run.group, run.name) for run in runs} == {("search", f"train_{r.id}") for r in runs}
+        assert {(run.group, run.name) for run in runs} == {
+            ("search", f"train_{r.id}") for r in runs
+        }
         assert [run.error.message for run in runs if run.error] == ["no good"]
     seen = trackers.CLEARML.runs(project)
-    assert {run.hparams["fate"]: (run.status, run.steps("loss")) for run in seen} == expected
+    names = {"finished": "completed", "pruned": "stopped", "failed": "failed"}
+    assert {run.hparams["fate"]: (run.status, run.steps("loss")) for run in seen} == {
+        fate: (names[status], logged) for fate, (status, logged) in expected.items()
+    }
 
 
 def test_a_trial_that_exploits_another_goes_on_in_a_fork_of_it():

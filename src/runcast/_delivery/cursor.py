@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ from runcast._store.folder import RunFolder
 from runcast._store.index import JournalIndex
 from runcast._store.journal import read_events
 from runcast._store.lock import FileLock
+from runcast._store.spare import SpareFolder
 from runcast._store.unstored import Unstored, from_json, to_json
 from runcast.backend import OFFLINE
 from runcast.events import Status
@@ -123,7 +125,17 @@ def server_cursors(folder: RunFolder) -> dict[str, Any]:
 
 def lock_of(folder: RunFolder, backend: str) -> Path:
     """Whoever delivers the run to this backend holds it."""
+    if isinstance(folder, SpareFolder) and os.access(lock_of(folder.home, backend), os.W_OK):
+        return lock_of(folder.home, backend)
     return folder.delivery / backend / "lock"
+
+
+def copy_cursors(source: RunFolder, target: RunFolder, backend: str) -> None:
+    """Between a run's folder and its spare, under the backend's lock."""
+    (target.delivery / backend).mkdir(parents=True, exist_ok=True)
+    for cursor in Cursor.all_of(source, backend):
+        if cursor.destination != OFFLINE:
+            write_json(target.delivery / backend / cursor.path.name, cursor.as_json())
 
 
 def trackers_of(folder: RunFolder, recorded: Iterable[str]) -> list[str]:

@@ -47,6 +47,10 @@ class DeliveryHandle(ABC):
         """Ask for the journal up to `stop`, and for the tracker's run to be closed then."""
 
     @abstractmethod
+    def ask_to_let_go(self) -> None:
+        """Leave the rest to another worker. An open backend is closed with no status."""
+
+    @abstractmethod
     def native(self, deadline: float) -> Any: ...
 
     def wait(self, deadline: float, until: Callable[[Progress], object] | None = None) -> None:

@@ -7,13 +7,14 @@ import functools
 import json
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from runcast._delivery.cursor import MIRROR, NOTIFICATIONS
+from runcast._delivery.cursor import MIRROR, NOTIFICATIONS, Cursor
 from runcast._delivery.handle import DeliveryHandle
 from runcast._delivery.process import DeliveryProcess, can_start_python, deliver_by_shared_process
 from runcast._delivery.registry import BackendSpec
@@ -22,8 +23,9 @@ from runcast._delivery.worker import DeliveryWorker
 from runcast._errors import ErrorReporter, RuncastError, say, say_once
 from runcast._hooks.imports import forestall_half_imports
 from runcast._store.folder import RunFolder
+from runcast._store.spare import SpareFolder
 from runcast._threads import deadline_in
-from runcast.backend import Backend
+from runcast.backend import OFFLINE, Backend
 from runcast.events import Status
 
 _FIRST_PROGRESS_SECONDS = 5.0
@@ -48,17 +50,26 @@ class DeliveryManager:
         delivery: str,
         close_timeout: float,
     ) -> None:
-        self._names = [spec.name for spec in specs]
+        self._specs, self._delivery = specs, delivery
         self._folder = folder
         self._errors = errors
         self._close_timeout = close_timeout
         self._stop = 0
         self._status: Status | None = None
         self._unfinished_mirror: list[DeliveryHandle] = []
-        self._on_change, on_change = on_change, self._note_change
+        self._on_change = on_change
         self._was_awaited = False
         self._handles: dict[str, DeliveryHandle] = {}
-        self._process: DeliveryProcess | None = None
+        self._processes: list[DeliveryProcess] = []
+        self._movable: dict[str, BackendSpec] = {}
+        self._moved: list[DeliveryHandle] = []
+        """The handles that have let go of the run, or soon will."""
+        self._spares: list[SpareFolder] = []
+        self._on_spare: list[BackendSpec] = []
+        self._start(specs, folder)
+
+    def _start(self, specs: Sequence[BackendSpec], folder: RunFolder) -> None:
+        errors, delivery, on_change = self._errors, self._delivery, self._note_change
         workers: list[DeliveryWorker] = []
         by_own: list[RemoteHandle] = []
         by_shared: list[RemoteHandle] = []
@@ -67,6 +78,8 @@ class DeliveryManager:
                 backend, is_attached = spec.build(), False
                 with errors.surviving(f"look for a {spec.name} run of your own"):
                     is_attached = backend.attach(functools.partial(self._flush_one, spec.name))
+                if spec.has_servers and not (is_attached or spec.given):
+                    self._movable[spec.name] = spec
                 must_leave = delivery == "process" or spec.needs_own_process
                 # Only another process can tell of a kill, or use a store's library at exit.
                 is_free = delivery == "auto" or spec.name in (NOTIFICATIONS, MIRROR)
@@ -83,9 +96,9 @@ class DeliveryManager:
         self._handles.update({worker.name: worker for worker in workers})
         if by_own:
             with errors.surviving("start the delivery process"):
-                self._process = DeliveryProcess(is_shared=False)
+                self._processes.append(process := DeliveryProcess(is_shared=False))
                 self._handles.update({handle.name: handle for handle in by_own})
-                self._process.deliver(by_own)
+                process.deliver(by_own)
         if by_shared:
             self._handles.update({handle.name: handle for handle in by_shared})
             deliver_by_shared_process(by_shared)
@@ -103,6 +116,24 @@ class DeliveryManager:
         trackers = (handle for name, handle in self._handles.items() if name != NOTIFICATIONS)
         for handle in _flush(trackers, deadline):
             self._errors.report_later(f"{handle.name}: flush timed out. Delivery goes on.")
+
+    def for_servers(self) -> list[BackendSpec]:
+        """Those that could get the run from another folder."""
+
+        def is_offline(name: str) -> bool:
+            return {c.destination for c in Cursor.all_of(self._folder, name)} == {OFFLINE}
+
+        return [spec for name, spec in self._movable.items() if not is_offline(name)]
+
+    def move_to(self, folder: RunFolder) -> None:
+        """Have the servers get the run from a spare folder, or from its own again."""
+        specs = self.for_servers() if isinstance(folder, SpareFolder) else self._on_spare
+        self._spares += [folder] if isinstance(folder, SpareFolder) else []
+        self._on_spare = specs if isinstance(folder, SpareFolder) else []
+        for handle in (self._handles[spec.name] for spec in specs):
+            handle.ask_to_let_go()
+            self._moved.append(handle)
+        self._start(specs, folder)
 
     def wake(self) -> None:
         """Have what the journal holds sent now. It does not wait."""
@@ -150,20 +181,26 @@ class DeliveryManager:
 
     def stop(self) -> None:
         """At exit. Threads end with the process, but the delivery process must be told."""
-        if self._process:
-            self._process.stop()
+        for process in self._processes:
+            process.stop()
 
     def disown(self) -> None:
         """In a forked child."""
-        if self._process:
-            self._process.disown()
+        for process in self._processes:
+            process.disown()
 
     def _finish(self, handle: DeliveryHandle) -> None:
-        # With no journal there is nothing to try again from.
-        handle.ask_to_finish(self._stop, self._status, self._close_timeout if self._stop else 0)
+        is_on_spare = any(spec.name == handle.name for spec in self._on_spare)
+        stop = self._spares[-1].journal_size() if is_on_spare else self._stop
+        # With no journal, or on a disk that has been failing, there is no use in trying again.
+        may_pass = stop and (is_on_spare or not self._on_spare)
+        handle.ask_to_finish(stop, self._status, self._close_timeout if may_pass else 0)
 
     def _note_change(self) -> None:
         self._finish_mirror_if_last()
+        if self._spares and all(handle.progress.is_done for handle in [*self._moved]):
+            for spare in self._spares[: -1 if self._on_spare else None]:
+                shutil.rmtree(spare.path, ignore_errors=True)
         self._on_change()
 
     def _finish_mirror_if_last(self) -> None:
@@ -186,7 +223,9 @@ class DeliveryManager:
 
     def _behind(self) -> list[str]:
         """Each tracker that lacks something, with the reason."""
-        behind = [f"{name} (it did not start)" for name in self._names if name not in self._handles]
+        behind = [
+            f"{s.name} (it did not start)" for s in self._specs if s.name not in self._handles
+        ]
         return behind + [
             f"{name} ({(handle.progress.error or 'out of time').partition('. ')[0]})"
             for name, handle in self._handles.items()
@@ -197,7 +236,7 @@ class DeliveryManager:
         sent = handle.progress.sent
         if not self._stop:
             return "media is being encoded"
-        return f"{100 * sent // self._stop}% sent" if sent else "starting"
+        return f"{min(100, 100 * sent // self._stop)}% sent" if sent else "starting"
 
     def _flush_one(self, name: str) -> None:
         _flush([self._handles[name]], deadline_in(self._close_timeout))

@@ -104,7 +104,7 @@ class _Workers:
         if assignment.is_debugging and not self._is_debugging:
             self._is_debugging = True
             send_log_to(partial(self.send, None, "log"), "[%(threadName)s] %(message)s")
-        folder, send = RunFolder(assignment.folder), partial(self.send, number)
+        folder, send = assignment.folder, partial(self.send, number)
         origin = WriterInfo.read(folder).origin
         sys.argv = [origin.program or "", *origin.arguments]  # An SDK records these by itself.
 

@@ -36,6 +36,11 @@ class BackendSpec:
     def build(self) -> Backend:
         return self.given or backend_class(self.name)(**self.options)
 
+    @property
+    def has_servers(self) -> bool:
+        """Whether it can store a run elsewhere than in the run's folder."""
+        return type(self.build()).destination is not Backend.destination
+
     def for_job(self) -> BackendSpec:
         """With the options that the job's environment gives. The user's own win."""
         if self.given:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 import pickle
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from runcast._delivery.handle import DeliveryHandle
@@ -26,7 +25,7 @@ class Assignment(NamedTuple):
     """What the delivery process needs to start a worker."""
 
     spec: BackendSpec
-    folder: Path
+    folder: RunFolder
     is_debugging: bool
 
 
@@ -48,9 +47,7 @@ class RemoteHandle(DeliveryHandle):
         """`in_thread` is the backend that a thread here would use, if one may take over."""
         super().__init__(spec.name, on_change)
         self.errors = errors
-        self.assignment = pickle.dumps(
-            Assignment(spec, folder.path, log.isEnabledFor(logging.DEBUG))
-        )
+        self.assignment = pickle.dumps(Assignment(spec, folder, log.isEnabledFor(logging.DEBUG)))
         self.requests: dict[str, tuple[object, ...]] = {}
         """The arguments of the last call of each method, which a new worker is given again."""
         self.send: Callable[..., None] = lambda method, *arguments: None
@@ -71,6 +68,9 @@ class RemoteHandle(DeliveryHandle):
 
     def ask_to_finish(self, stop: int, status: Status | None, retry_seconds: float) -> None:
         self._ask("ask_to_finish", stop, status, retry_seconds)
+
+    def ask_to_let_go(self) -> None:
+        self._ask("ask_to_let_go")
 
     def native(self, deadline: float) -> Any:
         if (backend := self._in_thread) is None:

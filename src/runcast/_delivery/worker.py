@@ -7,6 +7,7 @@ the same piece of code.
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import math
 import os
@@ -15,7 +16,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from runcast._delivery.cursor import Cursor, lock_of
+from runcast._delivery.cursor import Cursor, copy_cursors, lock_of
 from runcast._delivery.handle import DeliveryHandle
 from runcast._delivery.resending import verify
 from runcast._delivery.sender import JournalSender
@@ -28,6 +29,7 @@ from runcast._store.folder import RunFolder
 from runcast._store.index import JournalIndex
 from runcast._store.journal import read_events
 from runcast._store.lock import FileLock
+from runcast._store.spare import SpareFolder
 from runcast._store.unstored import count_in_words
 from runcast._threads import Notifier, deadline_in, start_thread
 from runcast._values.redaction import redact_text
@@ -38,7 +40,7 @@ from runcast.events import Status
 _WAKE_SECONDS = 1.0
 # Loading an SDK holds the GIL, so the call that opened the run gets to return first.
 _HEAD_START_SECONDS = 0.05
-_DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 _FLUSH_SECONDS = 30.0
 _FIRST_BACKOFF = 0.25
 _LONGEST_BACKOFF = 30.0
@@ -121,7 +123,6 @@ class DeliveryWorker(DeliveryHandle):
         self._wake()
 
     def ask_to_let_go(self) -> None:
-        """Leave the rest to another worker. An open backend is closed with no status."""
         self._is_let_go = True
         self.ask_to_finish(0, None, 0)
 
@@ -155,6 +156,10 @@ class DeliveryWorker(DeliveryHandle):
                 backoff = _FIRST_BACKOFF if has_progressed else min(2 * backoff, longest)
                 self._sleep(backoff)
         finally:
+            if isinstance(spare := self._folder, SpareFolder) and lock.file:
+                with contextlib.suppress(OSError):
+                    if spare.is_all_at_home:
+                        copy_cursors(spare, spare.home, self.name)
             lock.release()
             self.publish(is_done=True)
 
@@ -162,7 +167,7 @@ class DeliveryWorker(DeliveryHandle):
         is_final = isinstance(error, UnavailableError)
         reason = redact_text(str(error) if is_final else describe(error))
         is_missing = isinstance(error, FileNotFoundError) and str(self._folder.path) in str(error)
-        if isinstance(error, OSError) and error.errno in _DISK_FULL:
+        if isinstance(error, OSError) and error.errno in _DISK_FAULTS:
             report_disk_error(self._errors, self._folder, error)
         elif (is_missing and not self.progress.error) or not os.path.exists(self._folder.journal):
             # The folder was deleted. The session restores it, or says what was lost.
@@ -202,6 +207,8 @@ class DeliveryWorker(DeliveryHandle):
             time.sleep(_FIRST_BACKOFF)
         if self._is_let_go:
             return
+        if isinstance(folder, SpareFolder) and not Cursor.all_of(folder, name):
+            copy_cursors(folder.home, folder, name)
         cursor = self._load_cursor()
         sent = cursor.position if self._is_complete(cursor) else self._deliver(cursor)
         self._publish_result(cursor, sent)

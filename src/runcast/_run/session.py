@@ -12,6 +12,7 @@ from runcast._delivery import notifying
 from runcast._delivery.cursor import MIRROR
 from runcast._delivery.manager import DeliveryManager, sync_command
 from runcast._errors import RunInUseError, describe, log, say, say_once
+from runcast._files import delete
 from runcast._hooks.console import ConsoleCapture
 from runcast._machine.load import sample_until_closed
 from runcast._origin.command import agents
@@ -28,6 +29,7 @@ from runcast._store.curves import Indexer
 from runcast._store.folder import RunFolder, write_labels
 from runcast._store.journal import encode, make_durable
 from runcast._store.last_lines import LastLines
+from runcast._store.spare import SpareFolder
 from runcast._store.writer import WriterInfo, WriterLock
 from runcast._threads import Notifier, deadline_in, start_thread
 from runcast.events import (
@@ -206,6 +208,7 @@ class RunSession:
         with self._lock:
             if not self._is_written:
                 self.appender.append(None)
+        self._change_disk()
         try:
             make_durable(self.appender.path)
         except OSError as error:
@@ -214,7 +217,8 @@ class RunSession:
     def merge(self) -> None:
         """Take what attached processes have logged."""
         with self._errors.surviving("take what was attached"), self._taking_turn():
-            if self._others and self.is_open and not self._inputs.pending.records:
+            is_behind = self._inputs.pending.records or self.appender.spare
+            if self._others and self.is_open and not is_behind:
                 self._others.merge()
 
     def close(
@@ -308,6 +312,23 @@ class RunSession:
             "hyperparameters are restored. The media and checkpoints that it held are lost."
         )
         return True
+
+    def _change_disk(self) -> None:
+        """While the journal cannot be written, servers get the run from a spare folder."""
+        appender, delivery = self.appender, self.delivery
+        if not (delivery and (appender.spare or self._inputs.pending.records)):
+            return
+        with self._errors.surviving("use another disk"), self._taking_turn():
+            is_needed = not (appender.spare or self.has_children) and delivery.for_servers()
+            spare = SpareFolder.of(self.folder) if is_needed else None
+            with self._lock:
+                if spare and not (appender.spare or self._is_written):
+                    appender.use_spare(spare)
+                    delivery.move_to(spare)
+                elif spare:
+                    delete(spare.path)
+                elif appender.spare and not self._is_written and appender.leave_spare():
+                    delivery.move_to(self.folder)
 
     def _report_unreachable(self, reason: str, cause: BaseException | None = None) -> None:
         self._errors.report_later(
@@ -406,7 +427,7 @@ class RunSession:
                 standing = {"last_step": index.steps.last, "backends": {**index.backends}}
                 has_nan = index.has_nan
             has_grown, self._synced_size = size != self._synced_size, size
-            if has_grown or self._attachment or self._inputs.pending.records:
+            if has_grown or self._attachment or self._inputs.pending.records or self.appender.spare:
                 self.sync()
             if self._writer and self.is_open and (has_grown or self._writer.is_heartbeat_due):
                 with contextlib.suppress(OSError):  # The journal's own writes report a full disk.
@@ -452,6 +473,11 @@ class RunSession:
         if self._attachment:
             self._attachment.lines.close()
         self._inputs.pending.report_loss(self.folder)
+        if self._writer and self.status and (self.appender.spare or self._inputs.pending.records):
+            with contextlib.suppress(OSError):
+                self.folder.mark_of_end(self.status).touch()
+        if spare := self.appender.spare:
+            say(f"the end of the run is not in its folder. Copy {spare.journal} there to keep it.")
         if self.delivery:
             self.delivery.finish(self.status)
         self._check_settled()

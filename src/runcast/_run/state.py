@@ -16,7 +16,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
 
-from runcast._errors import ErrorReporter, RuncastError, RunInUseError, say
+from runcast._errors import ErrorReporter, RuncastError, RunInUseError, describe, say
 from runcast._hooks.exits import is_interactive
 from runcast._ranks import rank
 from runcast._ranks.handshake import ParentAddress
@@ -36,6 +36,7 @@ from runcast._store.forking import Cut
 from runcast._store.index import JournalIndex, Series
 from runcast._store.journal import encode, encode_scalars
 from runcast._store.lock import is_locked
+from runcast._store.spare import LASTING_ERRORS, temporary_folder
 from runcast._threads import deadline_in
 from runcast._values.hparams import flatten, merge
 from runcast._values.redaction import redact_text
@@ -135,7 +136,7 @@ class RunState:
         self._pending = PendingRecords(self.errors)
         self._index = JournalIndex()
         self._axes: Axes | None = None
-        self._repeats = RepeatWatch(self._index, self.folder.journal, self.errors)
+        self._repeats = RepeatWatch(self._index, self.journal, self.errors)
         self._earlier_hparams: dict[str, Any] | None = None
         """Those that the run had before this job. None until it has opened."""
         self._held_hparams: dict[str, Any] = {}
@@ -146,7 +147,7 @@ class RunState:
         self.stopping = Stopping(self.owner_token, self._end_if_idle)
         self._parent = parent
         self._earlier_status: Status | None = None
-        self._was_replaced = False
+        self._was_replaced = self._is_displaced = False
         self._next_attempt = 0.0
         self._asked_for: set[Path] = set()
         """The folders whose runs the mirror has been asked for."""
@@ -161,6 +162,12 @@ class RunState:
             if self.is_silent:
                 self.join_job()
         return not self.is_silent
+
+    @property
+    def journal(self) -> Path:
+        """The one that has all records so far."""
+        spare = (session := self._open_session()) and session.appender.spare
+        return (spare or self.folder).journal
 
     @property
     def default_status(self) -> Status:
@@ -181,7 +188,7 @@ class RunState:
             if self.fork and self.is_primary:
                 self.open()
             self._take_own_history()
-            return self._index.catch_up(self.folder.journal)
+            return self._index.catch_up(self.journal)
 
     def take_history(self, folder: RunFolder, uid: str | None = None) -> None:
         """From the mirror, before the run opens. The mirror is asked once for each folder."""
@@ -314,7 +321,7 @@ class RunState:
             self.record(Rewind(time.time(), step, after))
             self._index.steps.rewind(step)
             self._find_axes()
-            self._repeats = RepeatWatch(index := self.index(), self.folder.journal, self.errors)
+            self._repeats = RepeatWatch(index := self.index(), self.journal, self.errors)
         say(
             f"run {self.folder.id} had reached step {last}, and continues from step {step}. To get "
             f"the dropped points back: runcast fork {self.folder.id} --before-rewind "
@@ -352,6 +359,8 @@ class RunState:
                 try:
                     self._begin()
                 except OSError as error:
+                    if self._take_temporary_folder(error):
+                        return self.open()
                     self._next_attempt = deadline_in(_REOPEN_SECONDS)
                     report_disk_error(self.errors, self.folder, error)
             return self._open_session()
@@ -471,6 +480,25 @@ class RunState:
     def _open_session(self) -> RunSession | None:
         return session if (session := self.session) and session.is_open else None
 
+    def _take_temporary_folder(self, error: OSError) -> bool:
+        """For a run whose folder cannot be written at all, if it has servers that should get it."""
+        settings, own = self.settings, self.folder
+        has_servers = settings.mirror or any(spec.has_servers for spec in settings.backends)
+        is_owner = not (self._parent or self.session or settings.attached_to or self._is_displaced)
+        if not (is_owner and has_servers and error.errno in LASTING_ERRORS):
+            return False
+        if (top := temporary_folder(0, may_use_memory=False)) is None:
+            return False
+        self._is_displaced = True
+        self.folder = RunFolder(top / settings.project_dir.name / own.id)
+        self._index = JournalIndex()
+        self.errors.report_later(
+            f"Cannot write to {own.path} ({describe(error)}), so the run is kept in "
+            f"{self.folder.path}. Give another dir= or RUNCAST_DIR.",
+            cause=error,
+        )
+        return True
+
     def _take_own_history(self) -> None:
         if self.session is None and self.folder.id == self.settings.id:
             self.take_history(self.folder)
@@ -520,7 +548,7 @@ class RunState:
     def _find_axes(self) -> None:
         """Each axis goes on from its last value, also after a resume or a rewind."""
         if keys := self._index.definitions.axis_keys:
-            points = {key: self.index().last_point(self.folder.journal, key) for key in keys}
+            points = {key: self.index().last_point(self.journal, key) for key in keys}
             latest = {key: point[1] for key, point in points.items() if point}
             self._axes = Axes(self._index.definitions, latest, self.errors)
 
@@ -531,6 +559,8 @@ class RunState:
             self._ranks.reporter = None
             reporter.end("finished", None, 0)
         self._take_own_history()
+        if self._index.position > self.folder.journal_size():  # It has read a spare journal.
+            self._index = JournalIndex()
         is_fork = self._write_fork()
         request = (self.owner_token, self.folder.id, str(self.folder.path))
         is_attached = self.settings.attached_to is not None
@@ -538,9 +568,7 @@ class RunState:
         if not is_child:
             self._replace_older_run()
         self._earlier_status = self.session.status if self.session else None
-        earlier = (
-            {} if is_fork or is_attached else self._index.catch_up(self.folder.journal).hparams
-        )
+        earlier = {} if is_fork or is_attached else self._index.catch_up(self.journal).hparams
         if self.session and not process.has_exited:
             self._become_current()
         self.session = session = RunSession(
@@ -563,7 +591,7 @@ class RunState:
         if self.settings.allows_stop:
             session.watch_for_stop(self.stopping)
         self._find_axes()
-        self._repeats = RepeatWatch(self._index, self.folder.journal, self.errors)
+        self._repeats = RepeatWatch(self._index, self.journal, self.errors)
         if self._earlier_hparams is None:
             self._earlier_hparams = flatten(earlier)
             tell_changes(self.folder.id, self._earlier_hparams, self._held_hparams)

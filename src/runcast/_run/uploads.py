@@ -77,7 +77,7 @@ def scored(
 ) -> Checkpoint:
     """With its score. Only a `monitor` that is given has a say in the aliases."""
     index, is_given = state.index(), monitor is not None
-    value_of = functools.partial(value_at, index, state.folder.journal)
+    value_of = functools.partial(value_at, index, state.journal)
     if monitor is None and "score" not in new.metadata:
         ranked = filter(index.definitions.goal_of, index.latest)
         keys = list(islice((key for key in ranked if value_of(key, new.step) is not None), 2))

@@ -1,7 +1,7 @@
 """Puts records in a run's journal, whatever state the disk is in.
 
 While the journal cannot be written, records wait in memory, up to a limit, and go out in order
-when it can.
+when it can. If that lasts, they go to a spare journal, from which the run's own is completed.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ from pathlib import Path
 from runcast._errors import ErrorReporter, describe
 from runcast._files import read_json
 from runcast._store.folder import RunFolder
+from runcast._store.spare import SMALLEST_ROOM, SpareFolder, free_bytes
 
 PENDING_BYTES = 16 << 20
 
@@ -24,7 +25,7 @@ PENDING_BYTES = 16 << 20
 def report_disk_error(errors: ErrorReporter, folder: RunFolder, error: OSError) -> None:
     errors.report_later(
         f"Cannot write to {folder.path} ({describe(error)}). Free some space or fix its "
-        "permissions. Until then metrics wait in memory, and media is dropped.",
+        "permissions. Until then metrics are kept elsewhere, and media is dropped.",
         topic="disk",
         cause=error,
     )
@@ -75,11 +76,13 @@ class JournalAppender:
         self._identity = os.fstat(self._file.fileno())
         self._uid = read_json(folder.manifest).get("uid")
         self._has_failed = False
+        self.spare: SpareFolder | None = None
+        """While there is one, the records go there."""
 
     def append(self, record: bytes | None) -> None:
         """Write whatever is pending, and then `record`."""
         try:
-            if self._has_failed:
+            if self._has_failed and not self.spare:
                 self.reopen()  # On NFS, a stale handle never works again.
             while self._pending.records:
                 self._write(self._pending.records[0])
@@ -91,6 +94,20 @@ class JournalAppender:
             if record is not None:
                 self._pending.add(record)
             report_disk_error(self._errors, self._folder, error)
+
+    def use_spare(self, spare: SpareFolder) -> None:
+        _complete(spare.journal, self.path)  # More may have been written since it was copied.
+        self.spare = spare
+        self.append(None)
+
+    def leave_spare(self) -> bool:
+        """If the run's own disk now takes what it lacks."""
+        with contextlib.suppress(OSError):
+            if self.spare and free_bytes(self._folder.path) >= SMALLEST_ROOM:
+                self.reopen()
+                _complete(self.path, self.spare.journal)
+                self.spare = None
+        return self.spare is None
 
     def is_in_place(self) -> bool:
         """Whether the open file is still the folder's journal. This needs no lock."""
@@ -128,8 +145,17 @@ class JournalAppender:
             self._file.close()
 
     def _write(self, record: bytes) -> None:
-        if self._file.write(record) != len(record):
+        if self.spare and self.spare.has_room:
+            with self.spare.journal.open("ab") as file:
+                file.write(record)
+        elif self.spare or self._file.write(record) != len(record):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+def _complete(shorter: Path, longer: Path) -> None:
+    with longer.open("rb") as source, shorter.open("ab") as target:
+        source.seek(target.tell())
+        shutil.copyfileobj(source, target)
 
 
 @contextlib.contextmanager

@@ -82,6 +82,14 @@ class RunFolder:
         """Whether a path is inside the folder, also after its links are followed."""
         return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(self.path))
 
+    def media_file(self, name: str) -> Path | None:
+        path = self.media / Path(name).name
+        return path if path.is_file() and self.holds(path) else None
+
+    def mark_of_end(self, status: str) -> Path:
+        """An empty file, which a full disk still takes. It counts until the journal grows."""
+        return self.path / f"ended-{self.journal_size()}-{status}"
+
     def links_out(self, top: Path, skipped: Collection[str] = ()) -> Iterator[Path]:
         """The links at or below `top` that lead out, but for those in subfolders named by globs."""
         if not self.holds(top):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from runcast._store.folder import RunFolder, RunInfo
 from runcast._store.index import JournalIndex
@@ -45,6 +45,8 @@ def summarize(folder: RunFolder) -> RunSummary:
     status = index.catch_up(folder.journal).status or writer.mirrored_status
     if status is None:
         status = status_near(folder, skipped, index.position)
+    if not (status or is_alive):
+        status = next((one for one in get_args(Status) if folder.mark_of_end(one).exists()), None)
     state: State = status or ("running" if is_alive else "crashed")
     has_nan = writer.has_nan or index.has_nan
     return RunSummary(info, state, index.steps.last, index.position, index.backends, has_nan)

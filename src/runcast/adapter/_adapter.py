@@ -317,11 +317,11 @@ class Adapter(Closing):
 
     def last_point(self, key: str) -> tuple[int, float] | None:
         """The step and value that a curve ends with, also from before a resume."""
-        return self._state.index().last_point(self._state.folder.journal, key)
+        return self._state.index().last_point(self._state.journal, key)
 
     def value_at(self, key: str, step: int) -> float | None:
         """A curve's value at exactly this step."""
-        return value_at(self._state.index(), self._state.folder.journal, key, step)
+        return value_at(self._state.index(), self._state.journal, key, step)
 
     def hparams(self) -> dict[str, Any]:
         """Those that the journal has, under the values that a sweep's agent has chosen."""
@@ -334,7 +334,7 @@ class Adapter(Closing):
     def history(self) -> Iterator[Event]:
         """The run's events, less the points that a rewind dropped. It reads the whole journal."""
         index = self._state.index()
-        return index.surviving(self._state.folder.journal, index.position)
+        return index.surviving(self._state.journal, index.position)
 
     # Ending.
 

@@ -132,8 +132,7 @@ class Context:
 
     def media_file(self, file: str) -> Path | None:
         """The file that an event names. None if it is not in the run's folder."""
-        path = self._folder.media / Path(file).name
-        return path if path.is_file() and self._folder.holds(path) else None
+        return self._folder.media_file(file)
 
     def forms(self, *kinds: type[Media], captioned: Collection[type[Media]] = ()) -> MediaFallbacks:
         """Turns any media event into the nearest of `kinds`, text and images, with `.of(event)`."""
