@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from runcast.backend import flatten, replacing
-from runcast.events import Event, Fork, Upload
+from runcast.events import Checkpoint, Event, Fork, Upload
 
 TO_UPLOAD = " (`runcast sync` uploads it)"
 
@@ -50,6 +50,13 @@ def record_of(upload: Upload) -> dict[str, Any]:
             for file in upload.files
         ],
     }
+
+
+def recalled(
+    id: str, order: int, step: int, aliases: list[str], metadata: Mapping[str, Any]
+) -> Checkpoint:
+    """For `Context.recall`."""
+    return Checkpoint(0, step, id, id, "", [], aliases, metadata, True, position=order)
 
 
 def write_json(path: Path, data: Any) -> None:

@@ -118,7 +118,7 @@ class ResumeRun(Callback):
             adapter.continue_run(
                 point,
                 checkpoint=trainer.ckpt_path,
-                only_if_found=_versions.is_numbered(point["id"]),
+                only_if_found=_versions.may_be_anothers(point, adapter.run.dir),
                 may_fork=trainer.state.fn == "fit",
             )
         agreed = trainer.strategy.broadcast([(run.id, str(run.dir)) for run in runs])

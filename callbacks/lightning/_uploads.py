@@ -27,6 +27,7 @@ Progress = Literal["written", "unwritten", "unknown"]
 _ZIP_MAGIC = b"PK\x03\x04"
 # Lightning puts the step second, after the epoch.
 _MOST_OPCODES = 64
+_READ_AHEAD_BYTES = 16 << 10  # s3fs would read 50 MiB.
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Save:
         if filesystem.isdir(path):
             return "unknown"
         try:
-            with filesystem.open(path, "rb") as file:
+            with filesystem.open(path, "rb", block_size=_READ_AHEAD_BYTES) as file:
                 if not _ZIP_MAGIC.startswith(file.read(len(_ZIP_MAGIC))):
                     return "unknown"
                 step = _step_in(file)
@@ -80,8 +81,9 @@ def _exists(path: str) -> bool:
 
 def _step_of(path: str) -> int | None:
     """The step of an earlier job's checkpoint, by its content or else by its name."""
+    filesystem, inner = fsspec.core.url_to_fs(path)
     try:
-        with fsspec.open(path, "rb") as file:
+        with filesystem.open(inner, "rb", block_size=_READ_AHEAD_BYTES) as file:
             step = _step_in(file)
     except (OSError, zipfile.BadZipFile):
         step = None

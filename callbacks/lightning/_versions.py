@@ -17,6 +17,7 @@ from runcast.callbacks._helpers import StrPath, default_dir
 DEFAULT_NAME = "lightning_logs"
 
 _MOST_ID_CHARACTERS = 100
+_REMOTE = "remote-"
 _NUMBERED = re.compile(r"version_(\d+)(\..*)?")
 
 
@@ -51,7 +52,7 @@ class Layout(NamedTuple):
         root, below = os.path.join(save_dir, name or ""), os.fspath(sub_dir or "")
         url = os.path.join(root, "{id}" if version is None else folder_name(version), below)
         digest = hashlib.sha256(f"{root}\n{below}".encode()).hexdigest()[:8]
-        place.update(dir=Path(default_dir(), f"remote-{digest}"), id=id_of(version))
+        place.update(dir=Path(default_dir(), f"{_REMOTE}{digest}"), id=id_of(version))
         return cls({"tensorboard": {"log_dir": expanded(url).rstrip("/")}}, place, True, True)
 
 
@@ -64,9 +65,11 @@ def version_of(name: str) -> int | str:
     return int(found[1]) if found and name == folder_name(int(found[1])) else name
 
 
-def is_numbered(id: str) -> bool:
-    """Every `save_dir` has its own run with such an id."""
-    return _NUMBERED.fullmatch(id) is not None
+def may_be_anothers(point: Mapping[str, Any], folder: Path) -> bool:
+    """Every `save_dir` has its own `version_0`. A URL's is the same on every machine."""
+    saved = Path(point.get("dir", "")).parts[-3:-1]
+    is_of_url = saved == folder.parts[-3:-1] and saved[0].startswith(_REMOTE)
+    return _NUMBERED.fullmatch(point["id"]) is not None and not is_of_url
 
 
 def id_of(version: int | str | None, sub_dir: StrPath | None = None) -> str | None:

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from runcast.backend import NotUploadedError
 from runcast.events import Artifact, Checkpoint, InputModel, Upload
-from runcast.integrations._common import as_text, record_of
+from runcast.integrations._common import as_text, recalled, record_of
 from runcast.integrations.clearml._api import AnswerError, Api
 from runcast.integrations.clearml._stores import delete, download, exists
 from runcast.integrations.clearml._target import long_enough, slug
@@ -152,6 +152,23 @@ class Models:
         models = self._api.call("models.get_all", task=[self._task], only_fields=fields)["models"]
         marked = (model for model in models if model.get("comment", "").startswith(_MARK))
         return {model["comment"].split()[1]: {"tags": [], **model} for model in marked}
+
+    def checkpoints(self) -> list[Checkpoint]:
+        """What ours say of themselves, the oldest first."""
+        found = []
+        for id, model in self.ours().items():
+            with contextlib.suppress(ValueError, LookupError):  # Someone may have edited it.
+                record = json.loads(model["comment"].partition("\n")[2])
+                found.append(
+                    recalled(
+                        id,
+                        _Saved.of(model).position,
+                        record["step"],
+                        model["tags"],
+                        record["metadata"],
+                    )
+                )
+        return sorted(found, key=lambda checkpoint: checkpoint.position)
 
     def _arrange(self) -> None:
         """List ours in the order of their saves, and the newest of a name under that name."""

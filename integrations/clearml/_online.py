@@ -9,6 +9,7 @@ import itertools
 import re
 import tempfile
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -57,6 +58,11 @@ class OnlineTask(Target):
         self.id = self._task.id
         self.place = Task.get_task_output_log_web_page(self.id, self._task.project)
         self._models = Models(self._api, self.id, self._task.change)
+        if self._task.has_earlier_part:
+            checkpoints = self._models.checkpoints()
+            context.recall(self._summary(), checkpoints)
+            context.state["last_model"] = checkpoints[-1].position if checkpoints else 0
+            context.save_state()
         self.is_theirs = self._task.is_adopted
         if adopted or agents:
             context.state["is_agents"] = not adopted
@@ -100,9 +106,7 @@ class OnlineTask(Target):
         """The table of tasks has columns for a task's first 2,000 series, and for properties."""
         self.send(reports)
         if names := {report["variant"] for report in reports} - self._has_column.keys():
-            title = hashlib.md5(SUMMARY.encode(), usedforsecurity=False).hexdigest()
-            task = read_task(self._api, self.id, f"last_metrics.{title}") or {}
-            shown = {s["variant"] for s in task.get("last_metrics", {}).get(title, {}).values()}
+            shown = self._summary()
             self._has_column.update({name: name in shown for name in names})
         if properties := [
             {"section": "properties", "name": report["variant"], "value": str(report["value"])}
@@ -127,7 +131,10 @@ class OnlineTask(Target):
 
     def add_model(self, checkpoint: events.Checkpoint) -> None:
         store = functools.partial(self._store, checkpoint, "models")
-        self._models.add(checkpoint, self._task.project, self._task.name, store)
+        order = checkpoint.position + self._context.state.get("last_model", 0)
+        self._models.add(
+            replace(checkpoint, position=order), self._task.project, self._task.name, store
+        )
         try:
             self._models.remove(self._context.surplus(checkpoint))
         except TaskLostError:
@@ -185,6 +192,13 @@ class OnlineTask(Target):
 
     def setting(self, name: str, default: object = None) -> Any:
         return self._api.setting(name, default)
+
+    def _summary(self) -> dict[str, float]:
+        title = hashlib.md5(SUMMARY.encode(), usedforsecurity=False).hexdigest()
+        task = read_task(self._api, self.id, f"last_metrics.{title}") or {}
+        return {
+            s["variant"]: s["value"] for s in task.get("last_metrics", {}).get(title, {}).values()
+        }
 
     def _count_attempt(self) -> dict[str, str]:
         state = self._context.state

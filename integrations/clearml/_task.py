@@ -21,7 +21,7 @@ from runcast.integrations.clearml._target import long_enough
 ENDED_AS = {"finished": "completed", "failed": "failed"}
 """Any other status is "stopped"."""
 
-_ID_FIELD = "runcast_id"
+_ID_FIELD, _JOURNAL_FIELD = "runcast_id", "runcast_journal"
 _FIELDS = [
     *("status", "status_changed", "status_reason", "status_message", "started"),
     *("name", "project", "tags", "runtime"),
@@ -62,7 +62,7 @@ def task_of(api: Api, run: RunInfo) -> str | None:
 
 def mark_of(run: RunInfo) -> dict[str, str]:
     """What `runtime` holds in a task that runcast made for this run."""
-    return {_ID_FIELD: _mark(run)}
+    return {_ID_FIELD: _mark(run), _JOURNAL_FIELD: run.uid}
 
 
 def _mark(run: RunInfo) -> str:
@@ -134,6 +134,11 @@ class RemoteTask:
         elif self._state.get("adopted") and (context.is_sync or self._state.get("released")):
             self.is_adopted = True  # It adds what is missing, and leaves the status alone.
         context.save_state()
+        journal = task.get("runtime", {}).get(_JOURNAL_FIELD)
+        self.has_earlier_part = (
+            not context.position and is_marked(task) and journal != context.run.uid
+        )
+        """Whether another disk's journal was the last to go to it."""
         self.project: str | None = task.get("project")
         self.name: str = task["name"]
         self._opened = task
@@ -216,7 +221,9 @@ class RemoteTask:
     def release(self) -> None:
         """Make it a draft for an agent, with all that it has. From now on it counts as adopted."""
         task = self._checked()
-        runtime = {k: v for k, v in task.get("runtime", {}).items() if k != _ID_FIELD}
+        runtime = {
+            k: v for k, v in task.get("runtime", {}).items() if k not in (_ID_FIELD, _JOURNAL_FIELD)
+        }
         self._state.update(adopted=True, marked=False, released=self._context.job)
         self._state["draft_since"] = task.get("status_changed", "")
         self._context.save_state()

@@ -1,4 +1,4 @@
-"""Servers get a run whose own disk is full or read-only. It needs the right to mount a small one."""
+"""Servers get a run whose own disk is full or read-only. These tests mount a small one."""
 
 import subprocess
 import sys

@@ -1,4 +1,4 @@
-"""Two hosts, as network namespaces with names of their own, that share a disk."""
+"""Two hosts, as network namespaces with names of their own."""
 
 import contextlib
 import os
@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+import runcast
 from support import trackers
 from support.processes import TESTS, cli, only_run, script
 
@@ -45,9 +46,11 @@ def nodes():
         yield names
 
 
-def test_each_node_has_its_load_and_a_killed_rank_its_host(nodes, project, servers):
+def on_both(nodes, source, project, *, shares_disk=True, **variables):
+    """Returns the exit codes."""
     environ = {
         **os.environ,
+        **variables,
         "PYTHONPATH": str(TESTS),
         "RUNCAST_PROJECT": project,
         "TEST_WAITS": "_run.session.TIMER_SECONDS=0.2 _store.rank_reports.BEAT_SECONDS=0.5",
@@ -57,15 +60,39 @@ def test_each_node_has_its_load_and_a_killed_rank_its_host(nodes, project, serve
         "WORLD_SIZE": "2",
         "LOCAL_RANK": "0",
     }
-    job, named = script(JOB), 'hostname "$0" && exec "$@"'
+    job, named = script(source), 'hostname "$0" && exec "$@"'
     with contextlib.ExitStack() as stack:
         processes = []
         for rank, name in enumerate(nodes):
             inside = ("ip", "netns", "exec", name, "unshare", "--uts", "sh", "-c", named)
             command = [*inside, f"node-{rank}", sys.executable, job]
-            processes.append(subprocess.Popen(command, env={**environ, "RANK": str(rank)}))
+            own = {"RANK": str(rank), "RUNCAST_DIR": "runs" if shares_disk else f"runs{rank}"}
+            processes.append(subprocess.Popen(command, env={**environ, **own}))
             stack.callback(processes[-1].kill)
-        assert [process.wait(200) for process in processes] == [1, -9]
+        return [process.wait(200) for process in processes]
+
+
+def test_a_node_with_no_shared_disk_reports_its_failure_through_the_mirror(
+    nodes, project, tmp_path
+):
+    source = """
+        import runcast, torch.distributed as dist
+        dist.init_process_group("gloo")
+        run = runcast.Run([])
+        run.log_metrics({"x": 1})
+        dist.barrier()
+        if dist.get_rank():
+            raise ValueError("no good")
+        dist.barrier()
+    """
+    mirror = (tmp_path / "mirror").as_uri()
+    assert on_both(nodes, source, project, shares_disk=False, RUNCAST_MIRROR=mirror) == [1, 1]
+    [data] = runcast.read_runs(mirror)
+    assert (data.status, data.error.headline) == ("failed", "rank 1 on node-1: ValueError: no good")
+
+
+def test_each_node_has_its_load_and_a_killed_rank_its_host(nodes, project, servers):
+    assert on_both(nodes, JOB, project) == [1, -9]
     data = only_run(project)
     assert data.error.headline.startswith("rank 1 on node-1: Killed: ")
     assert (data.status, data.errors[1].host) == ("failed", "node-0")

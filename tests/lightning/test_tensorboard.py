@@ -250,6 +250,21 @@ def test_a_job_on_another_machine_replaces_no_remote_file(bucket, monkeypatch):
     assert sorted(read_folder(file.parent).steps("x") for file in files) == [[0], [1]]
 
 
+def test_a_remote_event_file_goes_in_parts_that_are_sent_once(bucket, monkeypatch):
+    monkeypatch.setattr("runcast.integrations.tensorboard._remote.PART_BYTES", 2000)
+    sent, pipe = [], (store := type(fsspec.filesystem("memory"))).pipe_file
+    monkeypatch.setattr(store, "pipe_file", lambda *a: sent.append(len(a[2])) or pipe(*a))
+    logger = TensorBoardLogger(bucket)
+    for step in range(5000):
+        logger.log_metrics({"x": step}, step)
+        if step % 250 == 0:
+            logger.run.flush()
+    logger.run.finish()
+    folder = fetched(logger.log_dir, "copy")
+    assert read_folder(folder).steps("x") == list(range(5000))
+    assert sum(sent) < 1.5 * sum(file.stat().st_size for file in folder.glob("*tfevents*"))
+
+
 def test_a_remote_checkpoint_is_read_only_from_a_place_that_the_user_chose(bucket, monkeypatch):
     for name in ("a", "deep/b"):
         fsspec.filesystem("memory").pipe(f"{bucket}/sharded/{name}", name.encode())

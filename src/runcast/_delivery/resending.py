@@ -120,6 +120,8 @@ class Resender:
             return dataclasses.replace(event, name=name, added=added, removed=removed)
         if not isinstance(event, Upload):
             return event
+        if isinstance(event, Checkpoint):
+            event = self._context._earlier().in_aliases(event)
         taken = {
             alias
             for later in self._index.uploads

@@ -49,7 +49,8 @@ class JournalSender:
         self.sent = cursor.position
         """The position up to which the backend has been given events."""
         self._resender = Resender(backend, self._context, cursor, self._folder, self._index)
-        self._summary = SummarySender(backend, RunningSummary(self._index, self._folder.journal))
+        summary = RunningSummary(self._index, self._folder.journal)
+        self._summary = SummarySender(backend, self._context, summary)
 
     def send_batch(self, stop: int) -> bool:
         """Returns whether there was one before `stop`. `advance` moves the cursor after it."""
@@ -97,7 +98,7 @@ class JournalSender:
         if not self._backend.shows_console:
             batch = [event for event in batch if type(event) is not Console]
         if batch:
-            self._backend.write(batch)
+            self._backend.write(list(self._context._as_shown(batch)))
 
     def _save(self, position: int, ended: Status | None) -> None:
         cursor = self._cursor
@@ -115,8 +116,8 @@ class JournalSender:
 class SummarySender:
     """Owns what one open backend was last given of the summary, on that backend's thread."""
 
-    def __init__(self, backend: Backend, summary: RunningSummary) -> None:
-        self._backend, self._summary = backend, summary
+    def __init__(self, backend: Backend, context: Context, summary: RunningSummary) -> None:
+        self._backend, self._context, self._summary = backend, context, summary
         self.note = summary.note
         self._sent: dict[str, float] | None = None
         self._rests_until = 0.0
@@ -126,7 +127,7 @@ class SummarySender:
         is_resting = started < self._rests_until and self._summary.needs_reading
         if not self._summary.is_in_use or (is_resting and not is_last):
             return
-        values = self._summary.values()
+        values = self._context._with_earlier_best(self._summary.values())
         if (seconds := time.monotonic() - started) > _NOT_WORTH_A_REST:
             self._rests_until = deadline_in(_REST * seconds)
         if values != self._sent or is_last:

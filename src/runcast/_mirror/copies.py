@@ -95,7 +95,7 @@ class CachedRun(RunFolder):
         def fetch(piece: Piece) -> None:
             first, last = max(start, piece.start), min(stop, piece.stop)
             if not piece.is_in(self.journal):
-                if 2 * (last - first) >= piece.size or not piece.is_full:
+                if 2 * (last - first) >= piece.size:
                     first, last = piece.start, piece.stop
                 with self.journal.open("r+b") as file:
                     file.seek(first)

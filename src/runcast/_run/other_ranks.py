@@ -19,9 +19,11 @@ from pathlib import Path
 from runcast._delivery.catch_up import BackgroundSync
 from runcast._errors import ErrorReporter, log
 from runcast._machine.load import memory_kills, sample_until_closed
+from runcast._mirror import reports
 from runcast._origin.packages import is_users_file
 from runcast._origin.process import start_time
 from runcast._ranks import distributed, rank
+from runcast._run.restoring import ask_mirror
 from runcast._run.settings import Settings
 from runcast._status import is_of_peer
 from runcast._store import rank_reports
@@ -32,6 +34,7 @@ from runcast._store.writer import WriterInfo
 from runcast._threads import Notifier, deadline_in, start_thread
 from runcast.events import Failure, Status
 
+_REPORT_SECONDS = 15.0
 _RANKS_A_BEAT = 100
 
 _numbers: defaultdict[str, Iterator[int]] = defaultdict(itertools.count)
@@ -114,6 +117,10 @@ class RankReporter:
             else:
                 remove(self._lines.path.with_suffix(".json"))
         self._lines.close()
+        if failure and not is_of_peer(failure) and (mirror := self._settings.mirror):
+            with ErrorReporter().surviving("tell rank zero of the failure through the mirror"):
+                report = str(self._lines.path.with_suffix(".json"))
+                ask_mirror(reports.send, mirror, report, seconds=_REPORT_SECONDS)
         with contextlib.suppress(OSError):  # Another rank's files, or a run, may be there.
             for path in self._made:
                 path.rmdir()

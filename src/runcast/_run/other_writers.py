@@ -10,9 +10,11 @@ from collections.abc import Callable, Sequence
 
 from runcast._delivery.catch_up import BackgroundSync
 from runcast._delivery.manager import sync_command
-from runcast._errors import say
+from runcast._errors import RuncastError, say
+from runcast._mirror import reports
 from runcast._origin.process import start_time
 from runcast._run.other_ranks import main_threads_place
+from runcast._run.restoring import ask_mirror
 from runcast._run.settings import Settings
 from runcast._status import is_cause
 from runcast._store import merging, rank_reports
@@ -30,6 +32,8 @@ SYNC_SECONDS = 30.0
 """How often an attached process delivers to a run that has ended."""
 
 _POLL_SECONDS = 0.1
+_PEERS_REPORT_SECONDS = 5.0
+_FETCH_SECONDS = 7.0
 
 
 class OtherWriters:
@@ -46,9 +50,10 @@ class OtherWriters:
         writer: WriterLock,
         append: Callable[[bytes], bool],
         report_folders: Callable[[], list[str]],
+        mirror: str | None,
     ) -> None:
         self._folder, self._writer, self._append = folder, writer, append
-        self._report_folders = report_folders
+        self._report_folders, self._mirror = report_folders, mirror
         self._index = JournalIndex()
         self._sampled_at: dict[str, float] = {}
 
@@ -94,8 +99,15 @@ class OtherWriters:
             None if own else Standing(0, writer.origin.host, main_threads_place()[1], still_since)
         )
         lifetime = (writer.started, math.inf)
+        if self._mirror and is_forced and not any(map(is_cause, own)):
+            self._fetch_reports(self._mirror, folders[-1], _PEERS_REPORT_SECONDS if own else 0)
         ranks = rank_reports.failures_of_ranks(folders, lifetime, own, waits=is_forced, zero=zero)
         return [*found, *(ranks if is_forced else filter(is_cause, ranks))]
+
+    def _fetch_reports(self, mirror: str, folder: str, patience: float) -> None:
+        """A rank that has lost its peer may be quicker than that peer's report."""
+        with contextlib.suppress(OSError, RuncastError):  # Delivery reports a mirror that is down.
+            ask_mirror(reports.fetch, mirror, folder, patience, seconds=patience + _FETCH_SECONDS)
 
     def clear(self) -> None:
         """Once the ending is in the journal."""

@@ -104,7 +104,9 @@ class RunSession:
         if owner_token:
             left_out = [name for name in CAPTURED if name not in settings.capture]
             self._writer = WriterLock(folder, owner_token, settings.allows_stop, left_out)
-            self._others = OtherWriters(folder, self._writer, self._append, inputs.report_folders)
+            self._others = OtherWriters(
+                folder, self._writer, self._append, inputs.report_folders, settings.mirror
+            )
         self._specs = (
             specs_of_job(inputs) if self._writer and ends_as is None else settings.backends
         )

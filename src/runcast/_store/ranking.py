@@ -27,10 +27,10 @@ def true_aliases(
     """
     assert new.goal is not None
     holders, aliases = holders_of(earlier), list(new.aliases)
-    asked = list(filter(_says_best, aliases))
+    asked = list(filter(says_best, aliases))
     if new.score is None and new.metadata.get("score") is not None:  # NaN or inf.
         return [alias for alias in aliases if alias not in asked]
-    for alias in dict.fromkeys(["best", *filter(_says_best, holders)]):
+    for alias in dict.fromkeys(["best", *filter(says_best, holders)]):
         holder = holders.get(alias)
         is_alike = holder and (holder.monitor, holder.goal or new.goal) == (new.monitor, new.goal)
         is_unranked = alias == "best" and not asked and not (holder and holder.monitor)
@@ -48,7 +48,7 @@ def holders_among(kept: Sequence[Checkpoint], every: Sequence[Checkpoint]) -> li
     """Those of `kept` that hold an alias once the others, and some scores, are gone."""
     holders = holders_of(kept)
     for alias, old in holders_of(every).items():
-        if _says_best(alias) and old.goal:
+        if says_best(alias) and old.goal:
             holders.pop(alias, None)
             for new in sorted(kept, key=lambda c: c.id != old.id):
                 best = holders[alias].score if alias in holders else None
@@ -79,5 +79,5 @@ def surplus_among(checkpoints: Sequence[Checkpoint], stored: Checkpoint) -> list
     return [c for c in (so_far[: -stored.keep] if stored.keep else ()) if c.id not in kept]
 
 
-def _says_best(alias: str) -> bool:
+def says_best(alias: str) -> bool:
     return alias.partition("-")[0] == "best"

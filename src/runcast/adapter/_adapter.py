@@ -23,6 +23,7 @@ from runcast._run.run import Run
 from runcast._run.settings import check_id
 from runcast._run.state import MEDIA_SECONDS, RunState, given_time
 from runcast._status import Closing
+from runcast._store import earlier
 from runcast._store.bookmarks import find_point
 from runcast._store.curves import value_at
 from runcast._store.folder import RunFolder
@@ -244,6 +245,8 @@ class Adapter(Closing):
             state.fork = None
         elif not only_if_found:
             self.switch_to(id)
+            if self.is_recording and may_fork and "uid" in point and not state.folder.exists():
+                state.errors.notice(earlier.notice_of(id), topic=earlier.TOPIC)
 
     @property
     def parent_id(self) -> str | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
-from collections.abc import Collection, Hashable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -16,7 +16,7 @@ from runcast._errors import ErrorReporter, describe, log
 from runcast._media.embeddings import load_vectors
 from runcast._media.fallbacks import MediaFallbacks
 from runcast._media.pending import EncodeContext
-from runcast._store import staging
+from runcast._store import earlier, staging
 from runcast._store.best import RunningSummary
 from runcast._store.folder import RunFolder, store_media
 from runcast._store.index import JournalIndex
@@ -39,6 +39,7 @@ from runcast.events import (
 )
 
 _LONGEST_REASON = 500
+_EARLIER = "earlier part"
 
 
 class SavedProgress(Protocol):
@@ -114,7 +115,19 @@ class Context:
 
     def summary(self) -> dict[str, float]:
         """For `verify`: what `Backend.write_summary` should have left. It reads the journal."""
-        return RunningSummary(self._index, self._folder.journal).values()
+        return self._with_earlier_best(RunningSummary(self._index, self._folder.journal).values())
+
+    def recall(self, summary: Mapping[str, Any], checkpoints: Iterable[Checkpoint]) -> None:
+        """In `open`: the tracker's run was begun from another journal, and has these results.
+
+        Their best values and aliases then stay until they are beaten, and `keep=` counts them.
+
+        Args:
+            checkpoints: The oldest first. Only `id`, `step`, `aliases` and `metadata` are read.
+        """
+        own = {c.id for c in (*self._index.checkpoints, *self._ahead.checkpoints)}
+        self.state[_EARLIER] = earlier.to_json(summary, (c for c in checkpoints if c.id not in own))
+        self._errors.notice(earlier.notice_of(self.run.id), topic=earlier.TOPIC)
 
     def save_state(self) -> None:
         """Save `state` now, as after creating something remote that must not be created twice."""
@@ -123,12 +136,12 @@ class Context:
 
     def history(self, position: int) -> Iterator[Event]:
         """The run from its start up to `position`, less the points that were superseded."""
-        return self._index.surviving(self._folder.journal, position)
+        return self._as_shown(self._index.surviving(self._folder.journal, position))
 
     def events(self, start: int, stop: int | None = None) -> Iterator[Event]:
         """The events between two positions, less the points that `write` is spared too."""
         events = read_events(self._folder.journal, start, stop)
-        return itertools.filterfalse(self._ahead.supersedes, events)
+        return self._as_shown(itertools.filterfalse(self._ahead.supersedes, events))
 
     def media_file(self, file: str) -> Path | None:
         """The file that an event names. None if it is not in the run's folder."""
@@ -177,7 +190,7 @@ class Context:
         record = self._cursor.unstored.get(stored.position)
         if stored.id in self._without_files or (record and record.state == "given up"):
             return []
-        return surplus_among(self._index.checkpoints, stored)
+        return surplus_among(self._earlier().in_checkpoints(self._index.checkpoints), stored)
 
     def postpone(self, event: Event, reason: str) -> None:
         """Record that an item is not stored, and may be later. `Backend.resend` will get it."""
@@ -194,13 +207,14 @@ class Context:
     def waiting(self) -> Iterator[Event]:
         """The items that are postponed."""
         journal, positions = self._folder.journal, sorted(self._cursor.waiting())
-        return filter(None, (read_event_ending_at(journal, position) for position in positions))
+        return self._as_shown(filter(None, (read_event_ending_at(journal, p) for p in positions)))
 
     def start_over(self, reason: str) -> None:
         """In `open` or `verify`: the destination has lost the run, so all of it is sent again."""
         self.position = self._cursor.position = 0
         self._cursor.ended = None
         self._cursor.unstored.clear()
+        self.state.pop(_EARLIER, None)
         self.notice(f"{reason.rstrip('.')}, so the whole run is sent again.")
 
     def refused(self, what: str, reason: str) -> None:
@@ -222,6 +236,19 @@ class Context:
         """Tell the user once of something that this tracker cannot show."""
         text = redact_text(f"{self._backend}: {message}")
         self._errors.notice(text, topic=(self._backend, topic or message))
+
+    def _earlier(self) -> earlier.EarlierPart:
+        return earlier.EarlierPart(self.state.get(_EARLIER, {}))
+
+    def _with_earlier_best(self, values: Mapping[str, float]) -> dict[str, float]:
+        merged = self._earlier().in_summary(values, self._index.definitions.goal_of)
+        return {**merged, **self._index.summary}
+
+    def _as_shown(self, found: Iterable[Event]) -> Iterator[Event]:
+        if _EARLIER not in self.state:
+            return iter(found)
+        part = self._earlier()
+        return (part.in_aliases(e) if isinstance(e, Checkpoint) else e for e in found)
 
     def _is_replaced(self, upload: Upload) -> bool:
         """Whether `keep=` lets it go in the end, as an offline store has done already."""
