@@ -75,6 +75,7 @@ nav:
       - suites.md
       - autolog.md
       - distributed.md
+      - mirror.md
       - sweeps.md
   - Trackers:
       - trackers.md

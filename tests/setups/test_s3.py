@@ -133,4 +133,4 @@ def test_lightning_resumes_its_version_elsewhere_and_downloads_no_save(bucket, i
     assert (version, int(fetched) < 1 << 18) == ("0", True)
     assert fit(2, checkpoint)[0] == "0"
     [data] = runcast.read_runs("machine/runs")
-    assert [step for step, _ in data.metrics["mark"]] == [0, 1] * is_mirrored + [2, 3]
+    assert [step for step, _ in data.metrics["mark"]] == list(range(0 if is_mirrored else 4, 8))
