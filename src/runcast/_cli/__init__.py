@@ -51,8 +51,8 @@ class _Commands(click.Group):
 def main() -> None:
     """Capture, import, compare, deliver, export, view and tidy training runs.
 
-    A command on runs takes a run's id or a unique part of it, a run's folder, or any folder above
-    it: by default RUNCAST_DIR, else "runs". ls, show, logs, sync and fork also take a mirror's URL.
+    A command on runs takes a run's name, its id or a unique part of that, its folder, or any folder
+    above: by default RUNCAST_DIR, else "runs". ls, show, logs, sync and fork take a mirror's URL.
     A command exits with 0 if it did all that was asked, 1 if not, and 2 for a mistake in the
     command. `exec` exits as its script does.
     """

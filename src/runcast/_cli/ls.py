@@ -15,7 +15,8 @@ import click
 
 from runcast._cli.cleaning import is_named
 from runcast._cli.options import Finder, folders_argument, json_option, repeated_option
-from runcast._cli.output import print_json, print_table, size_in_words
+from runcast._cli.output import print_json, print_table, size_in_words, terminal_width
+from runcast._cli.overview import print_overview
 from runcast._cli.standing import Found, describe_jobs, trackers_in_words
 from runcast._store.curves import CurveIndex, Points
 from runcast._store.folder import RunFolder
@@ -69,7 +70,8 @@ def ls(
 ) -> None:
     """List runs, or rank them by a metric.
 
-    The list shows each run's status, last step and size, and what each tracker is missing.
+    A terminal gets each run's name, status, step, age and main result, and the trackers that lack
+    something. A pipe gets its id, labels and size, and how each tracker stands.
     """
     finder = Finder(folders, takes_urls=True)
     found, runs = describe_jobs(_filtered(finder.runs(), group, tags))
@@ -79,15 +81,20 @@ def ls(
         raise click.UsageError("--over needs --best or --metric, to say what is averaged.")
     if as_json:
         print_json(runs)
+    elif runs and not is_ranked and (room := terminal_width()):
+        print_overview([folder for folder, _ in found], runs, room)
     elif runs:
         if over:
             rows = [_group(run, f"best {best}" if best else metrics[0]) for run in runs]
         else:
             rows = [_trial(run, best) if is_ranked else _listing(run) for run in runs]
         header, body = [name for name, _ in rows[0]], ([value for _, value in row] for row in rows)
-        spare = ("group", "tags", "project", "name", "size")
-        print_table([header, *body], ("name", "status") if is_ranked else spare)
+        print_table([header, *body], ("id" if _are_named_apart(runs) else "name", "status"))
     sys.exit(finder.exit_code)
+
+
+def _are_named_apart(runs: list[Row]) -> bool:
+    return len({run.get("name") for run in runs} - {None}) == len(runs)
 
 
 def _filtered(found: Found, group: str | None, tags: tuple[str, ...]) -> Found:

@@ -14,7 +14,7 @@ from runcast._delivery.registry import resolve
 from runcast._errors import RuncastError, say
 from runcast._mirror.copies import cached_runs
 from runcast._mirror.place import is_url
-from runcast._store.folder import MAX_DEPTH, RunFolder, runs_below
+from runcast._store.folder import MAX_DEPTH, RunFolder, runs_below, runs_called
 from runcast._store.summary import RunSummary, summarize
 from runcast._values.redaction import redact_text
 
@@ -73,7 +73,7 @@ dry_run_option = click.option("--dry-run", is_flag=True, help="Only say what wou
 class Finder:
     """Finds the runs below some folders. One that cannot be read is reported and left out.
 
-    A word that is no folder stands for the run with that id, or with that unique part of an id.
+    A word that is no folder stands for the run with that id or name, or that part of an id.
     """
 
     def __init__(
@@ -112,7 +112,7 @@ class Finder:
         if not folders:
             raise click.ClickException(
                 f"There is no run in {', '.join(places)}. Give a run's folder, one up to "
-                f"{MAX_DEPTH} levels above it, or a part of the id of a run in {default_dir()}."
+                f"{MAX_DEPTH} levels above it, or the name or id of a run in {default_dir()}."
             )
         for place in places:
             if not any(Path(folder.location).is_relative_to(place) for folder in folders):
@@ -143,12 +143,12 @@ def one_run(given: Path | str, *, takes_urls: bool = False) -> tuple[RunFolder, 
 
 def _named_by(given: Path, takes_parts: bool) -> Path | None:
     word, root = str(given), _absolute(Path(default_dir()))
-    if len(given.parts) != 1 or os.path.lexists(given.expanduser()):
+    if given.is_absolute() or os.path.lexists(given.expanduser()):
         return None
-    runs = [path for path in runs_below(root) if word in path.name]
-    found = [path for path in runs if path.name == word] or runs
-    if found and found[0].name != word and not takes_parts:
-        raise click.UsageError(f"With --yes, give a whole id, such as {found[0].name}.")
+    if not (found := runs_called(given.as_posix(), root)):
+        found = [path for path in runs_below(root) if word in path.name]
+        if found and not takes_parts:
+            raise click.UsageError(f"With --yes, give a whole id or name, such as {found[0].name}.")
     if len(found) > 1:
         raise click.ClickException(_several(f"{word!r} fits", found))
     return found[0] if found else None

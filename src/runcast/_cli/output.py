@@ -73,6 +73,35 @@ def size_in_words(size: int) -> str:
     return f"{size}B" if size < 1000 else str(tqdm.format_sizeof(size, "B"))
 
 
+def time_in_words(seconds: float) -> str:
+    for unit, length in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.0f} {unit}"
+    return f"{max(0, seconds):.0f} s"
+
+
+def print_lines(rows: Sequence[Sequence[object]], room: int, shrinking: Sequence[str]) -> None:
+    """A line for each row. The columns that `shrinking` names lose their middles to fit."""
+    columns = [list(map(_cell, column)) for column in zip(*rows, strict=True)]
+    columns = [column for column in columns if any(column[1:])]
+    widths = [max(map(width_of, column)) for column in columns]
+    elastic = [at for at, column in enumerate(columns) if column[0] in shrinking]
+    for _ in range(sum(widths) + _GAP * (len(widths) - 1) - room):
+        widest = max(elastic, key=widths.__getitem__)
+        widths[widest] = max(widths[widest] - 1, len(columns[widest][0]))
+    for row in zip(*columns, strict=True):
+        cells = map(_of_width, row, widths)
+        echo((" " * _GAP).join(cells).rstrip())
+
+
+def _of_width(text: str, width: int) -> str:
+    head, tail = text[: min(len(text) // 2, width)], text[len(text) // 2 :][-width:]
+    while width_of(text) > width:
+        head, tail = (head[:-1], tail) if len(head) > len(tail) else (head, tail[1:])
+        text = f"{head}~{tail}"
+    return text + " " * (width - width_of(text))
+
+
 def _fitted(columns: list[tuple[str, ...]], room: int) -> list[int] | None:
     """The widest shrink first. An id stays whole, so that it can be copied."""
     # The library makes a column two wider than its header.

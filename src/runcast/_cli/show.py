@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import json
 import math
+import shlex
 import statistics
 import sys
 import time
@@ -24,13 +25,16 @@ from runcast._cli.output import (
     print_text,
     size_in_words,
     terminal_width,
+    time_in_words,
 )
 from runcast._cli.standing import describe, trackers_in_words
 from runcast._errors import printable, say
 from runcast._reading.run import RunData, read_folder
+from runcast._store.curves import CurveIndex
 from runcast._store.index import JournalIndex
 from runcast._store.journal import read_events
 from runcast._store.merging import unrecorded
+from runcast._store.outcome import COUNTERS, Result, best_checkpoint, main_result
 from runcast._store.summary import summarize
 from runcast._store.writer import WriterInfo
 from runcast._values.checks import suggest
@@ -57,13 +61,20 @@ _OF_ERROR = ("type", "message", "traceback")
 )
 @json_option
 def show(run: Path, charted: tuple[str, ...], as_json: bool) -> None:
-    """Show one run's results, links, machine load and error."""
+    """Show how one run went. A pipe, and --json, also get the machine's load."""
     folder, summary = one_run(run, takes_urls=True)
     data, standing = read_folder(folder, summary, is_lazy=False), describe(folder, summary)
     for key in (key for key in charted if key not in data.metrics):
         raise click.ClickException(f"The run has no metric {key!r}. {suggest(key, data.metrics)}")
+    curves, origin = CurveIndex(folder.journal), WriterInfo.read(folder).origin
+    result, best = main_result(curves), best_checkpoint(curves.index)
+    program = ["-m", origin.module] if origin.module else [origin.program]
     report = {
         **standing,
+        "result": result and result._asdict(),
+        "best_checkpoint": best and _fields(best, "location", "step"),
+        "seconds": curves.index.seconds,
+        "command": origin.program and ["python", *program, *origin.arguments],
         "parent": data.parent and {"id": data.parent.id, "step": data.parent.step},
         "hparams": data.hparams,
         "metrics": {key: points[-1][1] for key, points in data.metrics.items()},
@@ -79,14 +90,15 @@ def show(run: Path, charted: tuple[str, ...], as_json: bool) -> None:
         return
     for index, error in enumerate(data.errors):
         echo(printable(f"{'also' if index or error.attached else 'error':<9} {error.headline}"))
-    _print_labels(report)
+    _print_labels(report, result)
     alerts = [(alert.step, alert.level, alert.title, alert.text) for alert in data.alerts]
     _print_section(["step", "level", "alert", "text"], alerts)
     _print_section(["summary", "value"], list(data.summary.items()))
     _print_section(["metric", "last value"], list(report["metrics"].items()))
     _print_section(["hyperparameter", "value"], list(flatten(data.hparams).items()))
     usage = [(k, f"{v['mean']:.3g}", f"{v['peak']:.3g}") for k, v in report["system"].items()]
-    _print_section(["machine", "mean", "peak"], usage)
+    if not terminal_width():
+        _print_section(["machine", "mean", "peak"], usage)
     for key in charted or _main_curves(data):
         _print_chart(key, data.metrics[key])
     if data.errors:
@@ -104,14 +116,19 @@ def _spread(points: list[tuple[int, float]]) -> dict[str, float]:
     return {"mean": statistics.fmean(values), "peak": max(values)}
 
 
-def _print_labels(run: dict[str, Any]) -> None:
+def _print_labels(run: dict[str, Any], result: Result | None) -> None:
     """Not as a table, whose wrapping would break the links."""
+    best = run["best_checkpoint"]
     labels = {
+        "status": run["status"],
+        "result": result and str(result),
+        "best": best and "{location}, of step {step}".format(**best),
+        "duration": time_in_words(run["seconds"]),
+        "command": run["command"] and shlex.join(map(str, run["command"])),
+        "step": run["last_step"],
         **{field: run[field] for field in ("id", "name", "project", "group")},
         "tags": ", ".join(run["tags"]),
         "parent": run["parent"] and "{id}, up to step {step}".format(**run["parent"]),
-        "status": run["status"],
-        "step": run["last_step"],
         "folder": f"{run['dir']} ({size_in_words(run['size'])})",
         "trackers": trackers_in_words(run["trackers"]),
         **run["urls"],
@@ -130,11 +147,11 @@ def _print_section(header: list[str], rows: list[tuple[Any, ...]]) -> None:
 
 
 def _main_curves(data: RunData) -> list[str]:
-    def rank(key: str) -> tuple[bool, bool, bool]:
+    def rank(key: str) -> tuple[bool, bool]:
         has_goal = f"best/{key}" in data.summary
-        return not has_goal, "loss" not in key.lower(), key in ("epoch", "step")
+        return not has_goal, "loss" not in key.lower()
 
-    curves = (key for key, points in data.metrics.items() if len(points) > 1)
+    curves = (key for key, points in data.metrics.items() if points[1:] and key not in COUNTERS)
     return sorted(curves, key=rank)[:_MOST_CHARTS]
 
 

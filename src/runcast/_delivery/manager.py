@@ -265,5 +265,9 @@ def _flush(handles: Iterable[DeliveryHandle], deadline: float) -> list[DeliveryH
 
 
 def sync_command(folder: RunFolder) -> str:
+    return command_line("sync", str(folder.path))
+
+
+def command_line(*words: str) -> str:
     join = subprocess.list2cmdline if os.name == "nt" else shlex.join
-    return join(["runcast", "sync", str(folder.path)])
+    return join(["runcast", *words])

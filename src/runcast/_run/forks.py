@@ -11,7 +11,7 @@ from pathlib import Path
 from runcast import events
 from runcast._delivery.cursor import urls_of
 from runcast._files import StrPath, read_json
-from runcast._store.folder import RunFolder, RunInfo, runs_below
+from runcast._store.folder import RunFolder, RunInfo, runs_called
 from runcast._store.forking import Cut, History, is_timeless, write_fork
 from runcast._store.index import JournalIndex
 from runcast.events import Event, Point
@@ -24,10 +24,10 @@ _INHERITED = (Point, events.Summary, events.Console, events.SystemSample)
 
 
 def find_run(given: StrPath, project_dir: Path) -> RunFolder:
-    """By its folder, or by its id, in this project or else in just one other. It may not exist."""
+    """By its folder, its id in this project, or a unique id or name. It may not exist."""
     paths = [Path(os.path.abspath(os.path.expanduser(given))), project_dir / given]
     if not any(RunFolder(path).exists() for path in paths):
-        found = [path for path in runs_below(project_dir.parent) if path.name == os.fspath(given)]
+        found = runs_called(os.fspath(given), project_dir.parent)
         paths = found if len(found) == 1 else paths[1:]
     path = next((path for path in paths if RunFolder(path).exists()), paths[0])
     return RunFolder(path, read_json(RunFolder(path).manifest).get("id"))

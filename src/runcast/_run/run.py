@@ -310,7 +310,9 @@ class Run(MediaCalls, Annotations, Closing):
                 fields = fields_of_upload(
                     state, path_or_paths, at, aliases, metadata, reference, immutable
                 )
-                new = events.Checkpoint(**{**fields, "name": name or fields["name"]}, keep=keep)
+                new = events.Checkpoint(
+                    **{**fields, "name": name or fields["name"]}, keep=keep and int(keep)
+                )
                 state.record(scored(state, new, monitor, score, goal))
                 remember_location(fields["location"])
                 state.wake_delivery()

@@ -17,6 +17,7 @@ from runcast._hooks.console import ConsoleCapture
 from runcast._machine.load import sample_until_closed
 from runcast._origin.command import agents
 from runcast._run.alerts import SilenceWatch
+from runcast._run.closing_lines import closing_lines
 from runcast._run.inputs import SessionInputs, read_or_make_info, specs_of_job
 from runcast._run.media_queue import MediaQueue
 from runcast._run.other_writers import Attachment, OtherWriters
@@ -84,6 +85,7 @@ class RunSession:
         self.status = ends_as
         """How it ended."""
         self._synced_size = 0
+        self._unsaid = [bool(owner_token) and ends_as is None]
         self._was_missing = False
         self._is_written = False
         """Whether the session has ended, and its last media item is in the journal."""
@@ -272,6 +274,7 @@ class RunSession:
             with self._errors.surviving("deliver what was attached"):
                 self._attachment.wait_for_delivery(deadline)
         self._update_index(deadline)
+        self._say_how_it_went()
         self._check_settled()
 
     def give_up_media(self, deadline: float) -> None:
@@ -484,7 +487,14 @@ class RunSession:
             self.delivery.finish(self.status)
         self._check_settled()
 
+    def _say_how_it_went(self) -> None:
+        with contextlib.suppress(OSError, IndexError):  # The folder is gone, or it has been said.
+            if self._is_written and self.status and self._unsaid.pop():
+                for line in closing_lines(self.folder, self._info, self.status):
+                    say(line)
+
     def _check_settled(self) -> None:
         is_owing = self._attachment and not self._attachment.was_awaited
         if self._is_written and not is_owing and (not self.delivery or self.delivery.is_settled):
+            self._say_how_it_went()
             self._on_settled(self)

@@ -155,6 +155,13 @@ def runs_below(path: Path, depth: int = MAX_DEPTH) -> Iterator[Path]:
         return
 
 
+def runs_called(word: str, top: Path) -> list[Path]:
+    """Those below `top` that have this id, or else this name."""
+    runs = list(runs_below(top))
+    named = (path for path in runs if read_json(RunFolder(path).manifest).get("name") == word)
+    return [path for path in runs if path.name == word] or list(named)
+
+
 def _leads_back(path: Path) -> bool:
     return path.is_symlink() and path.parent.resolve().is_relative_to(path.resolve())
 

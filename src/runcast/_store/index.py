@@ -30,6 +30,8 @@ _PLAIN_FIELDS = (
     "finished_at",
     "merged",
     "starts",
+    "seconds",
+    "_last_time",
 )
 _ANY_KEY = None
 """After a rewind it is not known which keys the last step has."""
@@ -106,6 +108,8 @@ class JournalIndex:
         """How much of each attached process's journal this one has."""
         self.starts: list[Sequence[float]] = []
         """The position and the time of each opening."""
+        self.seconds = self._last_time = 0.0
+        """For how long its jobs have run."""
 
     @property
     def opened(self) -> float:
@@ -151,6 +155,10 @@ class JournalIndex:
         self.position = event.position
         if event.attached:
             self.merged.update([event.attached])
+        elif type(event) is events.Start:
+            self._last_time = event.time
+        elif self.starts and not self.status and event.time > self._last_time:
+            self.seconds, self._last_time = self.seconds + event.time - self._last_time, event.time
         match event:
             case Scalars():
                 if not event.values.keys() <= self.latest.keys():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterable
+from numbers import Integral
 
 
 def check_choice(argument: str, value: object, choices: tuple[object, ...]) -> None:
@@ -13,7 +14,7 @@ def check_choice(argument: str, value: object, choices: tuple[object, ...]) -> N
 
 def check_count(argument: str, value: object, of: str) -> None:
     """None passes, as it stands for "never" or "no limit"."""
-    if value is not None and (not isinstance(value, int) or value < 1):
+    if value is not None and (not isinstance(value, Integral) or value < 1):
         raise ValueError(f"{argument}={value!r} must be a whole number of {of}, 1 or more.")
 
 

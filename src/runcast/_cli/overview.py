@@ -1,0 +1,52 @@
+"""What `runcast ls` shows in a terminal: a line for each run."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from typing import Any
+
+from runcast._cli.output import print_lines, time_in_words
+from runcast._errors import say
+from runcast._store.curves import CurveIndex
+from runcast._store.folder import RunFolder
+from runcast._store.outcome import main_result
+
+_END_OF_ID = 8
+
+
+def print_overview(folders: list[RunFolder], runs: list[dict[str, Any]], room: int) -> None:
+    """The newest comes last, next to the prompt."""
+    names = Counter(run["name"] for run in runs)
+    has_projects = len({run["project"] for run in runs}) > 1
+    rows = []
+    for folder, run in zip(folders, runs, strict=True):
+        curves = CurveIndex(folder.journal)
+        result, began = main_result(curves), next(iter(curves.index.starts), (0, 0))[1]
+        row = {
+            "project": run["project"] if has_projects else None,
+            "name": run["name"] or run["id"],
+            "id": run["id"][-_END_OF_ID:] if run["name"] and names[run["name"]] > 1 else None,
+            "status": run["status"] + " (NaN)" * run["has_nan"],
+            "step": run["last_step"],
+            "age": time_in_words(time.time() - began) if began else None,
+            "metric": result and f"{'best ' * result.is_best}{result.key}",
+            "value": result and f"{result.value:.4g}",
+            "behind": " ".join(_behind(run)),
+        }
+        rows.append((began, row))
+    body = [row for _, row in sorted(rows, key=lambda pair: pair[0])]
+    table = [list(body[0]), *(list(row.values()) for row in body)]
+    print_lines(table, room, shrinking=("project", "name", "metric", "behind"))
+    if any(row["behind"] for row in body):
+        say("`runcast show RUN` says what a tracker lacks, and `runcast sync` sends it.")
+
+
+def _behind(run: dict[str, Any]) -> list[str]:
+    """A live run's trackers are always a moment behind."""
+    return [
+        name
+        for name, standing in run["trackers"].items()
+        if standing["state"] == "behind"
+        if run["status"] != "running" or standing["reasons"] or standing["destination"] is None
+    ]
