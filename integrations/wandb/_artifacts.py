@@ -157,8 +157,9 @@ class Artifacts:
         found = collection_of(version) == self._model_name and self._server.artifact(version)
         if not found or (found.get("createdBy") or {}).get("name") != self._run.id:
             return
-        # Someone may have given it an alias by hand.
-        if all(re.fullmatch(r"v\d+", entry["alias"]) for entry in found["aliases"]):
+        # Someone may have given it an alias by hand, or linked it to a Registry.
+        is_unnamed = all(re.fullmatch(r"v\d+", entry["alias"]) for entry in found["aliases"])
+        if is_unnamed and not self._server.is_linked(found["id"]):
             self._server.delete_artifact(found["id"])
 
 

@@ -16,6 +16,7 @@ from runcast.integrations._common import TO_UPLOAD, check_flag
 from runcast.integrations.wandb import _adoption, _job, _private, _service, _settings
 from runcast.integrations.wandb._adoption import Turn
 from runcast.integrations.wandb._artifacts import download, model_names
+from runcast.integrations.wandb._confirmation import patience_of
 from runcast.integrations.wandb._resending import RecoveringSessions
 from runcast.integrations.wandb._server import Server, StopProbe
 from runcast.integrations.wandb._session import relabel
@@ -54,7 +55,6 @@ class WandbBackend(Backend):
     requires = ("wandb",)
     uploads_checkpoints = True
     shows_console = True
-    stop_probe_seconds = 10.0  # The service limits how often it may be asked.
     process_options = ("offline", "adopt")
     identity_options = ("trial", "artifact_name")
     # They link to the service's log and to what `wandb.save` is given. No later session sends them.
@@ -205,7 +205,7 @@ class WandbBackend(Backend):
         _settings.check_credentials(settings)
         if not context.state.get("run"):
             return [(None, "the run's folder does not say which W&B run it went to")]
-        server = Server(settings, context.state["run"])
+        server = Server(settings, context.state["run"], patience_of(context))
         return list(verify(context, server, self._options))
 
     def download(self, run: RunInfo, state: Mapping[str, Any], alias: str, folder: Path) -> None:
@@ -229,7 +229,7 @@ class WandbBackend(Backend):
         settings = _settings.settings_of(self._options)
         if self._adopted is not None or self._options.trial or _settings.is_offline(settings):
             return None
-        return StopProbe(settings, self._context.state)
+        return StopProbe(settings, self._context.state, self.stop_probe_seconds)
 
     def native(self) -> Any:
         run = self._sessions.run

@@ -17,7 +17,7 @@ from typing import Any
 from runcast.backend import Context
 from runcast.events import Event, Point
 from runcast.integrations.wandb._config import lacking
-from runcast.integrations.wandb._receipts import Receipts
+from runcast.integrations.wandb._receipts import Receipt, Receipts
 from runcast.integrations.wandb._server import Server, ServerError, View
 from runcast.integrations.wandb._service import ALL_FILES
 
@@ -29,12 +29,17 @@ _CHECK_SECONDS = 300.0
 _OFFLINE_CHECK_SECONDS = 30.0
 # An upload takes several queries anyway, and its staged copy stays until the rows are confirmed.
 _AFTER_UPLOAD_SECONDS = 30.0
-_JOB_PATIENCE = 7.5
+_JOB_PATIENCE = 8.0
 _SYNC_PATIENCE = 100.0
 _FIRST_PAUSE = 0.5
 _LONGEST_PAUSE = 15.0
 _NOT_SHOWN = "the server does not show it yet"
 _jitter = random.SystemRandom()
+
+
+def patience_of(context: Context) -> float:
+    """How long to wait for the server: briefly in a job, whose exit waits, and longer in `sync`."""
+    return _JOB_PATIENCE if context.origin.is_this_job else _SYNC_PATIENCE
 
 
 @dataclass
@@ -124,7 +129,11 @@ class Confirmation:
     def read_file(self, is_whole: bool) -> None:
         assert self.offline_file
         self.receipts.confirm_offline(self.offline_file, is_whole)
-        self._is_file_whole = is_whole
+        self._is_file_whole, state = is_whole, self._context.state
+        # A later session cannot tell that these files are whole, and would doubt their last row.
+        self.receipts.confirmed = max(self.receipts.confirmed, Receipt(*state.get("whole", ())))
+        if is_whole:
+            state["whole"] = list(self.receipts.confirmed)
 
     def read(self) -> View | None:
         assert self.server
@@ -146,9 +155,9 @@ class Confirmation:
     def wait_for(
         self, condition: Callable[[View | None], bool], seconds: float | None = None
     ) -> bool:
-        """Reads with growing pauses: briefly in a job, whose exit waits, and longer in `sync`."""
-        patience = _JOB_PATIENCE if self._context.origin.is_this_job else _SYNC_PATIENCE
-        left, pause = patience if seconds is None else seconds, _FIRST_PAUSE
+        """Reads with growing pauses."""
+        deadline = time.monotonic() + (patience_of(self._context) if seconds is None else seconds)
+        pause = _FIRST_PAUSE
         while True:
             try:
                 view, self.error = self.read(), None
@@ -156,7 +165,7 @@ class Confirmation:
                     return True
             except ServerError as error:
                 self.error, pause = error, max(pause, error.retry_after)
-            if (left := left - pause) < 0:
+            if time.monotonic() + pause > deadline:
                 return False
             time.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE)

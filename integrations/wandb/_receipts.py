@@ -8,6 +8,7 @@ server, or from the offline file. A replay skips what is there, so it repeats no
 from __future__ import annotations
 
 import re
+from collections import deque
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,6 +17,8 @@ from runcast.events import Event
 from runcast.integrations.wandb._limits import RECEIPT_KEY, STEP_KEY
 from runcast.integrations.wandb._server import View
 
+MOST_AT_ONCE = 1024
+"""So many rows may be stamped before any has reached the SDK."""
 _TAIL_BYTES = 4 << 20
 
 
@@ -34,6 +37,7 @@ class Receipts:
         # A row that comes late keeps the position before it, and has its own at the end.
         self._pattern = re.compile(rf"{re.escape(uid)}@(\d+);(\d+)(?:;(\d+))?")
         self.sent = self.confirmed = Receipt()
+        self._earlier: deque[Receipt] = deque(maxlen=MOST_AT_ONCE)
 
     @property
     def is_all_confirmed(self) -> bool:
@@ -42,8 +46,13 @@ class Receipts:
     def stamp(self, row: dict[str, Any], event: Event) -> dict[str, Any]:
         position, rows = max(event.position, self.sent.position), self.sent.rows
         late = f";{event.position}" if position == self.sent.position else ""
+        self._earlier.append(self.sent)
         self.sent = Receipt(position, rows + 1)
         return {**row, RECEIPT_KEY: f"{self._uid}@{position};{rows}{late}"}
+
+    def take_back(self) -> None:
+        """The last row that was stamped has not reached the SDK, so nothing is to wait for it."""
+        self.sent = self._earlier.pop()
 
     def event_of(self, row: Mapping[str, Any]) -> int | None:
         """The position of the event that a row of the history stands for."""

@@ -7,11 +7,12 @@ import json
 import re
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from runcast.events import SystemSample
 from runcast.integrations.wandb import _private
+from runcast.integrations.wandb._runtime import LateClock
 
 _NEEDED = (_private.PUBLISH, _private.ASSIGN, _private.RUN_IN_LOOP, _private.CLIENT)
 _GB = 1 << 30
@@ -39,16 +40,18 @@ _held = _Held()
 
 
 @contextlib.contextmanager
-def in_one_trip(run: Any) -> Iterator[None]:
+def in_one_trip(
+    run: Any, take_back: Callable[[], None], clock: LateClock | None = None
+) -> Iterator[None]:
     """Holds back the records that `run.log` makes, since nothing public logs several rows.
 
     `run.log` waits for the SDK's event loop to send each row, and passing the GIL to and fro costs
     training three times what the row does. Nothing inside may wait for an answer of the service,
-    which would overtake the rows.
+    which would overtake the rows. `take_back` is called for each row that an error leaves unsent.
     """
     interface = _private.find(_private.INTERFACE, run)
     found = [interface and _private.find(name, interface) for name in (*_NEEDED, _private.REQUEST)]
-    if None in found:
+    if None in found or _held.records is not None:
         yield
         return
     publish, assign, run_in_loop, send, request = found
@@ -60,11 +63,18 @@ def in_one_trip(run: Any) -> Iterator[None]:
         yield
     finally:
         _held.records = None
-        if records:
-            with _private.guarding(_private.CLIENT):
-                run_in_loop(lambda: _send(records, assign, send, request))
-        for record in records:
-            publish(record)
+        try:
+            records = clock.retimed(records) if clock else records
+            if records:
+                with _private.guarding(_private.CLIENT):
+                    run_in_loop(lambda: _send(records, assign, send, request))
+            while records:
+                publish(records[0])
+                records.popleft()
+        finally:
+            for record in records:
+                if record.HasField("history") or record.request.HasField("partial_history"):
+                    take_back()
 
 
 def _holding(publish: Any) -> Any:

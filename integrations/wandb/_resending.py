@@ -13,6 +13,7 @@ from runcast.backend import UnavailableError
 from runcast.events import Event, Hparams, Media, Point, Upload
 from runcast.integrations.wandb import _adoption
 from runcast.integrations.wandb._config import config_of
+from runcast.integrations.wandb._rows import can_stage
 from runcast.integrations.wandb._server import ServerError
 from runcast.integrations.wandb._session import Session, text_of
 from runcast.integrations.wandb._sessions import Sessions
@@ -54,6 +55,7 @@ class RecoveringSessions(Sessions):
     def resend(self, batch: Sequence[Event]) -> None:
         confirmation, waiting = self.confirmation, self.confirmation.waiting_files
         items: list[Event] = [e for e in batch if isinstance(e, (Point, Hparams, Upload))]
+        items = [event for event in items if can_stage(self.context, event)]
         if self.current is None:
             items = self._not_shown(items)
         for event in items:
@@ -173,7 +175,7 @@ class RecoveringSessions(Sessions):
         confirmation.waiting_files.pop(key, None)  # It has no row.
         context.postpone(row, "the server refused it")
         context.save_state()
-        session.run.log(self.receipts.stamp({}, row))  # With its receipt there, no replay sends it.
+        session.log_row({"_timestamp": row.time}, row)  # With its receipt, no replay sends it.
         if reason := self._finish_part():
             raise ConnectionError(f"the server refuses all history ({reason})")
         self.start(may_end=False).send_row(row)

@@ -32,6 +32,17 @@ def numbers_of(event: Scalars, names: SeriesNames) -> dict[str, float]:
     return values
 
 
+def can_stage(context: Context, event: events.Event) -> bool:
+    """Postpones what is shown as a table while the SDK cannot make the artifact for that."""
+    try:
+        if isinstance(event, (events.Table, events.Embedding, events.Graph)):
+            _service.check_staging()
+    except OSError as error:
+        context.postpone(event, str(error))
+        return False
+    return True
+
+
 class Rows:
     """Owns the names of one run's series. Only the backend's thread uses it."""
 
@@ -74,6 +85,8 @@ class Rows:
 
         The names depend only on the event, so a file can be sent again without its row.
         """
+        if is_for_row and not can_stage(self._context, event):
+            return {}, {}
         named = self._names.renamed(event)
         values = {}
         with self._context.converting(event):
@@ -113,7 +126,7 @@ class Rows:
             try:
                 to_json(run, _limits.table_key(key, run.id), table, namespace=place[1])
                 return table
-            except (wandb.Error, ValueError) as error:
+            except (wandb.Error, ValueError, OSError) as error:
                 message = "a table is stored as a file, since its artifact could not be made"
                 self._context.notice(f"{message} ({error}).", topic="table")
         return None

@@ -10,6 +10,7 @@ import base64
 import contextlib
 import http.client
 import json
+import math
 import os
 import ssl
 import time
@@ -20,12 +21,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from runcast.integrations.wandb import _private
+from runcast.integrations.wandb import _private, _service
 from runcast.integrations.wandb._settings import key_of
 
 _TIMEOUT_SECONDS = 20.0
 _FILES_AT_ONCE = 500
 _ROWS_AT_ONCE = 5000
+_FIRST_PAUSE = 1.0  # The docs ask for this much between requests.
+_LONGEST_PAUSE = 300.0
+_SDK_STOP_SECONDS = 15.0  # wandb/sdk/lib/run_stopping.py
 
 _OF_RUN = """query {name}($entity: String!, $project: String!, $name: String!{variables}) {{
   project(name: $project, entityName: $entity) {{ run(name: $name) {{ {fields} }} }}
@@ -36,21 +40,34 @@ _ARTIFACT = """query RuncastArtifact($entity: String!, $project: String!, $name:
     artifact(name: $name) { id state aliases { alias } createdBy { ... on Run { name } } }
   }
 }"""
+_LINKS = """query RuncastLinks($id: ID!) {
+  artifact(id: $id) { artifactMemberships { edges { node { artifactCollection { __typename } } } } }
+}"""
 _DELETE = """mutation DeleteArtifact($input: DeleteArtifactInput!) {
   deleteArtifact(input: $input) { artifact { id } }
 }"""
 _RELABEL = """mutation UpsertBucket($id: String!, $displayName: String, $tags: [String!]) {
   upsertBucket(input: {id: $id, displayName: $displayName, tags: $tags}) { bucket { id } }
 }"""
+_SET_SUMMARY = """mutation UpsertBucket($id: String!, $summaryMetrics: JSONString) {
+  upsertBucket(input: {id: $id, summaryMetrics: $summaryMetrics}) { bucket { id } }
+}"""
 _ADD_ALIASES = """mutation AddAliases($input: AddAliasesInput!) {
   addAliases(input: $input) { success }
 }"""
+
+_closed_until: dict[str, float] = {}
+"""When each server takes requests again. Its limit is the user's, so all runs share this."""
 
 
 class ServerError(ConnectionError):
     """A request failed, which says nothing of what the server has."""
 
     retry_after = 0.0
+
+
+class RateLimitError(ServerError):
+    """The server has asked for a pause. Any thread may raise it."""
 
 
 @dataclass(frozen=True)
@@ -69,8 +86,9 @@ class View:
 class Server:
     """Owns the address of one run on its server. Only the backend's thread uses it."""
 
-    def __init__(self, settings: Any, where: Mapping[str, Any]) -> None:
-        self._settings = settings
+    def __init__(self, settings: Any, where: Mapping[str, Any], patience: float = 0) -> None:
+        """Each request waits up to `patience` seconds for a rate limit to pass."""
+        self._settings, self._patience = settings, patience
         self.id = str(where["id"])
         self._project = {"entity": where["entity"], "project": where["project"]}
         self._opener: urllib.request.OpenerDirector | None = None
@@ -117,6 +135,14 @@ class Server:
         found: dict[str, Any] | None = (data.get("project") or {}).get("artifact")
         return found if found and found.get("state") == "COMMITTED" else None
 
+    def is_linked(self, id: str) -> bool:
+        """To a Registry, or any other collection of links."""
+        with _understood():
+            edges = self._ask(_LINKS, {"id": id})["artifact"]["artifactMemberships"]["edges"]
+            kinds = [edge["node"]["artifactCollection"] or {} for edge in edges]
+            # One that this user may not see has no type.
+            return any(kind.get("__typename") != "ArtifactSequence" for kind in kinds)
+
     def delete_artifact(self, id: str) -> None:
         self._ask(_DELETE, {"input": {"artifactID": id}})
 
@@ -136,6 +162,18 @@ class Server:
             }
             self._ask(_RELABEL, {"id": run["id"], **labels})
 
+    def set_runtime(self, seconds: float, is_last: Callable[[dict[str, Any]], bool]) -> bool:
+        """The SDK ends a run with its own time. Only a summary that is final may be replaced."""
+        with _understood():
+            run = self._run("RuncastRun", "id state summaryMetrics")
+            summary = _parsed(run["summaryMetrics"])
+            if run["state"] == "running" or not is_last(summary):
+                return False
+            own = {**summary.get("_wandb", {}), "runtime": round(seconds)}
+            text = json.dumps({**summary, "_runtime": seconds, "_wandb": own})
+            self._ask(_SET_SUMMARY, {"id": run["id"], "summaryMetrics": text})
+        return True
+
     def _run_with_files(self, fields: str, names: Sequence[str]) -> Any:
         if not names:
             return self._run("RuncastRun", fields)
@@ -151,6 +189,26 @@ class Server:
         return (data.get("project") or {}).get("run")
 
     def _ask(self, query: str, variables: Mapping[str, Any]) -> dict[str, Any]:
+        """After a 429 only this request is repeated, so a long reading goes on where it was."""
+        url, pause = self._settings.base_url, _FIRST_PAUSE
+        ready = time.monotonic()
+        deadline = ready + self._patience
+        while (ready := max(ready, _closed_until.get(url, 0))) <= deadline:
+            if (wait := ready - time.monotonic()) > 0:
+                time.sleep(wait)
+                continue  # Another run may have been told to wait longer.
+            try:
+                return self._ask_once(query, variables)
+            except RateLimitError as error:
+                _closed_until[url] = max(
+                    _closed_until.get(url, 0), time.monotonic() + error.retry_after
+                )
+                ready, pause = time.monotonic() + (error.retry_after or pause), 2 * pause
+        failure = RateLimitError("cannot read the run back (HTTP 429: W&B's rate limit is used up)")
+        failure.retry_after = ready - time.monotonic()
+        raise failure
+
+    def _ask_once(self, query: str, variables: Mapping[str, Any]) -> dict[str, Any]:
         body = json.dumps({"query": query, "variables": variables}).encode()
         request = urllib.request.Request(f"{self._settings.base_url.rstrip('/')}/graphql", body)
         try:
@@ -162,8 +220,10 @@ class Server:
         except (OSError, ValueError, LookupError, http.client.HTTPException) as error:
             failure = ServerError(f"cannot read the run back ({error})")
             if isinstance(error, urllib.error.HTTPError):
-                wait = error.headers["Retry-After"] or error.headers["RateLimit-Reset"] or ""
-                failure.retry_after = float(wait) if wait.isdigit() else 0.0
+                failure = RateLimitError() if error.code == 429 else failure
+                failure.retry_after = _seconds_in(error.headers["Retry-After"]) or (
+                    _seconds_in(error.headers["RateLimit-Reset"]) if error.code == 429 else 0
+                )
                 error.close()
             raise failure from error
         with _understood():
@@ -183,27 +243,43 @@ class Server:
 
 
 class StopProbe:
-    """Asks for W&B's Stop button, on a connection and a thread of its own."""
+    """Asks for W&B's Stop button, on a connection and a thread of its own.
 
-    def __init__(self, settings: Any, state: Mapping[str, Any]) -> None:
+    Recent SDKs learn of it with no query, from the answers to their rows. Until they do, it asks
+    ever more seldom. With any other SDK it asks as often as the watch that it replaces.
+    """
+
+    def __init__(self, settings: Any, state: Mapping[str, Any], first_pause: float) -> None:
         self._settings, self._state = settings, state
         self._server: Server | None = None
-        self._was_running = False
-        self._paused_until = 0.0
+        self._was_running = self._was_told = False
+        self._pause, self._next = first_pause, 0.0
 
     def __call__(self) -> bool:
         """Only a change counts, in case a resumed run still has the flag of its last job."""
-        if time.monotonic() < self._paused_until:
+        id = self._state["run"]["id"]
+        is_told = id in _service.told_to_stop
+        if time.monotonic() < self._next and is_told == self._was_told:
             return False
-        if self._server is None or self._server.id != self._state["run"]["id"]:
+        if self._server is None or self._server.id != id:
             self._server = Server(self._settings, self._state["run"])
+        is_watched = getattr(self._settings, "stop_fn", 1) is None and not is_told
+        self._pause = min(2 * self._pause, _LONGEST_PAUSE if is_watched else _SDK_STOP_SECONDS)
+        self._next, self._was_told = time.monotonic() + self._pause, is_told
         try:
             is_stopped = self._server.is_stopped()
-        except ServerError as error:
-            self._paused_until = time.monotonic() + error.retry_after
+        except RateLimitError:  # Storing runs comes first.
+            self._next = time.monotonic() + (_SDK_STOP_SECONDS if is_told else _LONGEST_PAUSE)
             raise
         self._was_running |= not is_stopped
         return is_stopped and self._was_running
+
+
+def _seconds_in(header: str | None) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 < (seconds := float(header or 0)) < math.inf:
+            return min(seconds, _LONGEST_PAUSE)
+    return 0.0
 
 
 def _opener(settings: Any) -> urllib.request.OpenerDirector:

@@ -7,10 +7,13 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import functools
+import logging
 import multiprocessing
 import os
 import re
 import socket
+import tempfile
 import threading
 import weakref
 from collections.abc import Iterator
@@ -18,6 +21,7 @@ from pathlib import Path
 from typing import Any
 
 from runcast._hooks.exits import call_at_fork
+from runcast._hooks.patches import Hook, Patches
 from runcast.integrations.wandb import _adoption, _private
 
 _VARIABLE = "WANDB_SERVICE"
@@ -31,6 +35,8 @@ ALL_FILES = "*"
 
 busy: weakref.WeakSet[Any] = weakref.WeakSet()
 """The backends that have a run of their own, or are opening or closing one."""
+told_to_stop: set[str] = set()
+"""The ids of the runs for which the SDK has seen W&B's Stop button."""
 _lock = threading.RLock()
 _headers_lock = threading.Lock()
 _failed_ids: set[str] = set()
@@ -143,6 +149,51 @@ def _skip_sdk_exit_hook() -> None:
     """The SDK's hook waits without end for every open run, and runcast has waited already."""
     if busy and _adoption.users_run() is None:
         _private.call(_private.CANCEL_EXIT, _sdk)  # The SDK's service ends with this process.
+
+
+class _Quieting(logging.Handler):
+    """Comes before the SDK's handlers, which print a traceback for each line on a full disk.
+
+    They are added and used within `wandb.init`. Any thread may log.
+    """
+
+    def handle(self, record: logging.LogRecord) -> bool:
+        for handler in logging.getLogger("wandb").handlers:
+            if isinstance(handler, logging.FileHandler) and _is_of_session(handler.baseFilename):
+                close = functools.partial(_close_quietly, handler)
+                vars(handler).update(handleError=lambda record: None, close=close)
+        return False
+
+
+def _is_of_session(file: str) -> bool:
+    return "run-" in file and file.endswith(f"{os.sep}logs{os.sep}debug.log")
+
+
+def _close_quietly(handler: logging.FileHandler) -> None:
+    with contextlib.suppress(OSError):  # The SDK's `finish` would raise it.
+        type(handler).close(handler)
+
+
+def _quiet_logs(patches: Patches) -> None:
+    logger, handler = logging.getLogger("wandb"), _Quieting()
+    logger.addHandler(handler)
+    patches.undoing.append(lambda: logger.removeHandler(handler))
+
+
+quiet_logs = Hook(_quiet_logs)
+
+
+def check_staging() -> None:
+    """Raises OSError unless the SDK can write where it copies an artifact's files."""
+    from wandb import env
+
+    folder = Path(env.get_data_dir(), "artifacts", "staging")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
+            file.write(b" ")
+    except OSError as error:
+        raise OSError(f"{error}; set WANDB_DATA_DIR to a folder that can be written") from error
 
 
 class SdkLog:

@@ -19,8 +19,10 @@ from runcast.integrations.wandb._artifacts import Artifacts
 from runcast.integrations.wandb._config import config_of, has_path
 from runcast.integrations.wandb._confirmation import Confirmation
 from runcast.integrations.wandb._limits import ERROR_KEY, STATUS_KEY
+from runcast.integrations.wandb._receipts import MOST_AT_ONCE
 from runcast.integrations.wandb._records import in_one_trip, send_sample
 from runcast.integrations.wandb._rows import Rows
+from runcast.integrations.wandb._runtime import LateClock
 from runcast.integrations.wandb._server import Server, ServerError
 from runcast.integrations.wandb._service import SdkLog
 from runcast.integrations.wandb._settings import RunOptions
@@ -28,7 +30,6 @@ from runcast.integrations.wandb._settings import RunOptions
 # W&B shows 255, its own code for Ctrl-C, as "killed". A run that is let go of has not finished.
 EXIT_CODES = {"finished": 0, "pruned": 0, "failed": 1, "interrupted": 255, None: 255}
 
-_MOST_AT_ONCE = 1024
 _OWN_STEP = (
     "your code passes `step=` to `wandb.log` on the run that runcast logs to. runcast's rows "
     "advance W&B's step, and W&B drops each of your rows whose step is lower. Leave `step=` out, "
@@ -46,8 +47,11 @@ class Session:
         confirmation: Confirmation,
         options: RunOptions,
         console: bool,
+        clock: LateClock | None,
     ) -> None:
-        self.run = run
+        self.run, self._clock = run, clock
+        if clock:
+            clock.resumed_at = run.summary.get("_runtime", 0) if run.resumed else 0
         self.log = SdkLog(run.settings.log_internal)
         self.artifacts = Artifacts(context, run, confirmation.server, options.artifact_name)
         self._context, self._swept, self._sends_console = context, options.swept, console
@@ -81,21 +85,31 @@ class Session:
 
     def send(self, batch: Iterable[Event]) -> None:
         for are_scalars, stretch in itertools.groupby(batch, lambda e: type(e) is Scalars):
-            while part := list(itertools.islice(stretch, _MOST_AT_ONCE)):
-                with in_one_trip(self.run) if are_scalars else contextlib.nullcontext():
+            while part := list(itertools.islice(stretch, MOST_AT_ONCE)):
+                with self._in_one_trip() if are_scalars else contextlib.nullcontext():
                     for event in part:
                         self._send(event)
                         self._before = event.position
 
     def send_row(self, event: Point) -> None:
+        files: dict[str, str] = {}
         if isinstance(event, Scalars):
             values = self._rows.numbers(event)
         else:
             assert isinstance(event, Media)
             values, files = self._rows.upload(event, is_for_row=True)
-            self._expect(event, files)
         if values:
-            self.run.log(self._receipts.stamp(self._rows.of(event, values), event))
+            self.log_row(self._rows.of(event, values), event)
+            self._expect(event, files)
+
+    def log_row(self, row: dict[str, Any], event: Point) -> None:
+        with self._in_one_trip() if self._clock else contextlib.nullcontext():
+            row = self._receipts.stamp(row, event)
+            try:
+                self.run.log(row)
+            except BaseException:
+                self._receipts.take_back()
+                raise
 
     def send_files(self, event: Media, paths: Mapping[str, str] | None = None) -> None:
         """An item's files without its row. `paths` are those that the stored row names, by key."""
@@ -145,6 +159,9 @@ class Session:
             self.run.finish(exit_code=EXIT_CODES[owners_status or status])
         self.look()
 
+    def _in_one_trip(self) -> contextlib.AbstractContextManager[None]:
+        return in_one_trip(self.run, self._receipts.take_back, self._clock)
+
     def _update_config(self, values: dict[str, Any]) -> str | None:
         """Returns why the SDK has refused them, if it has."""
         import wandb
@@ -192,7 +209,7 @@ class Session:
             self._context.save_state()
             self._confirmation.note_upload()
 
-    def _expect(self, event: Media, files: Mapping[str, str]) -> None:
+    def _expect(self, event: Point, files: Mapping[str, str]) -> None:
         if files:
             self._confirmation.expect(event, files, self._before)
 

@@ -18,10 +18,11 @@ from runcast.backend import Context, UnavailableError
 from runcast.events import Relabel, Status
 from runcast.integrations.wandb import _adoption, _confirmation, _limits, _service
 from runcast.integrations.wandb._config import config_of
-from runcast.integrations.wandb._confirmation import Confirmation
+from runcast.integrations.wandb._confirmation import Confirmation, patience_of
 from runcast.integrations.wandb._limits import STATUS_KEY
 from runcast.integrations.wandb._receipts import Receipt
-from runcast.integrations.wandb._server import Server, View
+from runcast.integrations.wandb._runtime import LateClock
+from runcast.integrations.wandb._server import Server, ServerError, View
 from runcast.integrations.wandb._session import EXIT_CODES, Session
 from runcast.integrations.wandb._settings import (
     RunOptions,
@@ -76,6 +77,8 @@ class Sessions:
         # The SDK captures the console of a run of the user's own.
         self._sends_console = adopted is None and sends_console(context, options, self._settings)
         self._token = ""
+        self._clock = LateClock(context) if context.is_sync else None
+        self._sent_at_start = Receipt()
         self._earlier_status: Status | None = None
 
     @property
@@ -93,7 +96,7 @@ class Sessions:
         if not is_offline(self._settings):
             check_credentials(self._settings)
             if context.state.get("run") and self._adopted is None:
-                self.confirmation.server = Server(self._settings, context.state["run"])
+                self.confirmation.server = self._server(self._settings)
                 self.receipts.sent = Receipt(*sent.get("receipt", ()))
                 if sent.get("is_confirmed"):
                     self.receipts.confirmed = self.receipts.sent
@@ -119,6 +122,7 @@ class Sessions:
             self._wait_before_resuming()
             self._note_owners_status()
             _service.busy.add(self)
+            _service.quiet_logs.hold(self)
             may_end = may_end and context.may_end
             self.run = None
             self.run = start_run(context, self._options, self._settings, bool(adopted), may_end)
@@ -126,7 +130,12 @@ class Sessions:
         try:
             self._go_on(may_start_over)
             self.current = Session(
-                context, self.run, self.confirmation, self._options, self._sends_console
+                context,
+                self.run,
+                self.confirmation,
+                self._options,
+                self._sends_console,
+                self._clock,
             )
             if self.summary is not None:
                 self.current.send_summary(self.summary)
@@ -159,6 +168,8 @@ class Sessions:
                 self.confirmation.lines.clear()
         self.context.state.pop("owners_status", None)
         self.settle(0 if refusal else None)
+        if status and not refusal and self.receipts.sent != self._sent_at_start:
+            self._set_runtime()
         return refusal
 
     def leave_open(self, status: Status | None) -> None:
@@ -195,6 +206,20 @@ class Sessions:
             self._let_go()
         self.current = None
         _service.busy.discard(self)
+        _service.quiet_logs.release(self)
+
+    def _server(self, settings: Any) -> Server:
+        return Server(settings, self.context.state["run"], patience_of(self.context))
+
+    def _set_runtime(self) -> None:
+        """After a session with new rows, whose last receipt tells the final summary."""
+        server, receipts = self.confirmation.server, self.receipts
+        if self._clock and server and not self.context.state.get("is_adopted"):
+            with contextlib.suppress(ServerError):
+                seconds = self._clock.total()
+                if server.set_runtime(seconds, lambda shown: receipts.of(shown) == receipts.sent):
+                    return
+            self.context.notice("the run's summary has the upload's run time, and not the job's.")
 
     def _note_sent(self, position: int, status: Status | None) -> None:
         sent = {"position": position, "receipt": list(self.receipts.sent), "status": status}
@@ -249,7 +274,7 @@ class Sessions:
             confirmation.offline_file = Path(run.settings.sync_file)
             confirmation.read_file(is_whole=False)
         else:
-            confirmation.server = Server(run.settings, context.state["run"])
+            confirmation.server = self._server(run.settings)
             if run.resumed and not (self.is_adopted and self.last_sent):
                 self._find_last_row()
             elif self._adopted is None and context.position:
@@ -259,7 +284,7 @@ class Sessions:
                 self.written, self.receipts.confirmed = 0, Receipt()
         # The user's open run still holds what it was given, whether that shows yet or not.
         held = Receipt(*self.last_sent.get("receipt", ())) if self.is_adopted else Receipt()
-        self.receipts.sent = max(self.receipts.confirmed, held)
+        self.receipts.sent = self._sent_at_start = max(self.receipts.confirmed, held)
         context.state.pop("sent", None)
         context.save_state()
 

@@ -84,7 +84,7 @@ def start_run(
             mode="offline" if is_offline(settings) else "online",
             resume=None if is_offline(settings) else "never" if must_be_new else "allow",
             reinit="create_new",
-            settings=wandb.Settings(**_run_settings(context, options, settings, may_end)),
+            settings=wandb.Settings(**_run_settings(context, options, settings, id, may_end)),
         )
     except Exception as error:
         _service.note_failed_start(id, "is in use" in str(error))
@@ -141,7 +141,7 @@ def _labels(context: Context, options: RunOptions, settings: Any) -> dict[str, A
 
 
 def _run_settings(
-    context: Context, options: RunOptions, settings: Any, may_end: bool
+    context: Context, options: RunOptions, settings: Any, id: str, may_end: bool
 ) -> dict[str, Any]:
     arguments_differ = list(context.origin.arguments) != sys.argv[1:]
     # The SDK's watch for Stop interrupts whichever process delivers, on one rank. The user's own
@@ -157,7 +157,7 @@ def _run_settings(
         **({"console": "off"} if sends_console(context, options, settings) else {}),
         "sweep_id": options.trial.get("sweep_id"),
         "x_update_finish_state": may_end,
-        **({} if watches else {"stop_fn": lambda: None}),
+        **({} if watches else {"stop_fn": lambda: _service.told_to_stop.add(id)}),
         **_settings_of_origin(context),
         **{name: True for part, name in _SWITCHES if part in context.uncaptured},
     }

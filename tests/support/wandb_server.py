@@ -33,7 +33,7 @@ _EARLIER_NAMES = {"project": "projectName", "run": "runName"}
 
 
 class RefusalError(Exception):
-    """Its arguments are a status and a message."""
+    """Its arguments are a status, a message and perhaps headers."""
 
 
 @dataclass
@@ -61,6 +61,15 @@ class WandbServer(Loopback):
         """Whether what a resuming SDK is told lags too."""
         self.queries_per_minute = None
         """docs.wandb.ai/models/track/limits: GraphQL calls are limited for each user."""
+        self.limiting = None
+        """A pattern and a count: the call that follows so many matching ones gets a 429."""
+        self.reset_seconds = 0.5
+        """How long all calls are refused after that. The 429 says so in `RateLimit-Reset`."""
+        self.early_calls = 0
+        """Those that came before that time was over."""
+        self.linked = set()
+        """The ids of the artifacts that are linked to a Registry."""
+        self._reopens_at = 0
         self.most_rows_a_page = None
         """The docs call the rows of `history` samples, so a page need not be whole."""
         self.required_headers = {}
@@ -83,8 +92,8 @@ class WandbServer(Loopback):
         try:
             return self._answer(request)
         except RefusalError as refusal:
-            status, message = refusal.args
-            return status, {"errors": [{"message": message}]}
+            status, message, *headers = refusal.args
+            return status, {"errors": [{"message": message}]}, *headers
 
     def _answer(self, request):
         if request.path.startswith("/blobs/"):
@@ -126,6 +135,14 @@ class WandbServer(Loopback):
         limit = self.queries_per_minute
         if limit is not None and sum(now - then < 60 for then, _ in self.calls) >= limit:
             raise RefusalError(429, "rate limit exceeded")
+        self.early_calls += now < self._reopens_at
+        if self.limiting and re.fullmatch(self.limiting[0], operation):
+            pattern, count = self.limiting
+            self.limiting = (pattern, count - 1) if count else None
+            self._reopens_at = 0 if count else now + self.reset_seconds
+        if now < self._reopens_at:
+            reset = {"RateLimit-Reset": f"{self._reopens_at - now + 0.001:.3f}"}
+            raise RefusalError(429, "rate limit exceeded", reset)
         self.calls.append((now, operation))
 
     def _note_change(self, run):
@@ -160,7 +177,8 @@ class WandbServer(Loopback):
         if data.get("complete"):
             run.state = _STATES.get(data.get("exitcode", 0), "failed")
         self._note_change(run)
-        return {"exitcode": None, "limits": {}}
+        # core/internal/filestream/filestreamimpl.go
+        return {"exitcode": None, "limits": {}, "stopped": key in self.stopped}
 
     def _url(self, name):
         return f"{self.url}/blobs/{quote(name)}"
@@ -189,6 +207,7 @@ class WandbServer(Loopback):
             raise RefusalError(400, "run config cannot exceed 15 MB")
         is_new = key not in self.runs
         run = self.runs.setdefault(key, StoredRun({"project": key[0], "name": key[1]}))
+        run.summary = given.pop("summaryMetrics", run.summary)  # wandb/apis/public/summary.py
         run.fields.update(given)
         if not v.get("id"):
             run.state = "running"
@@ -255,6 +274,12 @@ class WandbServer(Loopback):
         return {"project": {"artifact": node}}
 
     _on_ArtifactByName = _on_ArtifactManifest = _on_RuncastArtifact
+
+    def _on_RuncastLinks(self, v):
+        """wandb/sdk/artifacts/artifact.py, `_fetch_linked_artifacts`"""
+        kinds = ["ArtifactSequence", *["ArtifactPortfolio"] * (v["id"] in self.linked)]
+        nodes = [{"artifactCollection": {"__typename": kind}} for kind in kinds]
+        return {"artifact": {"artifactMemberships": _page(nodes)}}
 
     def _on_RunFullHistory(self, v):
         return {"project": {"run": {"history": self.runs[v["project"], v["name"]].history}}}
