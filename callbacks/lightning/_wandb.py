@@ -7,13 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from runcast.adapter import Adapter, LogModel
-from runcast.callbacks._helpers import (
-    StrPath,
-    default_project,
-    import_safely,
-    is_data_frame,
-    is_figure,
-)
+from runcast.callbacks._helpers import StrPath, default_project, import_safely, is_figure
 from runcast.callbacks._wandb_arguments import run_from_wandb_arguments
 from runcast.callbacks.lightning import _wandb_globals
 from runcast.callbacks.lightning._bases import StockWandbLogger, pass_for
@@ -22,10 +16,10 @@ from runcast.callbacks.lightning._logger import RunLogger
 from runcast.callbacks.lightning._uploads import SaveFinder
 from runcast.callbacks.lightning._versions import DEFAULT_NAME
 from runcast.callbacks.lightning._wandb_experiment import WandbExperiment
-from runcast.callbacks.lightning._wandb_stand_in import is_wandbs
+from runcast.callbacks.lightning._wandb_media import MediaMethods, is_wandbs
 
 
-class WandbLogger(RunLogger, StockWandbLogger):
+class WandbLogger(RunLogger, MediaMethods, StockWandbLogger):
     """Logs to W&B. It replaces Lightning's logger of the same name, and takes its arguments.
 
     `options` takes the usual arguments of `wandb.init`, and the other arguments of `Run`.
@@ -125,62 +119,16 @@ class WandbLogger(RunLogger, StockWandbLogger):
             _wandb_globals.serve(self._experiment)
         return self._experiment
 
-    def log_hyperparams(self, params: Any, metrics: Any = None, step: int | None = None) -> None:
-        super().log_hyperparams(params, metrics, step)
-        if isinstance(experiment := self.experiment, WandbExperiment):
-            vars(experiment)["_has_new_hparams"] = True
-
     def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
-        """Log metrics. Text and W&B's own objects, such as a `wandb.Image`, go to W&B's SDK."""
+        """Log metrics. A value may also be text, a figure, or one of W&B's own objects."""
         if self._experiment is None:
             _ = self.experiment  # Fabric never reads it.
-        own = {key: v for key, v in metrics.items() if isinstance(v, str) or is_wandbs(v)}
+        own = {key: v for key, v in metrics.items() if type(v) is not float and _is_media(v)}
         super().log_metrics({key: metrics[key] for key in metrics if key not in own}, step)
+        for key in [key for key in own if isinstance(own[key], Mapping)]:
+            self.log_metrics({f"{key}/{name}": v for name, v in own.pop(key).items()}, step)
         if own:
-            self._log_natively(own, step)
-
-    def log_image(
-        self, key: str, images: list[Any], step: int | None = None, **kwargs: Any
-    ) -> None:
-        has_figure = isinstance(images, list) and any(map(is_figure, images))
-        if not (kwargs.keys() - {"caption"} or has_figure or is_wandbs(images)):
-            self.run.log_image(self._prefixed(key), images, step, **kwargs)
-        elif self.run.is_primary:  # Masks and boxes are the SDK's alone.
-            wrap, items = import_safely("wandb").Image, self._items(key, images, kwargs)
-            self._log_natively({key: [wrap(item, **options) for _, item, options in items]}, step)
-
-    def log_audio(
-        self, key: str, audios: list[Any], step: int | None = None, **kwargs: Any
-    ) -> None:
-        for name, item, options in self._items(key, audios, kwargs):
-            self.run.log_audio(name, item, step, **options)
-
-    def log_video(
-        self, key: str, videos: list[Any], step: int | None = None, **kwargs: Any
-    ) -> None:
-        kwargs.pop("format", None)
-        for name, item, options in self._items(key, videos, kwargs):
-            self.run.log_video(name, item, step, **options)
-
-    def log_table(
-        self,
-        key: str,
-        columns: list[str] | None = None,
-        data: list[list[Any]] | None = None,
-        dataframe: Any = None,
-        step: int | None = None,
-    ) -> None:
-        rows: Any = dataframe if data is None else data
-        is_frame = is_data_frame(rows)
-        if is_wandbs(rows.head(1).to_numpy().tolist() if is_frame else rows):
-            content = {"dataframe": rows} if is_frame else {"columns": columns, "data": rows}
-            self._log_natively({key: import_safely("wandb").Table(**content)}, step)
-        else:
-            self.run.log_table(
-                self._prefixed(key), [] if rows is None else rows, step, columns=columns
-            )
-
-    log_text = log_table
+            self._log_as_wandb(own, step)
 
     @staticmethod
     def download_artifact(
@@ -201,22 +149,20 @@ class WandbLogger(RunLogger, StockWandbLogger):
         """runcast 0.1 had checkpoints in the run's folder, and a resume must find them there."""
         return bool((self._first_options("wandb") or {}).get("set_global"))
 
-    def _items(
-        self, key: str, items: list[Any], kwargs: Mapping[str, list[Any]]
-    ) -> list[tuple[str, Any, dict[str, Any]]]:
-        """Each option is a list with a value for each item."""
-        if uneven := [name for name, values in kwargs.items() if len(values) != len(items)]:
-            raise ValueError(f"{uneven[0]} must have a value for each of the {len(items)} items.")
-        key = self._prefixed(key)
-        return [
-            (f"{key}/{i}" if len(items) > 1 else key, item, {k: v[i] for k, v in kwargs.items()})
-            for i, item in enumerate(items)
-        ]
+    def _log_wandbs_cells(self, key: str, columns: Any, rows: Any, step: int | None) -> None:
+        """Only the SDK can show such cells as a `wandb.Audio`."""
+        self._log_as_wandb({key: import_safely("wandb").Table(columns=columns, data=rows)}, step)
 
-    def _log_natively(self, values: Mapping[str, Any], step: int | None) -> None:
+    def _log_as_wandb(self, values: Mapping[str, Any], step: int | None) -> None:
         row = {self._prefixed(key): value for key, value in values.items()}
         at = self._default_step(self.run.last_step) if step is None else step
         self.experiment.log({**row, STEP_KEY: (self.run.last_step or 0) if at is None else at})
+
+
+def _is_media(value: object) -> bool:
+    if isinstance(value, Mapping):
+        return any(map(_is_media, value.values()))
+    return isinstance(value, str) or is_wandbs(value) or is_figure(value)
 
 
 pass_for("WandbLogger", lambda kind: WandbLogger in kind.__mro__)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -11,7 +12,8 @@ from runcast.callbacks._helpers import NullExperiment
 from runcast.callbacks.lightning import _wandb_globals
 from runcast.callbacks.lightning._experiments import STEP_KEY, Native
 from runcast.callbacks.lightning._steps import DefaultStep, trainer_step
-from runcast.callbacks.lightning._wandb_stand_in import StandIn, is_number
+from runcast.callbacks.lightning._wandb_media import is_number, is_wandbs, log_media
+from runcast.callbacks.lightning._wandb_stand_in import Mirrored, StandIn
 
 
 class _SwitchedOffError(RuncastError):
@@ -21,8 +23,8 @@ class _SwitchedOffError(RuncastError):
 class WandbExperiment(Native):
     """Stands for the `wandb.Run`, on the thread that trains.
 
-    Numbers go through the journal, so they wait for no server and outlast a crash. All else goes to
-    the SDK's object, or to a `StandIn` where this process cannot have that.
+    Numbers and media go through the journal, so they wait for no server and outlast a crash. All
+    else goes to the SDK's object, or to a `StandIn` where this process cannot have that.
     """
 
     def __init__(
@@ -34,7 +36,7 @@ class WandbExperiment(Native):
             _stand_in=StandIn(self._adapter, labels),
             _is_disabled=is_disabled,
             _has_own_axes=False,
-            _has_new_hparams=False,
+            _sent_hparams={},
             _fetched=None,
         )
 
@@ -44,26 +46,36 @@ class WandbExperiment(Native):
         kind: type = getattr(sys.modules.get("wandb.sdk.wandb_run"), "Run", type(self))
         return kind
 
-    def __getattr__(self, name: str) -> Any:
-        if name == "define_metric":
-            vars(self)["_has_own_axes"] = True
-        return super().__getattr__(name)
+    def define_metric(self, *arguments: Any, **options: Any) -> Any:
+        vars(self)["_has_own_axes"] = True
+        metric = self.__getattr__("define_metric")(*arguments, **options)
+        if self._is_offline():
+            self._stand_in.define_metric(*arguments, **options)
+        return metric
 
     @property
     def config(self) -> Any:
         """The SDK's copy lags behind the journal, so it catches up first."""
-        config = self.__getattr__("config")
-        if self._has_new_hparams and self._fetched is not None:
-            vars(self)["_has_new_hparams"] = False
-            self._adapter.run.flush()
-        return config
+        config, run = self.__getattr__("config"), self._adapter.run
+        if self._fetched is None:
+            return config
+        if (hparams := self._adapter.hparams()) != self._sent_hparams:
+            vars(self)["_sent_hparams"] = hparams
+            run.flush()
+
+        def record(changes: dict[str, Any]) -> None:
+            """As the SDK has taken them. The journal would send back an artifact as text."""
+            taken = {key: config[key] for key in changes if key in config}
+            run.log_hparams({key: value for key, value in taken.items() if not is_wandbs(value)})
+
+        return Mirrored(config, record)
 
     @property
     def summary(self) -> Any:
         summary = self.__getattr__("summary")
         if self._fetched is not None:
             self._adapter.run.flush()
-        return summary
+        return Mirrored(summary, self._record_summary) if self._is_offline() else summary
 
     def log(
         self, data: Mapping[str, Any], step: int | None = None, commit: bool | None = None, **_: Any
@@ -73,14 +85,27 @@ class WandbExperiment(Native):
         at = values.pop(STEP_KEY, step)
         at = trainer_step() if at is None else at
         # A row stays whole where the user may have made one of its keys the axis of another.
-        is_whole = self._has_own_axes or _wandb_globals.users_run() is not None
+        is_whole = _wandb_globals.users_run() is not None or (
+            self._has_own_axes and self._fetched is not None and not self._is_offline()
+        )
         others = {key: v for key, v in values.items() if is_whole or not is_number(v)}
         if len(others) < len(values):
             run.log_metrics({key: values[key] for key in values if key not in others}, at)
+        if others and at is None:
+            at = self._default_step(run.last_step)
+            at = (run.last_step or 0) if at is None else at
+        for key in () if is_whole else list(others):
+            with contextlib.suppress(AttributeError):  # The SDK itself still knows its objects.
+                if log_media(run, key, others[key], at):
+                    del others[key]
+        if not others:
+            return
+        log: Callable[..., None] = self.__getattr__("log")
+        if self._is_offline():  # `runcast sync` sends only what the journal has.
+            plain = [key for key, value in others.items() if isinstance(value, (str, Mapping))]
+            self._stand_in.log({**{key: others.pop(key) for key in plain}, STEP_KEY: at})
         if others:
-            at = self._default_step(run.last_step) if at is None else at
-            log: Callable[..., None] = self.__getattr__("log")
-            log({**others, STEP_KEY: (run.last_step or 0) if at is None else at}, commit=commit)
+            log({**others, STEP_KEY: at}, commit=commit)
 
     def finish(self, exit_code: int | None = None, quiet: bool | None = None) -> None:
         adopted = _wandb_globals.users_run()
@@ -88,6 +113,17 @@ class WandbExperiment(Native):
         _wandb_globals.withdraw(self)
         if adopted is not None:
             adopted.finish(exit_code)
+
+    def _is_offline(self) -> bool:
+        """As of the last use of the SDK's run, unless that is the user's own."""
+        is_ours = self._fetched is not None and _wandb_globals.users_run() is None
+        return bool(is_ours and self._fetched.offline)
+
+    def _record_summary(self, changes: dict[str, Any]) -> None:
+        run = self._adapter.run
+        run.log_summary({key: value for key, value in changes.items() if is_number(value)})
+        others = {key: value for key, value in changes.items() if not is_number(value)}
+        self._stand_in.log({**others, STEP_KEY: run.last_step or 0})
 
     def _fetch(self) -> Any:
         vars(self)["_fetched"] = None

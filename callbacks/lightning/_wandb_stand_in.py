@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-import numbers
+import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
+import wrapt
+
 from runcast.adapter import Adapter
-from runcast.callbacks._helpers import to_hparams, warn
+from runcast.callbacks._helpers import is_data_frame, to_hparams, warn
 from runcast.callbacks.lightning._experiments import STEP_KEY
+from runcast.callbacks.lightning._wandb_media import is_number, is_wandbs, log_cells, log_media
 
 
 class Recorded(Mapping[str, Any]):
@@ -38,13 +41,12 @@ class Recorded(Mapping[str, Any]):
     __setattr__ = __setitem__
 
     def update(self, values: Any, allow_val_change: bool | None = None) -> None:
-        changes = dict(values) if isinstance(values, Mapping) else to_hparams(values, warn)
+        changes = _as_dict(values)
         self._values.update(changes)
         self._record(changes)
 
     def setdefaults(self, values: Any) -> None:
-        given = values if isinstance(values, Mapping) else to_hparams(values, warn)
-        self.update({key: value for key, value in given.items() if key not in self})
+        self.update({key: value for key, value in _as_dict(values).items() if key not in self})
 
     def as_dict(self) -> dict[str, Any]:
         return dict(self)
@@ -62,6 +64,45 @@ class Summary(Recorded):
         return self._values[key] if point is None else point[1]
 
 
+class Mirrored(wrapt.ObjectProxy):  # type: ignore[misc,type-arg,unused-ignore]
+    """The SDK's `config` or `summary`. It passes each change on too, on the thread that trains."""
+
+    def __init__(self, native: Any, record: Callable[[dict[str, Any]], None]) -> None:
+        super().__init__(native)
+        self._self_record = record
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name.startswith("_"):
+            super().__setattr__(name, value)
+        else:
+            self[name] = value
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        self.__wrapped__[key] = value
+        self._self_record({key: value})
+
+    def update(self, d: Any, *arguments: Any, **options: Any) -> None:
+        self.__wrapped__.update(d, *arguments, **options)
+        self._self_record(_as_dict(d))
+
+    def setdefaults(self, d: Any) -> None:
+        self.__wrapped__.setdefaults(d)
+        self._self_record(_as_dict(d))
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.__wrapped__.__reduce_ex__(protocol)
+
+    def __copy__(self) -> Any:
+        return copy.copy(self.__wrapped__)
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return copy.deepcopy(self.__wrapped__, memo)
+
+
+def _as_dict(values: Any) -> dict[str, Any]:
+    return dict(values) if isinstance(values, Mapping) else to_hparams(values, warn)
+
+
 class StandIn:
     """Answers for a run that is delivered elsewhere, later or never, on the thread that trains."""
 
@@ -72,6 +113,7 @@ class StandIn:
         self.disabled = False
         self.summary = Summary(adapter)
         self._config: dict[str, Any] = {}
+        self._told: set[str] = set()
 
     @property
     def id(self) -> str:
@@ -118,47 +160,44 @@ class StandIn:
         self._config.update(self._adapter.hparams())
         return Recorded(self._config, self._run.log_hparams)
 
+    def define_metric(self, name: str, step_metric: Any = None, *_: Any, **unused: Any) -> None:
+        if (axis := getattr(step_metric, "name", step_metric)) not in (None, STEP_KEY):
+            self._run.define_metric(name, axis=axis)
+
     def log(self, row: Mapping[str, Any], commit: bool | None = None) -> None:
         values = dict(row)
         step = values.pop(STEP_KEY)
         for key, value in values.items():
             with self._adapter.guarding(repr(key)):
-                self._log_one(key, value, step)
+                if not log_media(self._run, key, value, step):
+                    self._log_nearest(key, value, step)
 
-    def _log_one(self, key: str, value: Any, step: int) -> None:
-        """W&B's media keep their content in a file, whose name nothing public gives."""
-        run, items = self._run, value if isinstance(value, list) and value else [value]
-        kind = type(items[0]).__name__ if is_wandbs(value) else None
-        if kind == "Image":
-            captions = [item._caption or "" for item in items]
-            images = [item._path for item in items]
-            if isinstance(value, list):
-                run.log_image(key, images, step, caption=captions if any(captions) else None)
-            else:
-                run.log_image(key, images[0], step, caption=captions[0] or None)
-        elif kind == "Audio":
-            run.log_audio(key, value._path, step)
-        elif kind == "Video":
-            run.log_video(key, value._path, step)
-        elif kind == "Table":
-            run.log_table(key, value.data, step, columns=value.columns)
-        elif isinstance(value, str):
+    def _log_nearest(self, key: str, value: Any, step: int) -> None:
+        """For what runcast has no event of its own."""
+        run = self._run
+        if isinstance(value, str):
             run.log_text(key, value, step)
-        elif self.disabled and not is_number(value):
+        elif isinstance(value, Mapping):
+            self.log({**{f"{key}/{name}": item for name, item in value.items()}, STEP_KEY: step})
+        elif is_data_frame(value):
+            run.log_table(key, value, step)
+        elif self.disabled and not is_number(value) and type(value).__name__ != "Table":
             return  # Only W&B could show it, and the user has turned that off.
-        elif kind:
-            raise TypeError(f"a wandb.{kind} needs the SDK's run, which is not in this process")
-        else:
+        elif not is_wandbs(value):
             run.log_metrics({key: value}, step)
+        elif isinstance(value, (list, tuple)):
+            self._log_nearest(key, dict(enumerate(value)), step)
+        elif hasattr(table := getattr(value, "table", value), "columns"):  # A chart has one.
+            log_cells(run, key, table.columns, table.data, step)
+            self._tell(value, "a plain table")
+        elif getattr(value, "_path", None):
+            run.log_artifact(key, value._path)
+            self._tell(value, "an artifact with its file")
+        else:
+            kind = type(value).__name__
+            raise TypeError(f"a wandb.{kind} needs the SDK's run, which is not in this process")
 
-
-def is_number(value: object) -> bool:
-    is_real = isinstance(value, numbers.Real) or getattr(value, "ndim", None) == 0
-    return is_real and not isinstance(value, (bool, str))
-
-
-def is_wandbs(value: object) -> bool:
-    """Whether it is one of W&B's own objects, such as a `wandb.Image`, or a list with one."""
-    if isinstance(value, (list, tuple)):
-        return any(map(is_wandbs, value))
-    return type(value).__module__.startswith("wandb.")
+    def _tell(self, value: object, form: str) -> None:
+        if not self.disabled and (kind := type(value).__name__) not in self._told:
+            self._told.add(kind)
+            warn(f"A wandb.{kind} is logged as {form}, since the SDK's run is not in this process.")

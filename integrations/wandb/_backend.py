@@ -13,7 +13,7 @@ from runcast import events
 from runcast.backend import Backend, Context, RunInfo, Trial, UnavailableError
 from runcast.events import Event, Status
 from runcast.integrations._common import TO_UPLOAD, check_flag
-from runcast.integrations.wandb import _adoption, _job, _private, _service, _settings
+from runcast.integrations.wandb import _adoption, _direct, _job, _private, _service, _settings
 from runcast.integrations.wandb._adoption import Turn
 from runcast.integrations.wandb._artifacts import download, model_names
 from runcast.integrations.wandb._confirmation import patience_of
@@ -143,6 +143,8 @@ class WandbBackend(Backend):
         with self._in_turn():
             self._sessions.open()
         self._has_been_let_in = True
+        if self._sessions.confirmation.server:
+            _direct.record_lack(context)
         if (run := self._sessions.run) is None:
             return None
         return f"offline, in {run.settings.sync_dir}{TO_UPLOAD}" if run.offline else str(run.url)
@@ -233,6 +235,8 @@ class WandbBackend(Backend):
 
     def native(self) -> Any:
         run = self._sessions.run
+        if run is not None and run is not self._adopted and run.offline:
+            _direct.watch_calls(self._context, run)
         if self._set_global and run is not None and run is not self._adopted:
             _adoption.lend(run)
             _private.warn_of_lost(self._context)

@@ -6,7 +6,9 @@ Paths in the comments are those of the SDK's repository, github.com/wandb/wandb.
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
+import os
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -38,6 +40,7 @@ ROW_BYTES = (10 << 20) - (101 << 10)
 # Tables (10,000 rows) and histograms (512 bins) are cut by the core for every tracker.
 
 _FILE_KEY_LENGTH = 100
+_OVERLAY_KEY_BYTES = 180
 _DIGEST_LENGTH = 10
 _NOT_IN_NAME = re.compile(r"[^\w.-]", re.ASCII)
 _NOT_IN_PATH = re.compile(r'[\x00-\x1f<>:"\\|?*%#]|(?<![^/])(?:\.+(?![^/])|/)|/$')
@@ -88,6 +91,14 @@ def series_key(kind: type[Point], key: str) -> str:
 def file_key(key: str) -> str:
     """The start of a media file's name, which must be the same under every locale."""
     return plain(key, _FILE_KEY_LENGTH)
+
+
+def overlay_key(key: str) -> str:
+    """W&B finds an image's class names under the key that its files were given, so that stays."""
+    with contextlib.suppress(UnicodeError):
+        if len(os.fsencode(key)) <= _OVERLAY_KEY_BYTES:
+            return key
+    return file_key(key)
 
 
 def table_key(key: str, id: str) -> str:

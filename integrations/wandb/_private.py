@@ -44,6 +44,7 @@ HOOK = Name("_finish", _NO_FLUSH)  # Every way of finishing a run goes through i
 USED_STEP = Name("_telemetry_obj.feature.set_step_log", "nothing warns of your own `step=`")
 SET_GLOBAL = Name("wandb.sdk.wandb_init:_set_global_run", "`wandb.log` does not reach the run")
 TO_JSON = Name("wandb.sdk.data_types.utils:val_to_json", "a table is a file, with no artifact")
+ARTIFACT = Name("_artifact_target.artifact", "the pictures in a table are not confirmed")
 BIND = Name("wandb:Image.bind_to_run", _UNCONFIRMED)
 DESCRIBE = Name("wandb:Image.to_json", _UNCONFIRMED)
 HEADERS = Name("x_extra_http_headers", "runcast's own requests carry no extra headers")

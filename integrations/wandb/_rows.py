@@ -6,12 +6,14 @@ import copy
 import functools
 import html
 import json
+from collections.abc import Mapping
 from typing import Any
 
 from runcast import events
 from runcast.backend import Context, SeriesNames, text_of
 from runcast.events import Media, Point, Scalars
 from runcast.integrations.wandb import _limits, _private, _service
+from runcast.integrations.wandb._images import file_of, has_many_classes, image_of
 from runcast.integrations.wandb._limits import RECEIPT_KEY, STEP_KEY
 
 _KINDS = (events.Video, events.Audio, events.Plot, events.Table, events.Histogram, events.Embedding)
@@ -30,6 +32,18 @@ def numbers_of(event: Scalars, names: SeriesNames) -> dict[str, float]:
     for axis, x in event.axes.values() if event.axes else ():
         values.setdefault(names.of(Scalars, axis), x)
     return values
+
+
+def files_of(row: Mapping[str, Any]) -> dict[str, str]:
+    """The paths of a row's media by their keys. Those of an image's overlays are under its key."""
+    files = {}
+    for key, item in row.items():
+        if isinstance(item, dict) and "path" in item:
+            files[key] = str(item["path"])
+            for kind in ("boxes", "masks"):
+                layers = files_of(item.get(kind) or {})
+                files.update({f"{key}//{kind}/{name}": path for name, path in layers.items()})
+    return files
 
 
 def can_stage(context: Context, event: events.Event) -> bool:
@@ -90,7 +104,12 @@ class Rows:
         named = self._names.renamed(event)
         values = {}
         with self._context.converting(event):
-            forms = list(self._forms.of(named))
+            images = named.images.values() if isinstance(named, events.Table) else [named]
+            is_drawn = any(
+                isinstance(image, events.Image) and has_many_classes(self._context, image)
+                for image in images
+            )
+            forms = list(self._forms.of(named, interactive=not is_drawn))
             if isinstance(named, events.Embedding):
                 forms += self._forms.thumbnails_of(named)
             values = {form.key: self._media(form) for form in forms}
@@ -98,37 +117,52 @@ class Rows:
             return values, {}
         files = {}
         for key in [key for key, value in values.items() if hasattr(value, "bind_to_run")]:
+            has_overlays = isinstance(event, events.Image) and bool(event.layers)
             place = (
-                _limits.file_key(key),
+                _limits.overlay_key(key) if has_overlays else _limits.file_key(key),
                 event.step,
                 f"{self._context.run.uid[:8]}{event.position}",
             )
-            if is_for_row and (table := self._with_artifact(values[key], key, place)) is not None:
+            table = self._with_artifact(event, values[key], key, place) if is_for_row else None
+            if table is not None:
                 values[key] = table
+            elif is_for_row and _has_pictures(event, values[key]):
+                return {}, {}
             else:
                 values[key].bind_to_run(self._run, *place)
-            files[key] = str(values[key].to_json(self._run)["path"])
+            files.update(files_of({key: values[key].to_json(self._run)}))
         return values, files
 
-    def _with_artifact(self, media: Any, key: str, place: tuple[str, int, str]) -> Any:
+    def _with_artifact(
+        self, event: Media, media: Any, key: str, place: tuple[str, int, str]
+    ) -> Any:
         """A copy of a table that is bound to its file and has its artifact, or None.
 
         `run.log` would do both, but name the artifact after the key, however long that is.
+        Only the artifact has a table's pictures, so such a table waits until that is stored.
         """
         import wandb
 
-        if not (isinstance(media, wandb.Table) and (to_json := _private.find(_private.TO_JSON))):
+        if not isinstance(media, wandb.Table):
             return None
-        run, table = self._run, copy.copy(media)
+        run, table, reason = self._run, copy.copy(media), "this SDK cannot be asked for it"
         bind = functools.partial(table.bind_to_run, run, *place)
         table.bind_to_run = lambda *arguments, **options: bind()  # type: ignore[method-assign]
         with _private.guarding(_private.TO_JSON), _service.headers_of(run.settings):
             try:
-                to_json(run, _limits.table_key(key, run.id), table, namespace=place[1])
-                return table
+                if to_json := _private.find(_private.TO_JSON):
+                    to_json(run, _limits.table_key(key, run.id), table, namespace=place[1])
+                    artifact = _private.find(_private.ARTIFACT, table)
+                    if artifact is not None and _has_pictures(event, media) and not run.offline:
+                        artifact.wait()
+                    return table
             except (wandb.Error, ValueError, OSError) as error:
-                message = "a table is stored as a file, since its artifact could not be made"
-                self._context.notice(f"{message} ({error}).", topic="table")
+                reason = str(error)
+                if not _has_pictures(event, media):
+                    message = "a table is stored as a file, since its artifact could not be made"
+                    self._context.notice(f"{message} ({error}).", topic="table")
+        if _has_pictures(event, media):
+            self._context.postpone(event, f"the artifact with its pictures failed: {reason}")
         return None
 
     def _media(self, event: Media) -> Any:
@@ -141,13 +175,16 @@ class Rows:
             case events.Histogram():
                 return wandb.Histogram(np_histogram=(event.counts, event.edges))  # type: ignore[arg-type]
             case events.Table():
-                return _table(event.columns, self._forms.first_rows(event, event.rows))
-        assert isinstance(event, events.MediaFile)
-        if (file := self._context.media_file(event.file)) is None:
-            raise LookupError("its file is gone")
-        match event:
+                rows = [list(row) for row in self._forms.first_rows(event, event.rows)]
+                for (row, column), image in event.images.items():
+                    if row < len(rows):
+                        rows[row][column] = image_of(self._context, image)
+                return _table(event.columns, rows)
             case events.Image():
-                return wandb.Image(str(file), caption=event.caption)
+                return image_of(self._context, event)
+        assert isinstance(event, events.MediaFile)
+        file = file_of(self._context, event.file)
+        match event:
             case events.Video():
                 return wandb.Video(str(file), caption=event.caption)
             case events.Audio():
@@ -170,12 +207,19 @@ class Figure:
         self.to_plotly_json = lambda: figure
 
 
-def _table(names: list[str], rows: list[list[events.Cell]]) -> Any:
-    """A W&B column has one type, so a mixed one becomes text."""
+def _has_pictures(event: Media, form: Any) -> bool:
+    return isinstance(event, events.Table) and bool(event.pictures) and hasattr(form, "columns")
+
+
+def _table(names: list[str], rows: list[list[Any]]) -> Any:
+    """A W&B column has one type, so a mixed one becomes text, unless it has pictures."""
     import wandb
 
-    columns = []
+    columns, is_mixed = [], False
     for column in zip(*rows, strict=True):
         types = {float if type(cell) is int else type(cell) for cell in column if cell is not None}
-        columns.append(column if len(types) < 2 else tuple(map(text_of, column)))
-    return wandb.Table(list(names), [list(row) for row in zip(*columns, strict=True)])
+        is_kept = len(types) < 2 or wandb.Image in types
+        is_mixed |= is_kept and len(types) > 1
+        columns.append(column if is_kept else tuple(map(text_of, column)))
+    data = [list(row) for row in zip(*columns, strict=True)]
+    return wandb.Table(list(names), data, allow_mixed_types=is_mixed)

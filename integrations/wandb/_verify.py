@@ -13,7 +13,7 @@ from runcast.integrations.wandb._artifacts import model_names, name_and_type
 from runcast.integrations.wandb._config import config_of, lacking
 from runcast.integrations.wandb._limits import STEP_KEY
 from runcast.integrations.wandb._receipts import Receipt, Receipts
-from runcast.integrations.wandb._rows import numbers_of, series_names
+from runcast.integrations.wandb._rows import files_of, numbers_of, series_names
 from runcast.integrations.wandb._server import Server, View
 from runcast.integrations.wandb._sessions import is_recent, start_over
 from runcast.integrations.wandb._settings import RunOptions
@@ -33,11 +33,7 @@ def stored_rows(
     context: Context, server: Server, view: View, positions: Collection[int]
 ) -> dict[int, dict[str, str]]:
     """Those of the events that have a row, each with the paths of its files by key."""
-    return {at: _files_of(row) for at, row in _rows(context, server, view) if at in positions}
-
-
-def _files_of(row: Mapping[str, Any]) -> dict[str, str]:
-    return {key: v["path"] for key, v in row.items() if isinstance(v, dict) and "path" in v}
+    return {at: files_of(row) for at, row in _rows(context, server, view) if at in positions}
 
 
 def verify(context: Context, server: Server, options: RunOptions) -> Iterator[Difference]:
@@ -97,7 +93,7 @@ def _compare_points(context: Context, server: Server, view: View) -> Iterator[Di
     for position, row in _rows(context, server, view):
         doubled += position in numbers
         numbers[position] = _hash(row[STEP_KEY], row)
-        if paths := _files_of(row):
+        if paths := files_of(row):
             files[position] = list(paths.values())
     shown = server.view(name for names in files.values() for name in names) if files else view
     names = series_names(context)

@@ -202,3 +202,51 @@ _KINDS = {
     "html-file": ("texts", _text_of),
     "image-file": ("images", lambda item, fetch: pixels_of(fetch(item["path"]))),
 }
+
+
+def media_of(project):
+    """Each key's last item on the server, with the content of the files that it names.
+
+    An image's layers have their class names too, and a table's rows are those of its artifact.
+    """
+    import wandb
+
+    api = wandb.Api()
+    [listed] = api.runs(f"{api.default_entity}/{project}")
+    run = api.run(f"{listed.entity}/{project}/{listed.id}")
+    names = run.rawconfig.get("_wandb", {})
+
+    def fetch(path):
+        with tempfile.TemporaryDirectory() as root, run.file(path).download(root) as file:
+            return Path(file.name).read_bytes()
+
+    def layers(key, item, kind, title, read):
+        return {
+            name: (
+                read(fetch(layer["path"])),
+                names[f"{title}/class_labels"][f"{key}_wandb_delimeter_{name}"]["value"],
+            )
+            for name, layer in item.get(kind, {}).items()
+        }
+
+    found = {}
+    for row in run.history(samples=100_000, pandas=False):
+        for key, item in row.items():
+            if isinstance(item, dict):
+                boxes = layers(key, item, "boxes", "bounding_box", _boxes_in)
+                masks = layers(key, item, "masks", "mask", pixels_of)
+                found[key] = {**item, "step": row[STEP], "boxes": boxes, "masks": masks}
+    for artifact in (a for a in run.logged_artifacts() if a.type == "run_table"):
+        with tempfile.TemporaryDirectory() as root:
+            entries = artifact.manifest.entries
+            files = {n: Path(artifact.get_entry(n).download(root)).read_bytes() for n in entries}
+        [name] = (name for name in files if name.endswith(".table.json"))
+        rows = json.loads(files[name])["data"]
+        for cell in (cell for row in rows for cell in row if isinstance(cell, dict)):
+            cell["content"] = files[cell["path"]]
+        found.get(name.removesuffix(".table.json"), {})["rows"] = rows
+    return found
+
+
+def _boxes_in(content):
+    return json.loads(content)["box_data"]

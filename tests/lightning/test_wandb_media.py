@@ -1,0 +1,130 @@
+"""W&B's media through `WandbLogger`, however the run is delivered."""
+
+import multiprocessing
+
+import numpy as np
+import pytest
+import torch
+
+import runcast
+from runcast.callbacks.lightning import WandbLogger
+from support import trackers
+from support.commands import standing, sync
+from support.processes import only_run, python, script
+from support.trackers.seen import pixels_of
+from support.trackers.wandb import media_of
+from support.wandb_runs import QUICK
+
+IMAGE = np.full((8, 10, 3), 9, np.uint8)
+MASK = np.repeat([0, 1], 40).reshape(8, 10)
+FRACTIONS = {"minX": 0.1, "minY": 0.25, "maxX": 0.5, "maxY": 0.75}
+CORNERS = {"minX": 1, "minY": 2, "maxX": 5, "maxY": 6}
+
+
+def marks():
+    """Both layers use the id 1, for different classes."""
+    boxes = [
+        {"position": FRACTIONS, "class_id": 1, "scores": {"sure": 0.5}},
+        {"position": {"middle": [3, 4], "width": 4, "height": 4}, "domain": "pixel", "class_id": 2},
+    ]
+    return {
+        "boxes": {"found": {"box_data": boxes, "class_labels": {1: "cat", 2: "dog"}}},
+        "masks": {"truth": {"mask_data": MASK, "class_labels": {0: "sky", 1: "road"}}},
+    }
+
+
+def log_everything(logger):
+    import wandb
+    from matplotlib.figure import Figure
+
+    image = torch.from_numpy(IMAGE).permute(2, 0, 1)
+    logger.log_image("val/plain", [image], 1, **{name: [v] for name, v in marks().items()})
+    logger.log_metrics({"object": wandb.Image(IMAGE, caption="a", **marks())}, 2)
+    logger.log_image("figure", [Figure((1, 1))], 3)
+    logger.log_table("table", ["picture", "n"], [[wandb.Image(IMAGE, **marks()), 1]], step=4)
+    logger.experiment.log({"spread": wandb.Histogram([1, 1, 3], num_bins=2)}, step=5)
+    logger.experiment.config.update({"size": 3})
+    logger.experiment.summary["noted"] = 5
+    logger.experiment.define_metric("score", step_metric="seen")
+    logger.experiment.log({"score": 0.5, "seen": 70}, step=6)
+    logger.finalize("success")
+
+
+@pytest.mark.filterwarnings("error::runcast.RuncastWarning")
+@pytest.mark.parametrize("how", ["online", "offline", "later", "child"])
+def test_all_of_it_reaches_the_server(how, project):
+    options = {"offline": {"offline": True}, "later": {"delivery": "later"}}.get(how, {})
+    logger = WandbLogger(project=project, settings=QUICK, **options)
+    if how == "child":
+        spawning = multiprocessing.get_context("spawn")
+        child = spawning.Process(target=log_everything, args=[logger])
+        child.start()
+        child.join()
+        assert child.exitcode == 0
+    else:
+        log_everything(logger)
+    logger.run.finish()
+    sync()
+
+    media, seen = media_of(project), trackers.WANDB.read(project)
+    steps = {"val/plain": 1, "object": 2, "figure": 3, "table": 4, "spread": 5}
+    assert {key: item["step"] for key, item in media.items()} == steps
+    for image in (media["val/plain"], media["object"]):
+        boxes, names = image["boxes"]["found"]
+        assert [(box["position"], names[str(box["class_id"])], box["scores"]) for box in boxes] == [
+            (CORNERS, "cat", {"score": 0.5}),
+            (CORNERS, "dog", {}),
+        ]
+        mask, names = image["masks"]["truth"]
+        assert [names[str(id)] for id in (mask.flat[0], mask.flat[-1])] == ["sky", "road"]
+    [[picture, number]] = media["table"]["rows"]
+    np.testing.assert_equal(pixels_of(picture["content"]), IMAGE)
+    assert (list(picture["boxes"]), list(picture["masks"]), number) == (["found"], ["truth"], 1)
+    assert (media["object"]["caption"], seen.histograms["spread"]) == (
+        "a",
+        [(5, ([2, 1], [1, 2, 3]))],
+    )
+    assert (seen.hparams, seen.summary["noted"]) == ({"size": 3}, 5)
+    assert (seen.axes["score"], standing()["state"]) == ([(70, 0.5)], "delivered")
+
+
+def test_what_has_no_event_is_kept_in_its_nearest_form(project):
+    import wandb
+
+    logger = WandbLogger(project=project, settings=QUICK, delivery="later")
+    chart = wandb.plot.line(wandb.Table(["x", "y"], [[1, 2]]), "x", "y")
+    with pytest.warns(runcast.RuncastWarning, match="is logged as") as caught:
+        logger.log_metrics({"val": {"page": wandb.Html("<p>hi"), "chart": chart, "x": 1}}, 2)
+    logger.run.finish()
+    sync()
+    seen = trackers.WANDB.read(project)
+    [files] = seen.artifacts.values()
+    assert (len(caught), b"<p>hi" in b"".join(files.values())) == (2, True)
+    assert (seen.tables["val/chart"], seen.steps("val/x")) == ([(2, [["x", "y"], [1, 2]])], [2])
+
+
+def test_offline_what_only_the_sdk_can_show_is_said_to_be_lacking(project):
+    import wandb
+
+    logger = WandbLogger(project=project, settings=QUICK, offline=True)
+    logger.log_metrics({"phase": "warm-up"}, 1)
+    with pytest.warns(runcast.RuncastWarning, match="only in its offline run"):
+        logger.log_metrics({"page": wandb.Html("<p>")}, 2)
+    logger.run.finish()
+    sync(code=1)
+    assert (standing()["state"], standing()["given_up"]) == ("behind", 1)
+    assert trackers.WANDB.read(project).texts == {"phase": [(1, "warm-up")]}
+
+
+def test_the_config_is_there_at_the_first_call_of_a_fresh_process(project, monkeypatch):
+    monkeypatch.delenv("RUNCAST_DELIVERY")
+    source = f"""
+        import sys, numpy as np
+        from runcast.callbacks.lightning import WandbLogger
+        logger = WandbLogger(project="{project}", config={{"lr": 0.1}}, settings={QUICK})
+        masks = [{{"truth": {{"mask_data": np.ones((4, 4))}}}}]
+        logger.log_image("image", [np.zeros((4, 4))], masks=masks)
+        print("wandb" in sys.modules, logger.experiment.config.get("lr"))
+    """
+    assert python(script(source)).stdout == "False 0.1\n"
+    assert only_run(project).hparams == {"lr": 0.1}
