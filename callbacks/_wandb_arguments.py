@@ -10,6 +10,16 @@ from runcast.adapter import Adapter
 from runcast.callbacks._helpers import check_choice, to_hparams, warn
 
 
+class _Lent:
+    """Keeps the user's W&B run out of pickles, which the SDK cannot load in the same process."""
+
+    def __init__(self, run: Any) -> None:
+        self.__wrapped__ = run
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return bool, (True,)
+
+
 def run_from_wandb_arguments(
     *,
     offline: bool | None = None,
@@ -53,7 +63,7 @@ def run_from_wandb_arguments(
         "settings": {**(settings or {}), **({} if save_code is None else {"save_code": save_code})},
         "artifact_name": checkpoint_name,
         "set_global": set_global,
-        "adopt": True if experiment is None else experiment,
+        "adopt": True if experiment is None else _Lent(experiment),
     }
     backends = {} if mode == "disabled" else {"wandb": own}
     run = Run({**backends, **{name: {} for name in other_backends}}, **options)

@@ -88,6 +88,10 @@ class WandbLogger(RunLogger, MediaMethods, StockWandbLogger):
         self._offline = bool(offline)
         self._adopted_id: str | None = getattr(experiment, "id", None)
 
+    def __getstate__(self) -> dict[str, Any]:
+        _ = self.experiment  # As in Lightning, so that `wandb.run` outlasts the copies.
+        return super().__getstate__()
+
     @property
     def name(self) -> str:
         """The project."""
@@ -118,6 +122,11 @@ class WandbLogger(RunLogger, MediaMethods, StockWandbLogger):
         if isinstance(self._experiment, WandbExperiment):
             _wandb_globals.serve(self._experiment)
         return self._experiment
+
+    def log_hyperparams(self, params: Any, metrics: Any = None, step: int | None = None) -> None:
+        super().log_hyperparams(params, metrics, step)
+        if isinstance(experiment := self.experiment, WandbExperiment) and experiment._is_config_out:
+            _ = experiment.config  # The user may still hold it, and reading brings it up to date.
 
     def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
         """Log metrics. A value may also be text, a figure, or one of W&B's own objects."""

@@ -13,7 +13,7 @@ from runcast.callbacks.lightning import _wandb_globals
 from runcast.callbacks.lightning._experiments import STEP_KEY, Native
 from runcast.callbacks.lightning._steps import DefaultStep, trainer_step
 from runcast.callbacks.lightning._wandb_media import is_number, is_wandbs, log_media
-from runcast.callbacks.lightning._wandb_stand_in import Mirrored, StandIn
+from runcast.callbacks.lightning._wandb_stand_in import Mirrored, Recorded, StandIn
 
 
 class _SwitchedOffError(RuncastError):
@@ -35,8 +35,10 @@ class WandbExperiment(Native):
             _default_step=default_step,
             _stand_in=StandIn(self._adapter, labels),
             _is_disabled=is_disabled,
+            _arguments=(labels, is_disabled),
             _has_own_axes=False,
             _sent_hparams={},
+            _is_config_out=False,
             _fetched=None,
         )
 
@@ -45,6 +47,24 @@ class WandbExperiment(Native):
         """So that `isinstance` takes it for what it stands for."""
         kind: type = getattr(sys.modules.get("wandb.sdk.wandb_run"), "Run", type(self))
         return kind
+
+    def __getattr__(self, name: str) -> Any:
+        """As in W&B, looking at a run that has finished does not open it again."""
+        if self._adapter.has_ended and self._adapter.last_status == "finished":
+            is_recorded = name in ("config", "summary") or self._fetched is None
+            source = self._stand_in if is_recorded else self._fetched
+            if name in vars(source) or isinstance(getattr(type(source), name, None), property):
+                return getattr(source, name)
+        return super().__getattr__(name)
+
+    def __enter__(self) -> WandbExperiment:
+        return self
+
+    def __exit__(self, kind: type | None, *_: object) -> None:
+        self.finish(int(kind is not None))
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return WandbExperiment, (self._adapter.run, self._default_step, *self._arguments)
 
     def define_metric(self, *arguments: Any, **options: Any) -> Any:
         vars(self)["_has_own_axes"] = True
@@ -57,7 +77,8 @@ class WandbExperiment(Native):
     def config(self) -> Any:
         """The SDK's copy lags behind the journal, so it catches up first."""
         config, run = self.__getattr__("config"), self._adapter.run
-        if self._fetched is None:
+        vars(self)["_is_config_out"] = True
+        if isinstance(config, Recorded):
             return config
         if (hparams := self._adapter.hparams()) != self._sent_hparams:
             vars(self)["_sent_hparams"] = hparams
@@ -73,8 +94,9 @@ class WandbExperiment(Native):
     @property
     def summary(self) -> Any:
         summary = self.__getattr__("summary")
-        if self._fetched is not None:
-            self._adapter.run.flush()
+        if isinstance(summary, Recorded):
+            return summary
+        self._adapter.run.flush()
         return Mirrored(summary, self._record_summary) if self._is_offline() else summary
 
     def log(
@@ -109,7 +131,8 @@ class WandbExperiment(Native):
 
     def finish(self, exit_code: int | None = None, quiet: bool | None = None) -> None:
         adopted = _wandb_globals.users_run()
-        self._adapter.run.finish("failed" if exit_code else None)
+        run = self._adapter.run  # As in Lightning, a copy in the same process ends the run too.
+        (run._original or run).finish("failed" if exit_code else None)
         _wandb_globals.withdraw(self)
         if adopted is not None:
             adopted.finish(exit_code)

@@ -26,18 +26,25 @@ _hook = Hook(lambda patches: patches.on_import("wandb", functools.partial(_take_
 
 
 def serve(experiment: Any) -> None:
-    """Until it is withdrawn or collected, or another is served."""
+    """Until it is withdrawn or collected, or one of another run is served."""
     # This waits for an import under way.
     wandb = importlib.import_module("wandb") if "wandb" in sys.modules else None
     _hook.hold(experiment)
-    for earlier in (holder for holder in _hook.holders if holder is not experiment):
+    for earlier in (holder for holder in _hook.holders if not _are_of_one_run(holder, experiment)):
         _hook.release(earlier)
     if wandb and (patches := _hook.patches):  # A run of the user's leaves names behind.
         _take_names(patches, wandb)
 
 
 def withdraw(experiment: Any) -> None:
-    _hook.release(experiment)
+    for holder in (holder for holder in _hook.holders if _are_of_one_run(holder, experiment)):
+        _hook.release(holder)
+
+
+def _are_of_one_run(one: Any, other: Any) -> bool:
+    """As those of a logger and its copies are."""
+    first, second = one._adapter.run, other._adapter.run
+    return (first._original or first) is (second._original or second)
 
 
 def users_run() -> Any:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -29,6 +28,9 @@ class Recorded(Mapping[str, Any]):
 
     def __len__(self) -> int:
         return len(self._values)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
 
     def __getattr__(self, name: str) -> Any:
         if name not in vars(self).get("_values", ()):
@@ -77,6 +79,9 @@ class Mirrored(wrapt.ObjectProxy):  # type: ignore[misc,type-arg,unused-ignore]
         else:
             self[name] = value
 
+    def __repr__(self) -> str:
+        return repr(self.__wrapped__)
+
     def __setitem__(self, key: str, value: Any) -> None:
         self.__wrapped__[key] = value
         self._self_record({key: value})
@@ -88,15 +93,6 @@ class Mirrored(wrapt.ObjectProxy):  # type: ignore[misc,type-arg,unused-ignore]
     def setdefaults(self, d: Any) -> None:
         self.__wrapped__.setdefaults(d)
         self._self_record(_as_dict(d))
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return self.__wrapped__.__reduce_ex__(protocol)
-
-    def __copy__(self) -> Any:
-        return copy.copy(self.__wrapped__)
-
-    def __deepcopy__(self, memo: Any) -> Any:
-        return copy.deepcopy(self.__wrapped__, memo)
 
 
 def _as_dict(values: Any) -> dict[str, Any]:
@@ -110,6 +106,7 @@ class StandIn:
         self._adapter, self._run = adapter, adapter.run
         self._name, self._tags = labels.get("name"), tuple(labels.get("tags") or ())
         self.project, self.entity = labels.get("project"), labels.get("entity")
+        self.group, self.job_type, self.notes = map(labels.get, ("group", "job_type", "notes"))
         self.disabled = False
         self.summary = Summary(adapter)
         self._config: dict[str, Any] = {}

@@ -83,6 +83,7 @@ class WandbBackend(Backend):
         job: Mapping[str, Any] | None = None,
     ) -> None:
         check_flag(self.name, "offline", offline)
+        adopt = getattr(adopt, "__wrapped__", adopt)
         if not hasattr(adopt, "log_artifact"):
             check_flag(self.name, "adopt", adopt)
         check_flag(self.name, "set_global", set_global)

@@ -1,8 +1,10 @@
 """The same calls through Lightning's `WandbLogger` and ours."""
 
+import copy
 import gc
 import io
 import os
+import pickle
 from pathlib import Path
 
 import fsspec
@@ -104,6 +106,64 @@ def test_figures_and_text_are_logged_as_by_lightning(project):
         captions = [text for _, item in plots for text in item.get("captions", item.get("caption"))]
         outcomes.append((logged["phase"], plots[0][0], captions))
     assert outcomes == [((2, "warm-up"), 2, ["a", "b"])] * 2
+
+
+def reading_the_config(make):
+    logger = make(config={"lr": 1, "sizes": (1, 2)})
+    config = logger.experiment.config
+    first = dict(config)
+    config.update({"lr": 2}, allow_val_change=True)
+    logger.log_hyperparams({"later": 3})
+    return first, config.lr, config.get("later"), repr(config)
+
+
+def copying(make):
+    logger = make(config={"lr": 1})
+    copies = [copy.copy(logger), copy.deepcopy(logger), pickle.loads(pickle.dumps(logger))]
+    for step, other in enumerate(copies):
+        other.log_metrics({"x": step}, step)
+    return [(other.version == logger.version, other.experiment.config.lr) for other in copies]
+
+
+def pickling_with_a_run_of_ones_own(make):
+    import wandb
+
+    own = wandb.init(project=make().name, settings=QUICK)
+    other = pickle.loads(pickle.dumps(make(experiment=own)))
+    other.log_metrics({"x": 1}, 0)
+    return other.experiment.id == own.id
+
+
+def looking_after_the_end(make):
+    import wandb
+
+    logger = make(config={"lr": 1})
+    with logger.experiment as run:
+        logger.log_metrics({"x": 1}, 0)
+        url = run.url
+    return run.url == url, run.id == logger.version, run.config.lr, wandb.run
+
+
+@pytest.mark.parametrize(
+    "use", [reading_the_config, copying, pickling_with_a_run_of_ones_own, looking_after_the_end]
+)
+def test_other_uses_than_a_fit_go_as_with_lightnings(use, project):
+    import wandb
+
+    outcomes = []
+    for side, kind in (("theirs", stock.WandbLogger), ("ours", WandbLogger)):
+        name, made = f"{project}-{side}", []
+
+        def make(kind=kind, name=name, made=made, **options):
+            made.append(kind(save_dir=Path.cwd(), project=name, settings=QUICK, **options))
+            return made[-1]
+
+        result = use(make)
+        wandb.finish()
+        seen = trackers.WANDB.read(name)
+        outcomes.append((result, seen.hparams, seen.scalars, seen.status))
+    made[-1].run.finish()
+    assert outcomes[1] == outcomes[0]
 
 
 @pytest.mark.parametrize("variables", [{}, {"WANDB_PROJECT": "from-the-job"}], ids=str)
