@@ -15,6 +15,13 @@ _NO_CLASS = 65_535  # W&B needs a class for each box, and no class of runcast's 
 _UNNAMED_LAYER = "predictions"
 
 
+class _Unsigned(np.ndarray):  # type: ignore[type-arg,unused-ignore]
+    """A mask that stays as it is. Earlier SDKs make it int8, which a recent Pillow refuses."""
+
+    def astype(self, *arguments: Any, **options: Any) -> Any:
+        return np.asarray(self)
+
+
 def file_of(context: Context, name: str) -> Path:
     if (file := context.media_file(name)) is None:
         raise LookupError("its file is gone")
@@ -40,7 +47,7 @@ def image_of(context: Context, image: Image) -> Any:
         if layer["mask"]:
             mask = _mask(context, layer["mask"])
             labels = _labels(np.unique(mask).tolist(), classes, layer)
-            masks[name] = {"mask_data": mask, "class_labels": labels}
+            masks[name] = {"mask_data": mask.view(_Unsigned), "class_labels": labels}
     file = str(file_of(context, image.file))
     return wandb.Image(file, caption=image.caption, boxes=boxes or None, masks=masks or None)
 
