@@ -321,7 +321,7 @@ class Box(TypedDict):
     """Each as x and y in pixels: the top left and the bottom right, or a polygon's corners."""
     class_id: int | None
     text: str | None
-    """Its label, if that is no class."""
+    """Its caption, or its label if that is no class."""
     score: float | None
 
 

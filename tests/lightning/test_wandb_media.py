@@ -24,7 +24,7 @@ CORNERS = {"minX": 1, "minY": 2, "maxX": 5, "maxY": 6}
 def marks():
     """Both layers use the id 1, for different classes."""
     boxes = [
-        {"position": FRACTIONS, "class_id": 1, "scores": {"sure": 0.5}},
+        {"position": FRACTIONS, "class_id": 1, "scores": {"sure": 0.5}, "box_caption": "Tom"},
         {"position": {"middle": [3, 4], "width": 4, "height": 4}, "domain": "pixel", "class_id": 2},
     ]
     return {
@@ -75,6 +75,7 @@ def test_all_of_it_reaches_the_server(how, project):
             (CORNERS, "cat", {"score": 0.5}),
             (CORNERS, "dog", {}),
         ]
+        assert [box["box_caption"] for box in boxes] == ["Tom", "dog"]
         mask, names = image["masks"]["truth"]
         assert [names[str(id)] for id in (mask.flat[0], mask.flat[-1])] == ["sky", "road"]
     [[picture, number]] = media["table"]["rows"]

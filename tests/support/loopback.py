@@ -35,7 +35,7 @@ class Loopback:
         self.start()
 
     def answer(self, request):
-        """Returns a status, and bytes or JSON data."""
+        """Returns a status, bytes or JSON data, and perhaps headers."""
         raise NotImplementedError
 
     @property
@@ -120,12 +120,14 @@ class _Handler(BaseHTTPRequestHandler):
         request = Request(
             self.command, unquote(urlsplit(self.path).path), self.headers, self._body()
         )
-        status, content = self.server.owner.serve(request)
+        status, content, *headers = self.server.owner.serve(request)
         is_json = not isinstance(content, bytes)
         body = json.dumps(content).encode() if is_json else content
         self.send_response(status)
         self.send_header("Content-Type", f"application/{'json' if is_json else 'octet-stream'}")
         self.send_header("Content-Length", str(len(body)))
+        for name, value in dict(*headers).items():
+            self.send_header(name, value)
         self.end_headers()
         if self.command != "HEAD":
             self.wfile.write(body)

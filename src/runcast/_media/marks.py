@@ -29,6 +29,7 @@ _NAMES = {
     "labels": ("labels", "label", "gt_class", "transcription", "rec_texts"),
     "scores": ("scores", "score", "rec_scores"),
     "masks": ("masks",),
+    "captions": ("captions",),
 }
 _BOX_SHAPES = "give N x 4 as left, top, right, bottom, or N x K x 2 for polygons"
 
@@ -121,7 +122,7 @@ def _objects(given: Any, size: tuple[int, ...], classes: Classes) -> Marks:
     outlines = _outlines(fields["boxes"]) if "boxes" in fields else None
     shapes = _planes(fields["masks"], size) if "masks" in fields else ()
     count = len(shapes if outlines is None else outlines)
-    labels, scores = (_column(fields, name, count) for name in ("labels", "scores"))
+    labels, scores, captions = (_column(fields, n, count) for n in ("labels", "scores", "captions"))
     ids_by_name: dict[str | None, int] = {name: number for number, name in classes.items()}
     ids = [
         ids_by_name.get(label) if label is None or isinstance(label, str) else _class_id(label)
@@ -140,10 +141,12 @@ def _objects(given: Any, size: tuple[int, ...], classes: Classes) -> Marks:
         Box(
             points=points,
             class_id=number,
-            text=label if number is None else None,
+            text=str(caption) if caption else label if number is None else None,
             score=None if score is None else float(score),
         )
-        for points, number, label, score in zip(outlines or (), ids, labels, scores, strict=False)
+        for points, number, label, score, caption in zip(
+            outlines or (), ids, labels, scores, captions, strict=False
+        )
         # A batch is padded with these.
         if any(map(any, points)) and (number or 0) >= 0
     ]

@@ -151,7 +151,7 @@ class _Painter:
         size: tuple[int, int],
     ) -> None:
         """Where it has no room, a class is left to its colour, and a text to the legend."""
-        name = box["text"] or "" if box["class_id"] is None else self._name_of(box["class_id"])
+        name = box["text"] or ("" if box["class_id"] is None else self._name_of(box["class_id"]))
         score = "" if box["score"] is None else f"{box['score']:.2f}"
         if not (text := ": ".join(filter(None, (self.lettering.legible(name), score)))):
             return
@@ -181,7 +181,7 @@ class _Painter:
 
 
 def _colour_of_box(box: Box) -> Colour:
-    return colour_of(box["text"] or box["class_id"] or 0)
+    return colour_of((box["text"] or 0) if box["class_id"] is None else box["class_id"])
 
 
 def _overlap(one: Area, other: Area) -> bool:
