@@ -13,9 +13,9 @@ from typing import Any
 
 from runcast.backend import Context, NotUploadedError
 from runcast.events import Checkpoint, InputModel, Upload
-from runcast.integrations._common import record_of
+from runcast.integrations._common import recalled, record_of
 from runcast.integrations.wandb import _limits, _private, _service
-from runcast.integrations.wandb._server import Server, ServerError
+from runcast.integrations.wandb._server import Server, ServerError, Version, is_numbered
 
 _REFERENCE_FILE = "runcast-reference.json"
 _LIGHTNING_FILE = "model.ckpt"
@@ -33,6 +33,19 @@ def model_names(given: str | None, run_id: str, state: Mapping[str, Any]) -> lis
     names = list(dict.fromkeys([_limits.plain(name), _limits.without_digest(name)]))
     used = {collection_of(version) for version in state.get("versions", {}).values()}
     return names[-1:] if names[-1] in used else names
+
+
+def recall(context: Context, server: Server, given: str | None, summary: Mapping[str, Any]) -> None:
+    """The run was begun from another journal."""
+    versions = server.models(model_names(given, server.id, context.state)[0])
+    context.state.setdefault("versions", {}).update({v.id: v.name for v in versions})
+    context.recall(
+        summary,
+        [
+            recalled(v.id, v.number, v.metadata.get("step", 0), v.aliases, v.metadata)
+            for v in versions
+        ],
+    )
 
 
 def collection_of(version: str) -> str:
@@ -64,6 +77,7 @@ class Artifacts:
         self._newest: dict[str, list[Any]] = context.state.setdefault("newest", {})
         """The position and W&B's id of each collection's newest upload."""
         self._surplus: list[str] = []
+        self._listed: list[Version] | None = None
         self._failures: Counter[int] = Counter()
         self._rests_until, self._last_reason = 0.0, ""
 
@@ -74,6 +88,8 @@ class Artifacts:
             return
         started = time.monotonic()
         try:
+            if self._was_stored_unnoticed(upload):
+                return
             artifact = self._artifact(upload)
         except (OSError, UnicodeError) as error:  # Another disk or locale may do.
             self._context.postpone(upload, str(error))
@@ -112,6 +128,25 @@ class Artifacts:
                 self._context.notice(message, topic="prune")
                 return
             del self._versions[id]
+
+    def _was_stored_unnoticed(self, upload: Upload) -> bool:
+        """By an earlier job, whose files and last notes may have gone with its machine."""
+        is_earlier = upload.position < max(self._context.openings, default=(0, 0))[0]
+        if (
+            not (self._server and is_earlier and isinstance(upload, Checkpoint))
+            or upload.id in self._versions
+        ):
+            return False
+        if self._listed is None:
+            self._listed = self._server.models(self._model_name)
+        for version in (v for v in self._listed if v.name not in self._versions.values()):
+            if [version.metadata.get(key) for key in ("step", "location")] == [
+                upload.step,
+                upload.location,
+            ]:
+                self._versions[upload.id] = version.name
+                return True
+        return False
 
     def _store(self, upload: Upload, artifact: Any) -> None:
         collection = name_and_type(upload, self._model_name)[0]
@@ -158,7 +193,7 @@ class Artifacts:
         if not found or (found.get("createdBy") or {}).get("name") != self._run.id:
             return
         # Someone may have given it an alias by hand, or linked it to a Registry.
-        is_unnamed = all(re.fullmatch(r"v\d+", entry["alias"]) for entry in found["aliases"])
+        is_unnamed = all(is_numbered(entry["alias"]) for entry in found["aliases"])
         if is_unnamed and not self._server.is_linked(found["id"]):
             self._server.delete_artifact(found["id"])
 

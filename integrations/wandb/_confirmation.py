@@ -58,7 +58,7 @@ class Confirmation:
     """Owns what was sent and is not yet confirmed. Only the backend's thread uses it."""
 
     def __init__(self, context: Context, config: Callable[[], Mapping[str, Any]]) -> None:
-        self.receipts = Receipts(context.run.uid)
+        self.receipts = Receipts(context)
         self.server: Server | None = None
         self.offline_file: Path | None = None
         self.config = config

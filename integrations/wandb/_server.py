@@ -12,6 +12,7 @@ import http.client
 import json
 import math
 import os
+import re
 import ssl
 import time
 import urllib.error
@@ -42,6 +43,16 @@ _ARTIFACT = """query RuncastArtifact($entity: String!, $project: String!, $name:
 }"""
 _LINKS = """query RuncastLinks($id: ID!) {
   artifact(id: $id) { artifactMemberships { edges { node { artifactCollection { __typename } } } } }
+}"""
+_OUTPUTS = """query RunOutputArtifacts(
+  $entity: String!, $project: String!, $run: String!, $cursor: String
+) {
+  project(name: $project, entityName: $entity) { run(name: $run) {
+    outputArtifacts(after: $cursor, first: 100) {
+      pageInfo { endCursor hasNextPage }
+      edges { node { id state versionIndex metadata aliases { alias } artifactSequence { name } } }
+    }
+  } }
 }"""
 _DELETE = """mutation DeleteArtifact($input: DeleteArtifactInput!) {
   deleteArtifact(input: $input) { artifact { id } }
@@ -81,6 +92,21 @@ class View:
     config: dict[str, Any]
     files: set[str]
     """Those of the files asked for that it has."""
+
+
+@dataclass(frozen=True)
+class Version:
+    """One version of an artifact, as the server lists it."""
+
+    id: str
+    number: int
+    name: str
+    aliases: list[str]
+    metadata: dict[str, Any]
+
+
+def is_numbered(alias: str) -> bool:
+    return re.fullmatch(r"v\d+", alias) is not None
 
 
 class Server:
@@ -128,6 +154,23 @@ class Server:
                 run = self._run("RuncastHistory", fields, declared, **page)
                 rows = [_parsed(line) for line in run["history"]]
             yield from rows
+
+    def models(self, collection: str) -> list[Version]:
+        """Those that the run has logged there, the oldest first."""
+        found, page = [], {"hasNextPage": True, "endCursor": None}
+        prefix = "{entity}/{project}/".format(**self._project) + collection
+        with _understood():
+            while page["hasNextPage"]:
+                variables = {**self._project, "run": self.id, "cursor": page["endCursor"]}
+                listed = self._ask(_OUTPUTS, variables)["project"]["run"]["outputArtifacts"]
+                page = listed["pageInfo"]
+                for node in (edge["node"] for edge in listed["edges"]):
+                    number, place = node["versionIndex"], node["artifactSequence"]["name"]
+                    aliases = [a["alias"] for a in node["aliases"] if not is_numbered(a["alias"])]
+                    if (place, node["state"]) == (collection, "COMMITTED"):
+                        name, metadata = f"{prefix}:v{number}", _parsed(node["metadata"]) or {}
+                        found.append(Version(node["id"], number, name, aliases, metadata))
+        return sorted(found, key=lambda version: version.number)
 
     def artifact(self, name: str) -> dict[str, Any] | None:
         """A stored version in the run's project, by `<collection>:<alias>`."""

@@ -84,6 +84,7 @@ class Session:
         state["summary"] = list(values)
 
     def send(self, batch: Iterable[Event]) -> None:
+        self._receipts.note_jobs()
         for are_scalars, stretch in itertools.groupby(batch, lambda e: type(e) is Scalars):
             while part := list(itertools.islice(stretch, MOST_AT_ONCE)):
                 with self._in_one_trip() if are_scalars else contextlib.nullcontext():

@@ -17,6 +17,7 @@ from typing import Any
 from runcast.backend import Context, UnavailableError
 from runcast.events import Relabel, Status
 from runcast.integrations.wandb import _adoption, _confirmation, _limits, _service
+from runcast.integrations.wandb._artifacts import recall
 from runcast.integrations.wandb._config import config_of
 from runcast.integrations.wandb._confirmation import Confirmation, patience_of
 from runcast.integrations.wandb._limits import STATUS_KEY
@@ -269,6 +270,7 @@ class Sessions:
     def _go_on(self, may_start_over: bool) -> None:
         """Learn where the run's rows end, so that the session adds to them."""
         run, context, confirmation = self.run, self.context, self.confirmation
+        is_new_to_journal = not (context.state.get("run") or context.position)
         context.state["run"] = _address(run)
         if run.offline:
             confirmation.offline_file = Path(run.settings.sync_file)
@@ -277,6 +279,9 @@ class Sessions:
             confirmation.server = self._server(run.settings)
             if run.resumed and not (self.is_adopted and self.last_sent):
                 self._find_last_row()
+                if is_new_to_journal and not self.receipts.of(run.summary).rows:
+                    summary = dict(run.summary)
+                    recall(context, confirmation.server, self._options.artifact_name, summary)
             elif self._adopted is None and context.position:
                 if not may_start_over:
                     raise ConnectionError("the server has lost the run")

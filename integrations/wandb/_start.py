@@ -76,10 +76,11 @@ def start_run(
     if os.path.lexists(hidden := context.run_dir / ".wandb") and "WANDB_DIR" not in os.environ:
         raise UnavailableError(f"{hidden} is no part of a run, so nothing was sent. Delete it")
     _wait_for_a_free_folder(root, id)
+    labels = _labels(context, options, settings) if is_ours else {}
     try:
         run = wandb.init(
             **identity,
-            **(_labels(context, options, settings) if is_ours else {}),
+            **labels,
             dir=root,
             mode="offline" if is_offline(settings) else "online",
             resume=None if is_offline(settings) else "never" if must_be_new else "allow",
@@ -97,6 +98,8 @@ def start_run(
         if isinstance(error, wandb.errors.CommError) or not _service.is_alive(_service.token()):
             raise ConnectionError(str(error)) from error
         raise
+    if labels and not (labels["name"] or run.resumed):
+        run.name = context.run.id
     if not (hasattr(run.settings, "stop_fn") or run.offline):  # See `_run_settings`.
         _private.call(_private.END_WATCH, run)
     _private.find(_private.CANCEL_EXIT, sdk)  # At exit it is too late for a notice.
@@ -130,7 +133,8 @@ def _labels(context: Context, options: RunOptions, settings: Any) -> dict[str, A
     more_tags = chosen("tags") or ()
     tags = (*info.tags, *(more_tags.split(",") if isinstance(more_tags, str) else more_tags))
     return {
-        "name": info.name or chosen("name") or info.id,
+        # A run that is resumed without its folder has a name already.
+        "name": info.name or chosen("name") or (info.id if is_offline(settings) else None),
         "tags": _limits.tags(tags),
         "group": _limits.shortened(info.group or chosen("group") or "", _limits.GROUP_LENGTH),
         "job_type": _limits.shortened(

@@ -66,7 +66,7 @@ def verify(context: Context, server: Server, options: RunOptions) -> Iterator[Di
 
 def _rows(context: Context, server: Server, view: View) -> Iterator[tuple[int, dict[str, Any]]]:
     """A row with no step only holds the place of one that was refused."""
-    receipts = Receipts(context.run.uid)
+    receipts = Receipts(context)
     has_receipts = has_rows = False
     count, last = 0, Receipt()
     for row in server.history(view):

@@ -1,5 +1,6 @@
 """What a person sees first: `ls` and `show` in a terminal, and the last lines of a run."""
 
+import sys
 import time
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from support.commands import command
 @pytest.fixture
 def in_terminal(monkeypatch):
     for module in ("ls", "show", "output"):
-        monkeypatch.setattr(f"runcast._cli.{module}.terminal_width", lambda: 80)
+        monkeypatch.setattr(sys.modules[f"runcast._cli.{module}"], "terminal_width", lambda: 80)
     return lambda *words: (
         CliRunner().invoke(main, words, catch_exceptions=False).stdout.splitlines()
     )

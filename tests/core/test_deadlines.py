@@ -151,7 +151,7 @@ def test_ctrl_c_inside_log_calls_leaves_no_lock_held():
         other.start()
         other.join()
     """
-    assert python(script(source)).stderr == ""
+    assert python(script(source)).stderr.splitlines()[:-2] == []
     assert (only_run().status, len(only_run().images["last"])) == ("finished", 1)
 
 

@@ -193,7 +193,7 @@ def test_show_logs_and_fork_take_a_url(mirror):
     shutil.rmtree("node")
     url = f"{mirror}/default/job"
     assert command("show", url)["dir"] == url
-    assert "hello" in command("logs", url)["text"]
+    assert "hello" in CliRunner().invoke(main, ["logs", url]).stdout
     copy = runcast.read(command("fork", url, "--step", 0)["dir"])
     assert (copy.dir.parent, copy.images["image"][0][1].exists()) == (
         Path("runs/default").absolute(),

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -34,18 +35,18 @@ def test_a_resume_on_an_empty_disk_keeps_the_name_the_best_and_the_count(tracker
         best = [seen.summary[name] for name in ("best/loss", "best_step/loss", "at_best/loss/acc")]
         steps = sorted(int(model.metadata["step"]) for model in seen.models)
         holders = [int(seen.model(alias).metadata["step"]) for alias in ("best", "latest")]
-        return seen.name, best, holders, steps
+        return seen.name, sorted(seen.tags), best, holders, steps
 
-    train(tracker, project, "first", {0: 5, 1: 1, 2: 3, 3: 4}, name="mine")
+    train(tracker, project, "first", {0: 5, 1: 1, 2: 3, 3: 4}, name="mine", tags=["t"])
     train(tracker, project, "second", {4: 2, 5: 6})
-    assert shown() == ("mine", [1, 1, 1], [1, 5], [1, 4, 5])
+    assert shown() == ("mine", ["t"], [1, 1, 1], [1, 5], [1, 4, 5])
     ours = [str(w.message) for w in recwarn if w.category is runcast.RuncastWarning]
     assert len(ours) == 1
     assert "The earlier part of run job is not on this disk" in ours[0]
     assert [outcome["differences"] for outcome in command("sync", "second", "--verify")] == [[]]
 
     train(tracker, project, "third", {6: 0.5, 7: 7})
-    assert shown() == ("mine", [0.5, 6, 6], [6, 7], [6, 7])
+    assert shown() == ("mine", ["t"], [0.5, 6, 6], [6, 7], [6, 7])
     assert tracker.read(project).steps("loss") == list(range(8))
 
 
@@ -62,6 +63,20 @@ def test_a_tracker_that_is_ahead_of_the_mirror_still_gets_what_follows(tracker, 
     assert seen.scalars["loss"] == [(0, 5), (1, 1), (2, 3), (3, 4)]
     assert sorted(int(model.metadata["step"]) for model in seen.models) == [1, 2, 3]
     assert [o["result"] for o in command("sync", "second", "--verify")] == ["unchanged"] * 2
+
+
+@pytest.mark.parametrize("tracker", SERVERS, ids=str)
+def test_a_checkpoint_that_was_stored_as_its_machine_died_stays_stored(tracker, project):
+    mirror = Path("mirror").absolute().as_uri()
+    train(tracker, project, "first", {0: 1}, mirror=mirror, delivery="later")
+    command("sync", "first", "--to", tracker.name)
+    shutil.rmtree(Path("mirror", project, "job", "staged"))
+    os.unlink("0.pt")
+    train(tracker, project, "second", {1: 2}, mirror=mirror)
+
+    seen = tracker.read(project)
+    assert (seen.steps("loss"), len(seen.models)) == ([0, 1], 2)
+    assert list(seen.model("best").files.values()) == [b"weights of 0"]
 
 
 @pytest.mark.parametrize("tracker", SERVERS, ids=str)

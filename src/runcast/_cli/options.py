@@ -112,7 +112,8 @@ class Finder:
         if not folders:
             raise click.ClickException(
                 f"There is no run in {', '.join(places)}. Give a run's folder, one up to "
-                f"{MAX_DEPTH} levels above it, or the name or id of a run in {default_dir()}."
+                f"{MAX_DEPTH} levels above it, or the name or a part of the id of a run in "
+                f"{default_dir()}."
             )
         for place in places:
             if not any(Path(folder.location).is_relative_to(place) for folder in folders):

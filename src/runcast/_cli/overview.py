@@ -12,7 +12,8 @@ from runcast._store.curves import CurveIndex
 from runcast._store.folder import RunFolder
 from runcast._store.outcome import main_result
 
-_END_OF_ID = 8
+_LONGEST_ID, _END_OF_ID = 20, 8
+_NARROW = 60
 
 
 def print_overview(folders: list[RunFolder], runs: list[dict[str, Any]], room: int) -> None:
@@ -26,7 +27,7 @@ def print_overview(folders: list[RunFolder], runs: list[dict[str, Any]], room: i
         row = {
             "project": run["project"] if has_projects else None,
             "name": run["name"] or run["id"],
-            "id": run["id"][-_END_OF_ID:] if run["name"] and names[run["name"]] > 1 else None,
+            "id": _short(run["id"]) if run["name"] and names[run["name"]] > 1 else None,
             "status": run["status"] + " (NaN)" * run["has_nan"],
             "step": run["last_step"],
             "age": time_in_words(time.time() - began) if began else None,
@@ -36,10 +37,20 @@ def print_overview(folders: list[RunFolder], runs: list[dict[str, Any]], room: i
         }
         rows.append((began, row))
     body = [row for _, row in sorted(rows, key=lambda pair: pair[0])]
-    table = [list(body[0]), *(list(row.values()) for row in body)]
-    print_lines(table, room, shrinking=("project", "name", "metric", "behind"))
+    shown = [name for name in body[0] if room >= _NARROW or name in ("name", "id", "status")]
+    table = [shown, *([row[name] for name in shown] for row in body)]
+    print_lines(
+        table,
+        room,
+        shrinking=("project", "name", "metric", "behind", *["status"] * (room < _NARROW)),
+    )
     if any(row["behind"] for row in body):
         say("`runcast show RUN` says what a tracker lacks, and `runcast sync` sends it.")
+
+
+def _short(id: str) -> str:
+    """A generated one ends with its random part, which any command takes."""
+    return id if len(id) <= _LONGEST_ID else id[-_END_OF_ID:]
 
 
 def _behind(run: dict[str, Any]) -> list[str]:

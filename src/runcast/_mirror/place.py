@@ -8,7 +8,6 @@ import re
 import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -44,11 +43,14 @@ def is_local_to_process(url: str) -> bool:
 def in_parallel(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
     """Each request mostly waits."""
     every = list(items)
-    with ThreadPoolExecutor(_AT_ONCE, "runcast-mirror") as pool:
-        try:
-            results = pool.map(work, every) if every[1:] else map(work, every)
-        except RuntimeError:  # Python is shutting down.
-            results = map(work, every)
+    with contextlib.ExitStack() as threads:
+        results: Iterator[_Result] = map(work, every)
+        if every[1:]:
+            with contextlib.suppress(RuntimeError):  # Python is shutting down.
+                from concurrent.futures import ThreadPoolExecutor
+
+                pool = threads.enter_context(ThreadPoolExecutor(_AT_ONCE, "runcast-mirror"))
+                results = pool.map(work, every)
         return list(results)
 
 

@@ -198,6 +198,9 @@ class ProcessRuns:
         deadlines = {s: min(limit, deadline_in(s.close_timeout)) for s in self._closed_sessions()}
         for session, deadline in deadlines.items():
             session.wait_for_delivery(deadline)
+        for state in self.all_states():
+            if state.session and state in (self._open_at_exit or ()):
+                state.session.say_how_it_went()
         for session in deadlines:
             if session.delivery:
                 session.delivery.stop()

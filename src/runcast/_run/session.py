@@ -274,7 +274,7 @@ class RunSession:
             with self._errors.surviving("deliver what was attached"):
                 self._attachment.wait_for_delivery(deadline)
         self._update_index(deadline)
-        self._say_how_it_went()
+        self.say_how_it_went()
         self._check_settled()
 
     def give_up_media(self, deadline: float) -> None:
@@ -487,7 +487,8 @@ class RunSession:
             self.delivery.finish(self.status)
         self._check_settled()
 
-    def _say_how_it_went(self) -> None:
+    def say_how_it_went(self) -> None:
+        """Once, after `close`."""
         with contextlib.suppress(OSError, IndexError):  # The folder is gone, or it has been said.
             if self._is_written and self.status and self._unsaid.pop():
                 for line in closing_lines(self.folder, self._info, self.status):
@@ -496,5 +497,4 @@ class RunSession:
     def _check_settled(self) -> None:
         is_owing = self._attachment and not self._attachment.was_awaited
         if self._is_written and not is_owing and (not self.delivery or self.delivery.is_settled):
-            self._say_how_it_went()
             self._on_settled(self)

@@ -449,7 +449,8 @@ class RunState:
     def abandon(self) -> None:
         """The `Run` is gone. This waits for nothing, since it can strike in any thread."""
         self.errors.stop_raising()
-        self.close(None, deadline_in(0))
+        if session := self.close(None, deadline_in(0)):
+            session.say_how_it_went()
 
     def switch(self, folder: RunFolder) -> None:
         """Log to another run from now on."""

@@ -109,6 +109,14 @@ class Context:
         return list(self._index.series)
 
     @property
+    def openings(self) -> list[tuple[int, float]]:
+        """The position and the time of each `Start`.
+
+        A job that resumes from a mirror may reuse positions that the last job had sent.
+        """
+        return sorted({(int(at), time) for at, time in (*self._index.starts, *self._ahead.starts)})
+
+    @property
     def failure(self) -> Failure | None:
         """The exception that has ended the run, as of the batch being written."""
         return self._index.failure
