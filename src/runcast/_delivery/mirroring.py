@@ -60,7 +60,7 @@ class Mirror(Backend):
         self._upload_error: OSError | None = None
         self._take_folder()
         self._has_opened = True
-        return self._place.url
+        return redact_text(self._place.url)
 
     def write(self, batch: Sequence[Event]) -> None:
         self._given = batch[-1].position
