@@ -17,6 +17,8 @@ VALUE = "hunter2" + "horse"
         "wandb:\n  key:\n    {}\n",
         "first: &same {}\npassword: *same\n",
         '{{"credentials": [\n  {{"db": "{}"}}]}}\n---\n',
+        "<db>\n  <password>{}</password>\n</db>\n",
+        "keys:\n  llm: {}Zq4xT7mB2vKd9R\n",
         "[not yaml\npassword = {}\n",
     ],
 )

@@ -2,12 +2,14 @@
 
 import argparse
 import json
+import random
+import string
 import subprocess
 from pathlib import Path
 
 import pytest
 
-from runcast import RuncastWarning
+from runcast import Run, RuncastWarning
 from runcast._origin.process import describe_source
 from runcast._values.hparams import to_hparams
 from runcast._values.redaction import redact_arguments, redact_text, redact_url
@@ -24,6 +26,9 @@ SECRET_FIELDS = [
     *((name, X) for name in ("anthropic_key", "password2", "X-Api-Key", "my_token", "pw")),
     *(("password", "hunter"), ("db_pass", "hunter"), ("hf_token", "abc"), ("password", 123456)),
     *(("key", HEX), ("deepseek_key", MIXED), ("token", MIXED), ("s3_key", MIXED)),
+    *((name, MIXED) for name in ("oss_sk", "bos_sk", "appkey", "auth_header", "pw_backup")),
+    *(("oss_sk", "xkqwLmbrtzPvhdsn"), ("oss_sk", "qT7mB-2vKd9_RwL5n-Yc8Hs"), ("secret_id", MIXED)),
+    *(("user_pw", "hunter2"), ("ftp_pass", "Summer-2024-1"), ("my_token", "my-secret-token-1")),
     ("aws_secret_access_key", f"/{MIXED}"),
     ("key", "3f2b8c1e-9a4d-4e7b-b1c6-5d8e2f7a9c03"),
 ]
@@ -40,6 +45,10 @@ PLAIN_FIELDS = [
     *(("api_key", "${oc.env:API_KEY}"), ("hf_token", "$HF_TOKEN"), ("api_key_env", "MY_KEY")),
     *(("model", "sk-learn-baseline-with-a-long-name-v2"), ("run", "hf_bert_base_uncased_lr3e5")),
     *(("db_key", "lmdb"), ("client_key", "client_0"), ("api_token_limit", 4096)),
+    *(("pretrained_token", name) for name in ("ernie-3.0-base-zh", "Qwen/Qwen2.5-7B-Instruct")),
+    *(("pretrained_token", "wav2vec2-large-960h"), ("conv_pw", "conv1x1"), ("cachekey", HEX)),
+    *((name, HEX) for name in ("key_hash", "token_revision", "auth_commit", "tokens_md5", "task")),
+    *(("run_id", MIXED), ("pass_run_id", MIXED), ("key", "ResNet50Layer4Conv3")),
     ("data", "abfss://container1@account.dfs.core.windows.net/x"),
     ("url", "https://host:8080/models/a@main"),
     ("remote", "ssh://git@host/code.git"),
@@ -56,6 +65,7 @@ SECRET_STRUCTURES = [
     {"env": [{"name": "HF_TOKEN", "value": X}]},
     {"env": [("HF_TOKEN", X)]},
     {"auth": ("me", X)},
+    {"auth_tokens": [X + MIXED]},
     {"credentials": {"user": X}},
     {"headers": [("Authorization", f"Bearer {X}")]},
     {"argv": ["train.py", "--api-key", X]},
@@ -63,6 +73,7 @@ SECRET_STRUCTURES = [
 ]
 PLAIN_STRUCTURES = [
     {"data": {"key": "image"}},
+    {"token": {"revision": HEX}},
     {"token": {"dim": 64, "init": "trunc_normal2"}},
     {"env": [{"name": "SEED", "value": "abc123"}]},
     {"columns": ["password", "email"]},
@@ -81,13 +92,16 @@ SECRET_LINES = [
     f"- name: HF_TOKEN\n  value: {X}",
     f"token: ${{oc.env:HF_TOKEN,{X}}}",
     f'password="it\'s {X}"',
+    *(f"<db><password>{X}</password></db>", f'<s:token a="b">\n  <![CDATA[{X}]]>\n</s:token>'),
+    *(f'<add key="ApiKey" value="{X}"/>', f'<entry key="db.password">{X}</entry>'),
+    f"<name>fs.s3a.secret.key</name>\n  <value>{X}</value>",
     json.dumps(json.dumps({"api_key": X})),
     f"-----BEGIN PRIVATE KEY-----\n{MIXED}\n{X}{MIXED}\n-----END PRIVATE KEY-----",
 ]
 PLAIN_LINES = [
     *("ms/token: 12.5", "acc_token=0.91", "[loss/token=1e-3]", "s/token: 12.5ms, pass: 3/4"),
     *("first pass: done.", "secret_loss=0.31 | acc_token: 91%", "next token: Hello"),
-    "A password is required",
+    *("A password is required", "<token>cls</token>", f"<commit>{HEX}</commit>", "<token> a1b2c3"),
     *("KeyError: 'key: val/loss'", "Bearer authentication failed", "api_key: None"),
     *('    api_key = os.environ["API_KEY"]', "    login(token=args.token)", "token=tensor(5)"),
 ]
@@ -106,7 +120,7 @@ PLAIN_CODE = [
     'parser.add_argument("--api-key")\nparser.add_argument("--name", default="run1")',
     *('url = f"https://{user}:{password}@host?token={token}"', 'names = ["password", "user1"]'),
     *('Variable(name="HF_TOKEN", value=token)', '{"name": "HF_TOKEN", "value": token}'),
-    'extra_token = ["<a>", "word"]',
+    *('extra_token = ["<a>", "word"]', 'xml = "<password>"+word+"</password>"'),
     *('token = "cls"', 'password = input("Password: ")', 'print("api_key: " + key + "!")'),
 ]
 
@@ -183,6 +197,34 @@ def test_the_value_of_a_secret_variable_is_redacted_anywhere(monkeypatch):
     assert redact_text(f"using {HEX}.") == "using [redacted]."
 
 
+def test_a_section_in_doubt_loses_only_its_credential():
+    config = {"keys": {"llm": MIXED, "monitor": "loss", "commit": HEX}}
+    assert plain(config) == {"keys": {**config["keys"], "llm": "[redacted]"}}
+
+
+@pytest.mark.parametrize("extra", ["", string.digits, string.digits + "-_", string.digits + "+/"])
+def test_nearly_every_random_value_is_redacted_under_a_weak_name(extra):
+    letters = random.Random(0)
+    values = ["".join(letters.choices(string.ascii_letters + extra, k=30)) for _ in range(300)]
+    assert sum(value in redact_text(f"oss_sk: {value}") for value in values) <= 9
+
+
+def test_one_line_names_the_redacted_keys_and_its_advice_works(capsys, monkeypatch):
+    def told():
+        with Run([]) as run:
+            for _ in range(2):
+                run.log_hparams({"a": {"b": {"conv_pw": X}}, "lr": 1})
+                run.log_hparams({"oss_sk": MIXED})
+        return [line for line in capsys.readouterr().err.splitlines() if "redacted" in line]
+
+    assert told() == [
+        "runcast: redacted what looks like a credential in a/b/conv_pw, oss_sk. "
+        "If one is harmless, name it in RUNCAST_NO_REDACT."
+    ]
+    monkeypatch.setenv("RUNCAST_NO_REDACT", "a/b/conv_pw, oss_sk")
+    assert told() == []
+
+
 def test_users_add_and_exempt_names(monkeypatch):
     monkeypatch.setenv("RUNCAST_REDACT", "patient_*, db.host")
     monkeypatch.setenv("RUNCAST_NO_REDACT", "SECRET")
@@ -194,7 +236,11 @@ def test_users_add_and_exempt_names(monkeypatch):
 
 @pytest.mark.parametrize(
     "piece",
-    ["a", "key=", "://a:", '"a",', "token='", "eyJ-", "login(", "${a,", " ", "PRIVATE KEY-----"],
+    [
+        *("a", "key=", "://a:", '"a",', "token='", "eyJ-", "login(", "${a,", " "),
+        *("PRIVATE KEY-----", "<key>", "<a ", "<key>" + "a" * 3000),
+    ],
+    ids=lambda piece: piece[:20],
 )
 def test_a_long_repetitive_line_does_not_hang(piece):
     line = piece * (100_000 // len(piece))

@@ -1,4 +1,4 @@
-"""Tells the user when what they log takes the place of something that the run has."""
+"""Tells the user when what they log takes the place of something, or is redacted."""
 
 from __future__ import annotations
 
@@ -10,12 +10,14 @@ from runcast._errors import ErrorReporter, say
 from runcast._store.curves import CurveIndex
 from runcast._store.index import JournalIndex
 from runcast._values.hparams import flatten
+from runcast._values.secrets import EXEMPT_NAMES, REDACTED
 
 REPEATS = "repeated steps"
 """The topic of the warning."""
 
 _MOST_LOOKUPS = 20
 _MOST_NAMED = 6
+_MOST_REDACTED = 20
 _LONGEST_VALUE = 40
 
 
@@ -59,6 +61,28 @@ class RepeatWatch:
             )
 
 
+class RedactedKeys:
+    """Gathers the hyperparameters that were redacted, so that one line names them all."""
+
+    def __init__(self) -> None:
+        self._keys: dict[str, None] = {}
+        self._has_told = False
+
+    def note(self, values: Mapping[str, Any]) -> None:
+        self._keys |= {
+            key: None for key, value in flatten(values).items() if REDACTED in str(value)
+        }
+
+    def tell(self) -> None:
+        if self._keys and not self._has_told:
+            self._has_told = True
+            keys = _listed(list(self._keys), _MOST_REDACTED)
+            say(
+                f"redacted what looks like a credential in {keys}. "
+                f"If one is harmless, name it in {EXEMPT_NAMES}."
+            )
+
+
 def tell_changes(id: str, earlier: dict[str, Any], given: Mapping[str, Any]) -> None:
     """`earlier` has the flat hyperparameters of the job before. Each is told once, and removed."""
     changed = [
@@ -67,5 +91,8 @@ def tell_changes(id: str, earlier: dict[str, Any], given: Mapping[str, Any]) -> 
         if name in earlier and value != earlier[name] and repr(value) != repr(earlier[name])
     ]
     if changed:
-        more = f", and {len(changed) - _MOST_NAMED} more" * (len(changed) > _MOST_NAMED)
-        say(f"continuing run {id} changes {', '.join(changed[:_MOST_NAMED])}{more}.")
+        say(f"continuing run {id} changes {_listed(changed, _MOST_NAMED)}.")
+
+
+def _listed(items: list[str], most: int) -> str:
+    return ", ".join(items[:most]) + f", and {len(items) - most} more" * (len(items) > most)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from runcast._values.redaction import redact_text
-from runcast._values.secrets import REDACTED, Suspicion, looks_secret, suspicion_of
+from runcast._values.secrets import REDACTED, Suspicion, inherited, looks_secret, suspicion_of
 
 _KEY = re.compile(r"""(?<![\w.-])([\w.-]{1,100})["']? ?:""")
 
@@ -43,7 +43,7 @@ def _secrets_in(
         for item in node.value:
             yield from _secrets_in(item, suspicion, section, seen)
     else:
-        inherited = suspicion if suspicion >= Suspicion.STRONG else Suspicion.NONE
         for key, item in node.value:
             name = key.value if key.id == "scalar" else ""
-            yield from _secrets_in(item, max(inherited, suspicion_of(name, section)), name, seen)
+            inner = max(inherited(suspicion, name), suspicion_of(name, section))
+            yield from _secrets_in(item, inner, name, seen)

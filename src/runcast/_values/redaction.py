@@ -14,9 +14,11 @@ from typing import Any
 from runcast._values.secrets import (
     REDACTED,
     Suspicion,
+    inherited,
     is_random,
     is_secret,
     looks_secret,
+    may_name_secret,
     suspicion_of,
 )
 
@@ -41,6 +43,7 @@ _PRIVATE_KEY = re.compile(r"(PRIVATE KEY-----)((?:[\w\s+/=\\\"',:]|-(?!--))+)")
 _KEY_LINE = re.compile(r"(?<!\\)(?!^\+)[A-Za-z\d+/=]{16,}", re.MULTILINE)
 _BETWEEN_URLS = re.compile(r"[\s,]+(?=\w+://)")
 _LONG_WORD = re.compile(r"[A-Za-z\d]{12}")
+_LONG_RUN = re.compile(r"[\w+/-]{16}")
 
 # A password may hold any character, so everything up to the last `@` before the path goes.
 _USER_INFO = re.compile(
@@ -71,6 +74,7 @@ _EXPRESSION = re.compile(r"[A-Za-z_][\w.]*[(\[].*|(?:self|args|cfg|config|os)\.[
 _LITERAL = r"""["'](?P<value>[^"'\n]{1,2000})["']"""
 _NAMED = r"""["'](?P<name>[\w.-]{1,100})["']"""
 _GAP = r"[\s+-]{0,200}"  # In a patch, a sign starts each line.
+_IN_XML = r"\s{0,80}(?:<!\[CDATA\[)?(?P<value>(?![\"'])[^\s<]{1,2000}?)(?:\]\]>)?\s{0,80}</"
 _NAME_APART = tuple(
     re.compile(pattern)
     for pattern in (
@@ -81,12 +85,17 @@ _NAME_APART = tuple(
         rf"""\({_GAP}(?:["']-\w["'],{_GAP})?{_NAMED},"""
         rf"(?:[^()]|\([^()]{{0,80}}\)){{0,300}}?\bdefault ?= ?{_LITERAL}",
         # {"name": "NAME", "value": "..."}, whose value only YAML leaves unquoted.
-        rf"""name["']?[:=] ?["']?(?P<name>[\w.-]{{1,100}})["']?,?{_GAP}"""
+        rf"""(?:name|key)["']?[:=] ?["']?(?P<name>[\w.-]{{1,100}})["']?,?{_GAP}"""
         r"""(?:["']?value["']?[:=] ?["']|value: )(?P<value>[^\s"',})]{1,2000})""",
         # ${oc.env:NAME,default} and ${NAME:-default}
         r"\$\{(?:oc\.env:)?(?P<name>\w{1,100})(?:, ?|:[-=])(?P<value>[^\s${}]{1,2000})\}",
+        # <name>NAME</name><value>...</value>, <entry key="NAME">...</entry> and <NAME>...</NAME>
+        rf"<(?:name|key)>(?P<name>[\w.-]{{1,100}})</\w{{3,4}}>{_GAP}<(?:value|string)>{_IN_XML}",
+        rf"<\w{{1,30}} (?:name|key)={_NAMED}[^<>]{{0,200}}(?<!/)>{_IN_XML}",
+        rf"<(?P<name>[\w.:-]{{1,100}})(?: [^<>]{{0,200}})?>{_IN_XML}(?P=name)>",
     )
 )
+_MAY_BE_APART = re.compile(r"[(<$]|value")
 _LOGIN = re.compile(
     rf"(?:login|set_credentials)\((?:[^()]{{0,300}}?\b(?P<name>key|token) ?= ?)?{_LITERAL}"
 )
@@ -97,11 +106,11 @@ def redact_fields(record: dict[str, Any], section: str) -> dict[str, Any]:
     lowered = {name.lower(): value for name, value in record.items()}
     label = lowered.get("name", lowered.get("key"))
 
-    def hides(name: str, value: object) -> bool:
-        name = label if name.lower() == "value" and isinstance(label, str) else name
-        return looks_secret(value, suspicion_of(name, section))
+    def judged(name: str) -> Suspicion:
+        is_labelled = name.lower() == "value" and isinstance(label, str)
+        return suspicion_of(str(label) if is_labelled else name, section)
 
-    return {name: REDACTED if hides(name, value) else value for name, value in record.items()}
+    return {name: _redact_field(value, judged(name)) for name, value in record.items()}
 
 
 def redact_items(items: Sequence[Any]) -> list[Any]:
@@ -128,17 +137,26 @@ def redact_text(text: str, *, is_code: bool = False) -> str:
     text = _redact_known_values(text)
     if "@" in text:
         text = _USER_INFO.sub(lambda url: f"://{REDACTED}@" if _has_secret(url) else url[0], text)
-    for pattern in _NAME_APART:
-        text = pattern.sub(lambda found: _blanked(found, suspicion_of(found["name"])), text)
     text = _LOGIN.sub(
         lambda call: _blanked(call, Suspicion.STRONG if call["name"] else Suspicion.WEAK), text
     )
+    if not may_name_secret(text):
+        return text
+    for pattern in _NAME_APART if _MAY_BE_APART.search(text) else ():
+        text = pattern.sub(lambda found: _blanked(found, suspicion_of(found["name"])), text)
     return _redact_settings(text, is_code)
 
 
 def redact_url(url: str) -> str:
     """Like `redact_text`, but what is left can still be parsed."""
     return redact_text(url).replace(f"://{REDACTED}@", "://")
+
+
+def _redact_field(value: Any, suspicion: Suspicion) -> Any:
+    """A section whose name is in doubt loses only the fields that look secret."""
+    if isinstance(value, dict) and Suspicion.NONE < suspicion < Suspicion.STRONG:
+        return {name: _redact_field(value[name], inherited(suspicion, name)) for name in value}
+    return REDACTED if looks_secret(value, suspicion) else value
 
 
 def _redact_argument(argument: str) -> str:
@@ -159,7 +177,7 @@ def _redact_known_values(text: str) -> str:
         return text
     # A line at a time, so that a patch keeps its length.
     text = _PRIVATE_KEY.sub(lambda key: key[1] + _KEY_LINE.sub(REDACTED, key[2]), text)
-    for name, value in list(os.environ.items()):
+    for name, value in list(os.environ.items()) if _LONG_RUN.search(text) else ():
         if value in text and suspicion_of(name) >= Suspicion.STRONG and is_random(value):
             text = text.replace(value, REDACTED)
     return _TOKEN.sub(REDACTED, text)

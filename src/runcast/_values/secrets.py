@@ -21,15 +21,18 @@ class Suspicion(enum.IntEnum):
     NONE = 0
     WEAK = 1
     """As `key`: only a long random string."""
-    AMBIGUOUS = 2
+    QUALIFIED = 2
+    """As `pretrained_token`: like the next, but a model's name stays."""
+    AMBIGUOUS = 3
     """As `token`: all but a number, a path or a few plain words."""
-    STRONG = 3
+    STRONG = 4
     """As `password`: all but a fraction, a small number or a reference to a variable."""
-    ADDED = 4
+    ADDED = 5
     """Named by the user: any value."""
 
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])\d*|[A-Z]?[a-z]+\d*")
+_GLUED = re.compile(r"(?i)(?<=[a-z])(?=(?:key|token)s?(?![a-z]))")
 _STRONG_ANYWHERE = (
     *("password", "passwd", "passphrase", "apikey", "accesskey", "secretkey", "privatekey"),
     *("apitoken", "accesstoken", "authtoken"),
@@ -39,8 +42,10 @@ _STRONG_AT_END = {
     *("webhook", "passwords", "apikeys"),
 }
 _AMBIGUOUS_AT_END = {"token", "pass", "pw", "pwd", "pat", "auth", "passcode"}
-_WEAK = {"key", "keys", "token", "tokens", "secret", "signature", "sig"}
-_WEAK |= {"jwt", "bearer", "ak", "sk"}
+_HOMONYMS = {"key", "keys", "tokens", "signature", "sig", *_AMBIGUOUS_AT_END}
+# A name with none of these words is harmless, unless the user has added it.
+_WEAK = {"secret", "jwt", "bearer", "ak", "sk", "tok", "cred", *_HOMONYMS, *_STRONG_AT_END}
+_STEMS = [word for word in _WEAK if not any(other in word for other in _WEAK - {word})]
 # Beside one of these, a key or a token is a credential.
 _ISSUERS = {
     *("access", "account", "admin", "api", "app", "auth", "bearer", "bot", "client", "database"),
@@ -64,6 +69,10 @@ _EVERYDAY = {
 # A name that ends in one of these only describes a credential, as `password_file` does.
 _ABOUT = {"dir", "env", "file", "length", "mode", "name", "path", "policy", "type", "var"}
 _ABOUT |= {"count", "len", "limit", "rate", "rounds", "size", "timeout", "ttl"}
+# What these name is random without being secret.
+_IDENTIFIER = re.compile(
+    r"(?:^| )(?:hash|sha|md|digest|checksum|fingerprint|commit|revision|uuid|(?<!secret )id)$"
+)
 
 _FRACTION = r"[-+]?(?:\d*\.\d+|\d+\.?(?=e[-+]?\d))(?:e[-+]?\d+)?"
 _NO_VALUE = re.compile(
@@ -73,10 +82,17 @@ _NO_VALUE = re.compile(
 _QUANTITY = re.compile(rf"(?:{_FRACTION}|[-+]?\d[\d,:/]*) ?(?:[^\W\d]|[%/]){{0,6}}")
 _PLAIN_WORD = r"(?:[A-Z]?[^\W\dA-Z_]{1,12}|[A-Z]{1,8})"
 _PLAIN_WORDS = re.compile(
-    rf"\W?{_PLAIN_WORD}(?:[ _+.-]{_PLAIN_WORD}){{0,2}}(?:_\d{{1,2}})?|<.*>|\[.*\]|.{{1,4}}"
+    rf"\W?{_PLAIN_WORD}(?:[ _+.-]{_PLAIN_WORD}){{0,2}}(?:_\d{{1,2}}|_?\d[xX]\d)?"
+    r"|<.*>|\[.*\]|.{1,4}"
 )
+_MODEL_PART = r"(?:[A-Za-z]{1,14}(?:2[a-z]{3,5})?\d{0,2}|\d{1,3}[A-Za-z]?)"
+_MODEL_NAME = re.compile(rf"{_MODEL_PART}(?:[/_.-]{_MODEL_PART})+")
 _PATH = re.compile(r"(?:~|\.{1,2}|[A-Z]:)?[/\\].*|.*/.*\.[a-z]\w{0,7}")
-_RANDOM_RUN = re.compile(r"[A-Za-z\d+]{16,}|[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}")
+_RUN = re.compile(r"[A-Za-z\d+]{16,}")
+_HEX = re.compile(r"(?=\d{0,31}[a-f])[\da-f]{32}|[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}")
+_CASE_CHANGE = re.compile(r"[a-z][A-Z](?![a-z]{2})")
+_CHANGE = re.compile(rf"\d[A-Za-z]|{_CASE_CHANGE.pattern}")
+_CONSONANTS = re.compile(r"(?i)[b-df-hj-np-tv-xz]{4}")
 _LONGEST_JUDGED = 200
 
 
@@ -91,14 +107,25 @@ def suspicion_of(name: str, section: str = "") -> Suspicion:
     return _suspicion_of(name[-_LONGEST_JUDGED:], section[-_LONGEST_JUDGED:], *settings)
 
 
+def may_name_secret(text: str) -> bool:
+    """False only if no name in it is suspect. It costs far less than finding the names."""
+    return any(map(text.lower().__contains__, _STEMS)) or ADDED_NAMES in os.environ
+
+
+def inherited(suspicion: Suspicion, name: str) -> Suspicion:
+    """What passes from a mapping to its field, whose own name says more."""
+    if suspicion >= Suspicion.STRONG or not suspicion:
+        return suspicion
+    return Suspicion.NONE if _IDENTIFIER.search(" ".join(_words_of(name))) else Suspicion.WEAK
+
+
 def looks_secret(value: object, suspicion: Suspicion) -> bool:
     if not suspicion or value is None or isinstance(value, bool) or value in ("", REDACTED):
         return False
     if suspicion is Suspicion.ADDED:
         return True
-    if isinstance(value, Mapping):  # Its fields have names of their own, which say more.
-        inner = suspicion if suspicion is Suspicion.STRONG else Suspicion.WEAK
-        return any(looks_secret(item, inner) for item in value.values())
+    if isinstance(value, Mapping):
+        return any(looks_secret(value[name], inherited(suspicion, str(name))) for name in value)
     if isinstance(value, list):
         return any(looks_secret(item, suspicion) for item in value)
     text = str(value)[:_LONGEST_JUDGED]
@@ -108,13 +135,20 @@ def looks_secret(value: object, suspicion: Suspicion) -> bool:
         return True
     if _QUANTITY.fullmatch(text) or _PATH.fullmatch(text):
         return False
+    if suspicion is Suspicion.QUALIFIED and _MODEL_NAME.fullmatch(text) and not suspicion_of(text):
+        return is_random(text)
     return is_random(text) or not (suspicion is Suspicion.WEAK or _PLAIN_WORDS.fullmatch(text))
 
 
 def is_random(text: str) -> bool:
-    """Whether it has a long run in which letters and digits, or the two cases, keep alternating."""
-    runs = _RANDOM_RUN.findall(text.replace("/", "+") if text.count("/") < 4 else text)
-    return any(len(re.findall(r"\d[A-Za-z]|[a-z][A-Z](?![a-z]{2})", run)) >= 3 for run in runs)
+    """Whether a long run keeps changing between letters, digits and cases, or cannot be spoken."""
+    text = text.replace("/", "+") if text.count("/") < 4 else text
+    if len(_CASE_CHANGE.findall(text)) >= 3:  # Then `-` and `_` are letters of base64.
+        text = text.replace("-", "+").replace("_", "+")
+    return bool(_HEX.search(text)) or any(
+        (changes := len(_CHANGE.findall(run))) >= 3 or changes + len(_CONSONANTS.findall(run)) >= 4
+        for run in _RUN.findall(text)
+    )
 
 
 @functools.lru_cache(maxsize=4096)
@@ -127,15 +161,17 @@ def _suspicion_of(name: str, section: str, added: str, exempt: str) -> Suspicion
     if len(words) == 1 and words[0] in {"key", *_AMBIGUOUS_AT_END}:
         words = _words_of(section) + words
     *_, before, last = ["", "", *words]
-    if last in _ABOUT or (before in _EVERYDAY and last in _WEAK | _AMBIGUOUS_AT_END):
+    if last in _ABOUT or (before in _EVERYDAY and last in _HOMONYMS):
         return Suspicion.NONE
+    if before in _EVERYDAY and last == "secret":
+        return Suspicion.WEAK
     if before in _HOLDERS and last in ("key", "keys"):
         return Suspicion.AMBIGUOUS
     pairs = list(itertools.pairwise(words))
     joined = [*words, *(first + second for first, second in pairs)]
     if (
         last in _STRONG_AT_END
-        or last.endswith(("secret", *_STRONG_ANYWHERE))
+        or (before + last).endswith(("secret", *_STRONG_ANYWHERE))
         or not set(joined).isdisjoint(_STRONG_ANYWHERE)
         or (before == "webhook" and last in ("url", "uri"))
         or (before in _ISSUERS and last in {"key", "keys", *_AMBIGUOUS_AT_END})
@@ -143,19 +179,23 @@ def _suspicion_of(name: str, section: str, added: str, exempt: str) -> Suspicion
     ):
         return Suspicion.STRONG
     is_issued = any(first in _ISSUERS and second in ("key", "token") for first, second in pairs)
-    if is_issued or last in _AMBIGUOUS_AT_END or last.endswith("token"):
-        return Suspicion.AMBIGUOUS
-    return Suspicion.NONE if _WEAK.isdisjoint(words) else Suspicion.WEAK
+    if is_issued or last in _AMBIGUOUS_AT_END:
+        is_qualified = before and last == "token" and not is_issued
+        return Suspicion.QUALIFIED if is_qualified else Suspicion.AMBIGUOUS
+    is_harmless = _WEAK.isdisjoint(words) or _IDENTIFIER.search(f"{before} {last}")
+    return Suspicion.NONE if is_harmless else Suspicion.WEAK
 
 
 def _words_of(name: str) -> list[str]:
-    """A number after a word only counts it, as in `password2`."""
+    """A number after a word only counts it, as in `password2`. `appkey` is two words."""
+    name = _GLUED.sub("_", name)
     words = (word.lower() for word in _WORD.findall(name))
     return [word if word == "s3" else word.rstrip("0123456789") for word in words]
 
 
 def _is_listed(name: str, section: str, globs: str) -> bool:
     """So that one entry covers `my_pin`, `--my-pin`, `MY_PIN` and `model.my_pin`."""
-    name = f".{section}.{name.lstrip('-')}".lower().replace("-", "_")
-    entries = globs.lower().replace("-", "_").replace(",", " ").split()
+    name = f".{section}.{name.lstrip('-')}".lower().replace("-", "_").replace("/", ".")
+    paths = globs.lower().replace("-", "_").replace(",", " ").split()
+    entries = (".".join(path.split("/")[-2:]) for path in paths)  # Only one section is known.
     return any(fnmatch.fnmatchcase(name, f"*.{entry.lstrip('_')}") for entry in entries)
