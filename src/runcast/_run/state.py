@@ -21,7 +21,7 @@ from runcast._hooks.exits import is_interactive
 from runcast._ranks import rank
 from runcast._ranks.handshake import ParentAddress
 from runcast._run import alerts, forks
-from runcast._run.changes import RepeatWatch, tell_changes
+from runcast._run.changes import RedactedKeys, RepeatWatch, tell_changes
 from runcast._run.inputs import SessionInputs
 from runcast._run.other_ranks import Ranks
 from runcast._run.output import RunOutput
@@ -140,6 +140,7 @@ class RunState:
         self._earlier_hparams: dict[str, Any] | None = None
         """Those that the run had before this job. None until it has opened."""
         self._held_hparams: dict[str, Any] = {}
+        self._redacted = RedactedKeys()
         has_console = not self.is_silent and "console" in self.settings.capture
         self.thread = threading.get_ident()
         """The one that has made the run."""
@@ -235,6 +236,7 @@ class RunState:
     def record_hparams(self, values: dict[str, Any], *, may_open: bool = True) -> None:
         with self._lock:
             self.record(Hparams(now(), values), may_open=may_open)
+            self._redacted.note(values)
             if self._earlier_hparams is None:
                 self._held_hparams = merge(self._held_hparams, values)
             elif self._earlier_hparams and not self.settings.attached_to:
@@ -429,6 +431,7 @@ class RunState:
             session = self.open_if_owed(has_failed=is_forced)
             self._as_current.close()
             self._output.drop_console()
+            self._redacted.tell()
             self.process.unwatch(self)
             reporter, self._ranks.reporter = self._ranks.reporter, None
         failure = self._output.take_failure(status) if session or reporter else None
