@@ -39,7 +39,9 @@ def test_samples_move_no_step_and_can_be_switched_off(monkeypatch):
     assert (data.last_step, data.metrics, runcast.read(quiet.dir).system) == (None, {}, {})
 
 
-def test_gpus_are_read_through_nvidias_binding_from_a_stand_in_for_the_driver():
+@pytest.fixture
+def driver(monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     pytest.importorskip("pynvml")
     if not (compiler := shutil.which("cc")):
         pytest.skip("the stand-in needs a C compiler")
@@ -47,6 +49,9 @@ def test_gpus_are_read_through_nvidias_binding_from_a_stand_in_for_the_driver():
     subprocess.run(
         [compiler, "-shared", "-fPIC", "-w", "-o", "libnvidia-ml.so.1", source], check=True
     )
+
+
+def test_gpus_are_read_through_nvidias_binding_from_a_stand_in_for_the_driver(driver):
     job = """
         import json, time, runcast
         from runcast._machine.load import describe_hardware
@@ -70,3 +75,25 @@ def test_gpus_are_read_through_nvidias_binding_from_a_stand_in_for_the_driver():
         "gpu_driver_version": "550.54",
         "gpu_driver_cuda_version": "12.4",
     }
+
+
+def test_only_the_jobs_gpus_count_and_a_faulty_one_hides_nothing_else(driver):
+    seen_by = {"1": "1", "1, 0": "01", "GPU-2a": "1", "0,7,1": "0", "": "", "-1": "", "MIG-a": "01"}
+    job = f"""
+        import json, os
+        from runcast._machine.gpus import Gpus
+        found = {{"all": Gpus().describe()}}
+        for os.environ["CUDA_VISIBLE_DEVICES"] in {list(seen_by)}:
+            numbers = "".join(sorted({{key.split("/")[1] for key in Gpus().sample()}}))
+            found[os.environ["CUDA_VISIBLE_DEVICES"]] = [numbers, Gpus().describe()["gpu_count"]]
+        print(json.dumps(found))
+    """
+    found = json.loads(python(script(job), LD_LIBRARY_PATH=Path.cwd(), NVML_FAULTY=1).stdout)
+    assert found.pop("all") == {
+        "gpu_count": 2,
+        "gpu_type": "NVIDIA H100, unknown",
+        "gpu_memory": "80GB, unknown",
+        "gpu_driver_version": "550.54",
+        "gpu_driver_cuda_version": "12.4",
+    }
+    assert found == {names: [numbers, len(numbers)] for names, numbers in seen_by.items()}
