@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+import collections
+import contextlib
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,14 +14,22 @@ from runcast import Run
 from runcast.adapter import Adapter
 from runcast.callbacks._helpers import (
     DEFAULT_BINS,
+    SHARD,
+    Attendance,
     Network,
     ValueRange,
-    bin_parameters,
+    bin_tensors,
+    can_gather,
     check_count,
     check_range,
+    is_array,
     is_data_frame,
     is_figure,
     is_gallery,
+    is_shard,
+    is_sharded,
+    local,
+    whole,
 )
 
 
@@ -31,6 +42,10 @@ class Schedule:
         check_count("every_n_steps", every_n_steps, "steps")
         self._epochs = every_n_epochs or (None if every_n_steps else 1)
         self._steps = every_n_steps
+
+    def attend(self, callback: object) -> Attendance:
+        """Call it as a fit is set up."""
+        return Attendance(f"{type(callback).__name__}/{self._epochs}/{self._steps}")
 
     def is_due_after_steps(self, count: int) -> bool:
         return self._steps is not None and count % self._steps == 0
@@ -46,12 +61,18 @@ class Sampler:
         check_range(value_range)
         self._draw, self._key, self._value_range = draw, key, value_range
 
-    def log(self, runs: list[Run], model: Any, step: int) -> None:
-        if not (runs := [run for run in runs if run.is_primary]):
+    def log(
+        self, runs: list[Run], model: Any, step: int, ranks: Attendance, call: Any = None
+    ) -> None:
+        """`call(draw, model)` is for a sharded model that works only inside its wrapper."""
+        runs, is_shared = [run for run in runs if run.is_primary], is_sharded(model)
+        if not (runs or is_shared):
             return
-        with Adapter(run=runs[0]).guarding(f"the samples {self._key!r}"):
+        with _guarding(runs, f"the samples {self._key!r}"):
+            if is_shared and not ranks.is_full():
+                raise RuntimeError("the model is sharded, so every rank needs this LogSamples")
             with Network(model).evaluating(gradients=False):
-                drawn = self._draw(model)
+                drawn = call(self._draw, model) if is_shared and call else self._draw(model)
             for key, value in drawn.items() if isinstance(drawn, Mapping) else [(self._key, drawn)]:
                 for run in runs if value is not None else ():
                     self._log_one(run, key, value, step)
@@ -108,19 +129,61 @@ class HistogramSettings:
 
 
 def log_histograms(
-    runs: list[Run], parameters: Iterable[Any], step: int, total: str = "", **options: Any
+    runs: list[Run],
+    parameters: Iterable[tuple[str, Any]],
+    step: int,
+    total: str = "",
+    *,
+    bins: int,
+    weights: bool,
+    gradients: bool,
+    gathers: bool = False,
+    scale: float | None = None,
 ) -> None:
-    """`total` goes after the keys of the norms over all `parameters`, which come with names."""
-    if not (runs := [run for run in runs if run.is_primary]):
-        return
-    norms: dict[str, float] = {}
-    with Adapter(run=runs[0]).guarding("the histograms"):
-        for key, values, norm in bin_parameters(parameters, **options):
-            norms[key.replace("/", "_norm/", 1)] = norm
-            for run in runs:
-                run.log_histogram(key, values, step, bins=options["bins"])
-    for group in ("weights_norm", "gradients_norm"):
-        if parts := [norm for key, norm in norms.items() if key.startswith(group)]:
-            norms[group + total] = float(np.linalg.norm(parts))
-    for run in runs:
-        run.log_metrics(norms, step)
+    """Log histograms and norms.
+
+    Args:
+        total: Goes after the keys of the norms over all `parameters`.
+        gathers: Whether every rank makes this call, so that shards can be put together.
+        scale: Under loss scaling, what the gradients have yet to be divided by.
+    """
+    runs = [run for run in runs if run.is_primary]
+    groups = ["weights"] * weights + ["gradients"] * gradients
+    tensors, binned = _tensors(parameters, groups, gathers, scale or 1), []
+    with _guarding(runs, "the histograms"):
+        try:
+            binned = bin_tensors(tensors, bins) if runs else []
+        finally:
+            collections.deque(tensors if gathers else (), 0)  # The others wait for this rank.
+    for group in groups:
+        own = [entry for entry in binned if entry[0].startswith(group)]
+        norms = {key.replace("/", "_norm/", 1): norm for key, _, norm in own}
+        norm = float(np.linalg.norm(list(norms.values())))
+        # After an overflow the scaler skips the step, and its gradients mean nothing.
+        if not own or (scale and group == "gradients" and not math.isfinite(norm)):
+            continue
+        label = f"/{SHARD}" if any(key.endswith(f"/{SHARD}") for key in norms) else ""
+        for run in runs:
+            for key, values, _ in own:
+                run.log_histogram(key, values, step, bins=bins)
+            run.log_metrics({**norms, f"{group}_norm{total}{label}": norm}, step)
+
+
+def _tensors(
+    parameters: Iterable[tuple[str, Any]], groups: list[str], gathers: bool, scale: float
+) -> Iterator[tuple[str, Any]]:
+    """One at a time, since each may be a copy."""
+    for name, parameter in parameters:
+        is_part = is_shard(parameter) and not (gathers and can_gather(parameter))
+        for group in groups:
+            is_gradient = group == "gradients"
+            tensor = (whole if gathers else local)(parameter, gradient=is_gradient)
+            if is_array(tensor):
+                if is_gradient and scale != 1:  # Half precision would lose the small ones.
+                    tensor = (tensor.float() if tensor.element_size() < 4 else tensor) / scale
+                yield f"{group}/{name}" + f"/{SHARD}" * is_part, tensor
+
+
+def _guarding(runs: list[Run], what: str) -> contextlib.AbstractContextManager[None]:
+    """Rank zero speaks for all."""
+    return Adapter(run=runs[0]).guarding(what) if runs else contextlib.suppress(Exception)

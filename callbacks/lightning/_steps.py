@@ -39,6 +39,11 @@ def logged_step(trainer: Any) -> int:
     return int(trainer.fit_loop.epoch_loop._batches_that_stepped)
 
 
+def is_accumulating(trainer: Any) -> bool:
+    """Whether the optimizer's step is left to a later batch. Lightning has no public name."""
+    return bool(trainer.fit_loop._should_accumulate())
+
+
 def _frames_of(*modules: str) -> Iterator[FrameType]:
     names = {f"{package}.{name}" for package in PACKAGE_NAMES for name in modules}
     frame: FrameType | None = sys._getframe()

@@ -2,41 +2,42 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from runcast import Run
-from runcast.callbacks._watching import HistogramSettings, SampleSettings, log_histograms
+from runcast.callbacks._helpers import Patches
+from runcast.callbacks._watching import SampleSettings, Schedule
 from runcast.callbacks.lightning._bases import Callback
+from runcast.callbacks.lightning._histograms import Histograms
 from runcast.callbacks.lightning._logger import runs_of
-from runcast.callbacks.lightning._steps import logged_step
+from runcast.callbacks.lightning._steps import is_accumulating, logged_step
 
 if TYPE_CHECKING:
     from lightning.pytorch import LightningModule, Trainer
-    from torch.optim import Optimizer
 
 
 class _Watcher(Callback):
-    """Follows the step that loggers are given, on the thread that trains."""
+    """Finds its runs and its copies on other ranks, on the thread that trains."""
 
     _run: Run | None
-    _step = -1
-    _is_new_step = False
+    _schedule: Schedule
+    _ranks: Any
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._runs = runs_of(trainer, self._run, needed_by=self)
         self._step = -1
-
-    def on_train_batch_start(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
-        # While gradients accumulate, several batches share a step.
-        self._is_new_step = logged_step(trainer) != self._step
-        self._step = logged_step(trainer)
+        if stage == "fit":
+            self._ranks = self._schedule.attend(self)
 
 
 class LogSamples(SampleSettings, _Watcher):
     """Calls `fn(module)` at intervals during training, and logs the result.
 
-    `fn` runs on rank zero only, in evaluation mode and without gradients. The module's mode and
-    torch's random state are restored afterwards.
+    `fn` runs in evaluation mode and without gradients. The module's mode and torch's random state
+    are restored afterwards. It runs on rank zero only, unless the module is sharded.
 
     Args:
         fn: Returns images, figures, text, a number, a DataFrame, or a dict of those.
@@ -52,19 +53,48 @@ class LogSamples(SampleSettings, _Watcher):
         Trainer(logger=logger, callbacks=[samples]).fit(model, train)
     """
 
+    def on_train_batch_start(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
+        self._step = logged_step(trainer)
+
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, *args: Any, **kwargs: Any
     ) -> None:
-        if self._is_new_step and self._schedule.is_due_after_steps(self._step + 1):
-            self._sampler.log(self._runs, pl_module, self._step)
+        if self._schedule.is_due_after_steps(self._step + 1) and not is_accumulating(trainer):
+            self._log(trainer, pl_module)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         is_due = self._schedule.is_due_after_epochs(trainer.current_epoch + 1)
         if is_due and self._step >= 0 and not self._schedule.is_due_after_steps(self._step + 1):
-            self._sampler.log(self._runs, pl_module, self._step)
+            self._log(trainer, pl_module)
+
+    def _log(self, trainer: Trainer, module: LightningModule) -> None:
+        call = functools.partial(_call_inside, trainer.strategy.model)
+        self._sampler.log(self._runs, module, self._step, self._ranks, call)
 
 
-class LogHistograms(HistogramSettings, _Watcher):
+def _call_inside(wrapper: Any, draw: Callable[[Any], Any], module: Any) -> Any:
+    """The outermost weights are gathered only for a `forward`, so `draw` stands in for one."""
+    patches, drawn = Patches("runcast"), []
+
+    def forward(_: None) -> None:
+        patches.undo()
+        drawn.append(draw(module))
+
+    patches.replace(module, "forward", forward)
+    try:
+        wrapper(None) if wrapper is not module or hasattr(module, "reshard") else forward(None)
+    finally:
+        patches.undo()
+        # FSDP2 would keep them gathered until a backward pass, and other callbacks would see that.
+        for layer in (layer for layer in module.modules() if hasattr(layer, "reshard")):
+            if not drawn:  # It has stopped inside a pass. Newer releases can reset the outermost.
+                with contextlib.suppress(AttributeError, RuntimeError):
+                    layer.reset_iter_state()
+            layer.reshard()
+    return drawn[0]
+
+
+class LogHistograms(Histograms, _Watcher):
     """Logs histograms and L2 norms of the weights and gradients, just before an optimizer's step.
 
     Each parameter gets `weights/<name>` and `weights_norm/<name>`, and the total norm is
@@ -81,19 +111,3 @@ class LogHistograms(HistogramSettings, _Watcher):
 
         Trainer(logger=logger, callbacks=[LogHistograms(every_n_steps=500)])
     """
-
-    _logged: tuple[int, frozenset[int]] = (-1, frozenset())
-
-    def on_before_optimizer_step(
-        self, trainer: Trainer, pl_module: LightningModule, optimizer: Optimizer
-    ) -> None:
-        if not self._schedule.is_due_after_steps(self._step + 1):
-            return
-        # With several optimizers, only this one's gradients are those of its own loss.
-        done = self._logged[1] if self._logged[0] == self._step else frozenset()
-        due = {id(p) for group in optimizer.param_groups for p in group["params"]} - done
-        self._logged = (self._step, done | due)
-        parameters = [(name, p) for name, p in pl_module.named_parameters() if id(p) in due]
-        optimizers = trainer.optimizers
-        total = f"/optimizer_{optimizers.index(optimizer)}" if len(optimizers) > 1 else ""
-        log_histograms(self._runs, parameters, self._step, total, **self._options)

@@ -2,6 +2,8 @@ import numpy as np
 import PIL.Image
 import pytest
 import torch
+from lightning.pytorch.plugins import MixedPrecision
+from lightning.pytorch.utilities import grad_norm
 
 from runcast import RuncastWarning
 from runcast.callbacks.lightning import LogHistograms, LogSamples, RunLogger
@@ -89,3 +91,44 @@ def test_samples_may_have_a_range_of_their_own_and_numbers_beside_them():
     data = fit(lit.Model(), LogSamples(lambda module: drawn, value_range=(-1, 1)), max_epochs=1)
     assert np.asarray(PIL.Image.open(data.images["fakes"][0][1])).tolist() == [[0, 128, 255]]
     assert data.metrics["fid"] == [(3, 3.5)]
+
+
+def test_samples_wait_for_the_optimizer_while_gradients_accumulate():
+    samples = LogSamples(lambda module: module.global_step, every_n_steps=1)
+    data = fit(lit.Model(), samples, accumulate_grad_batches=3)  # An epoch has four batches.
+    assert data.metrics["samples"] == [(0, 1), (1, 2), (2, 3), (3, 4)]
+
+
+class Scaled(lit.Model):
+    """Its gradient is (3, 4), in a layer whose name might pass for a loss's."""
+
+    def __init__(self, is_fused, unscales=False):
+        super().__init__()
+        self.loss_head = torch.nn.Parameter(torch.ones(2))
+
+    def training_step(self, batch):
+        return (self.loss_head * torch.tensor([3.0, 4.0])).sum()
+
+    def on_after_backward(self):
+        if self.hparams.unscales:
+            self.trainer.precision_plugin.scaler.unscale_(self.trainer.optimizers[0])
+
+    def on_before_optimizer_step(self, optimizer):
+        self.log_dict(grad_norm(self, 2))
+
+    def configure_optimizers(self):
+        return torch.optim.Adam([self.loss_head], fused=self.hparams.is_fused)
+
+
+@pytest.mark.parametrize("model", [(False,), (True,), (True, True)], ids=str)
+def test_scaled_gradients_are_logged_as_they_are_and_a_skipped_step_is_no_alarm(model, recwarn):
+    scaler = torch.amp.GradScaler("cpu", init_scale=2.0**126, backoff_factor=2.0**-110)
+    plugin = MixedPrecision("16-mixed", "cpu", scaler)
+    data = fit(Scaled(*model), LogHistograms(1), plugins=[plugin], max_epochs=1)
+    assert scaler.get_scale() == 65536
+    assert data.metrics["grad_2.0_norm/loss_head"][0] == (0, np.inf)
+    assert data.metrics["gradients_norm"] == [(1, 5), (2, 5), (3, 5)]
+    assert [event.total for event in data.media["gradients/loss_head"]] == [7, 7, 7]
+    assert len(data.metrics["weights_norm"]) == 4
+    assert not data.alerts
+    assert not [warning for warning in recwarn if warning.category is RuncastWarning]

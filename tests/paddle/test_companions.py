@@ -1,7 +1,9 @@
 import contextlib
 import inspect
+import itertools
 import json
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import paddle
@@ -67,6 +69,24 @@ def test_histograms_see_the_gradients_before_they_are_cleared(accumulate, steps)
     assert data.metrics["gradients_norm/bias"][0] == (steps[0], pytest.approx(accumulate * 2**0.5))
     assert [event.step for event in data.media["weights/weight"]] == steps
     assert "clear_gradients" not in vars(model.network)
+
+
+def test_histograms_have_the_gradients_unscaled_and_unclipped_but_not_those_of_an_overflow():
+    model = paddle.Model(paddle.nn.Linear(2, 2))
+    clip = paddle.nn.ClipGradByGlobalNorm(0.1)
+    optimizer = paddle.optimizer.Adam(parameters=model.parameters(), grad_clip=clip)
+    factors = itertools.chain([1e37], itertools.repeat(1))
+    model.prepare(optimizer, lambda out, _: out.mean(0).sum() * next(factors), amp_configs="O1")
+    # Paddle switches its scaler off unless it sees a GPU, though the kernels run on the CPU.
+    with mock.patch("paddle.amp.grad_scaler._dygraph_tracer"):
+        model._scaler = paddle.amp.GradScaler(init_loss_scaling=1024, decr_every_n_nan_or_inf=9)
+    with RunCallback([]) as callback:
+        pad.fit(model, callback, LogHistograms(1), epochs=1)
+    data, norm = only_run(), pytest.approx(2**0.5)
+    assert data.metrics["gradients_norm/bias"] == [(2, norm), (3, norm)]
+    assert [step for step, _ in data.metrics["weights_norm"]] == [1, 2, 3]
+    assert not data.alerts
+    assert "minimize" not in vars(optimizer)
 
 
 def test_in_static_mode_histograms_have_the_weights_and_say_why_not_the_gradients():

@@ -82,7 +82,7 @@ def test_a_complex_parameter_has_its_whole_norm(make, is_on_host, monkeypatch):
 
 
 def test_a_type_with_no_arithmetic_is_binned_too():
-    [binned] = binning.bin_all({"a": torch.tensor([3.0, 4.0]).to(torch.float8_e4m3fn)}, 2).values()
+    binned = binning.bin_all([("a", torch.tensor([3.0, 4.0]).to(torch.float8_e4m3fn))], 2)["a"]
     assert (binned.counts.tolist(), binned.norm) == ([1, 1], 5)
 
 
@@ -111,13 +111,13 @@ def test_only_counts_and_moments_leave_a_device_in_one_transfer_and_bounded_memo
     big = torch.empty(64, 64, 128, 128, dtype=torch.bfloat16, device="meta")
     tensors = {"a": big.to(memory_format=torch.channels_last), "b": torch.empty(5, device="meta")}
     with Watching():
-        binning.bin_all(tensors, 64)
+        binning.bin_all(tensors.items(), 64)
     assert transfers == [(2, 71)]
     assert max(sizes) == 32 << 20
 
 
 @pytest.mark.skipif(torch.__version__ < "2.6", reason="`fully_shard` is public since torch 2.6")
-def test_a_shard_is_said_to_be_one_and_is_not_gathered(capsys):
+def test_a_shard_is_said_to_be_one_and_is_not_gathered():
     from torch.distributed import device_mesh, fsdp
     from torch.testing._internal.distributed.fake_pg import FakeStore
 
@@ -130,5 +130,4 @@ def test_a_shard_is_said_to_be_one_and_is_not_gathered(capsys):
             watch(run, dict(layer.named_parameters()))
     finally:
         torch.distributed.destroy_process_group()
-    assert "only rank zero's shard" in capsys.readouterr().err
-    assert runcast.read(run.dir).metrics["weights_norm"] == [(0, 5)]
+    assert runcast.read(run.dir).metrics["weights_norm/shard_0"] == [(0, 5)]

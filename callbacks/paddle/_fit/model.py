@@ -21,8 +21,16 @@ from runcast.callbacks.paddle._config import arguments_of
 _FINGERPRINT_SAMPLES = 256
 
 
+def optimizer_of(model: Any) -> Any:
+    return model._optimizer
+
+
 def learning_rate(model: Any) -> float:
     return float(model._optimizer.get_lr())
+
+
+def scales_loss(model: Any) -> bool:
+    return bool((scaler := getattr(model, "_scaler", None)) and scaler.is_enable())
 
 
 def describe_fit(model: Any, params: Mapping[str, Any]) -> dict[str, Any]:

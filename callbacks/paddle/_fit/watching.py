@@ -7,11 +7,11 @@ from typing import Any
 
 import paddle
 
-from runcast.callbacks._helpers import warn
-from runcast.callbacks._watching import HistogramSettings, SampleSettings, log_histograms
+from runcast.callbacks._helpers import Patches, warn
+from runcast.callbacks._watching import HistogramSettings, SampleSettings, Schedule, log_histograms
 from runcast.callbacks.paddle._fit.callback import Companion
 from runcast.callbacks.paddle._fit.meters import Logs
-from runcast.callbacks.paddle._fit.model import static_weights
+from runcast.callbacks.paddle._fit.model import optimizer_of, scales_loss, static_weights
 
 # Batch normalisation keeps these among the parameters.
 _STATISTICS = ("._mean", "._variance")
@@ -20,12 +20,15 @@ _STATISTICS = ("._mean", "._variance")
 class _Watcher(Companion):
     """A companion that cannot work without a run."""
 
+    _schedule: Schedule
+
     @property
     def _network(self) -> Any:
         return self.model.network  # type: ignore[union-attr]
 
     def on_train_begin(self, logs: Logs = None) -> None:
         super().on_train_begin(logs)
+        self._ranks = self._schedule.attend(self)
         if not self._runs():
             raise ValueError(
                 f"{type(self).__name__} needs a run. Give it run=, or give the fit a RunCallback."
@@ -35,8 +38,8 @@ class _Watcher(Companion):
 class LogSamples(SampleSettings, _Watcher):
     """Logs what `fn(network)` returns, such as generated images, at regular intervals.
 
-    `fn` runs on rank zero, in evaluation mode and without gradients. The network's mode and
-    Paddle's random state are restored afterwards.
+    `fn` runs in evaluation mode and without gradients. The network's mode and Paddle's random
+    state are restored afterwards. It runs on rank zero only, unless the network is sharded.
 
     Args:
         fn: Takes the network. It returns images, figures, text, a number or a DataFrame, or a
@@ -55,16 +58,16 @@ class LogSamples(SampleSettings, _Watcher):
 
     def on_train_batch_end(self, step: int, logs: Logs = None) -> None:
         if self._schedule.is_due_after_steps(self._step):
-            self._sampler.log(self._runs(), self._network, self._step)
+            self._sampler.log(self._runs(), self._network, self._step, self._ranks)
 
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
         is_due = self._schedule.is_due_after_epochs(self._epoch + 1)
         if is_due and not self._schedule.is_due_after_steps(self._step):
-            self._sampler.log(self._runs(), self._network, self._step)
+            self._sampler.log(self._runs(), self._network, self._step, self._ranks)
 
 
 class LogHistograms(HistogramSettings, _Watcher):
-    """Logs histograms and L2 norms of the weights and gradients, just after the optimizer's step.
+    """Logs histograms and L2 norms of the gradients before a step, and of the weights after it.
 
     The keys are `weights/<name>`, `weights_norm/<name>` and `weights_norm`, and likewise for
     `gradients`.
@@ -82,14 +85,13 @@ class LogHistograms(HistogramSettings, _Watcher):
     """
 
     _is_due = False
-    _wrapped: Any = None
 
     def on_train_batch_begin(self, step: int, logs: Logs = None) -> None:
         super().on_train_batch_begin(step, logs)
         # While gradients accumulate, it stays due until the batch that applies them.
         self._is_due = self._is_due or self._schedule.is_due_after_steps(self._step)
         if self._is_due and paddle.in_dynamic_mode():
-            self._wrap_clearing(self._network)
+            self._wrap(self._network, optimizer_of(self.model))
 
     def on_train_batch_end(self, step: int, logs: Logs = None) -> None:
         self._unwrap()
@@ -100,24 +102,32 @@ class LogHistograms(HistogramSettings, _Watcher):
                     "LogHistograms logs no gradients in static mode, where Paddle does not keep "
                     "them. Give it gradients=False, or train in dynamic mode."
                 )
-            self._log(static_weights(self._network))
+            self._log(static_weights(self._network), self._options)
 
-    def _wrap_clearing(self, network: Any) -> None:
-        """The gradients are gone before any hook, so look just before they are cleared."""
+    def _wrap(self, network: Any, optimizer: Any) -> None:
+        """No hook sees the gradients. The step may clip them in place, and then clears them."""
         self._unwrap()
-        clear = network.clear_gradients
+        self._patches = patches = Patches("runcast")
+        minimize, clear, left = optimizer.minimize, network.clear_gradients, dict(self._options)
+
+        def log_and_minimize(*args: Any, **kwargs: Any) -> Any:
+            self._log(network.named_parameters(), {**left, "weights": False})
+            left["gradients"] = False
+            return minimize(*args, **kwargs)
 
         def log_and_clear(*args: Any, **kwargs: Any) -> None:
-            self._log(network.named_parameters())
+            self._log(network.named_parameters(), left)
             clear(*args, **kwargs)
 
-        vars(network)["clear_gradients"], self._wrapped = log_and_clear, network
+        patches.replace(optimizer, "minimize", log_and_minimize)
+        patches.replace(network, "clear_gradients", log_and_clear)
 
     def _unwrap(self) -> None:
-        if self._wrapped is not None:
-            vars(self._wrapped).pop("clear_gradients", None)
+        if patches := vars(self).pop("_patches", None):
+            patches.undo()
 
-    def _log(self, parameters: Iterable[tuple[str, Any]]) -> None:
+    def _log(self, parameters: Iterable[tuple[str, Any]], options: dict[str, Any]) -> None:
         self._is_due = False
         named = (p for p in parameters if not p[0].endswith(_STATISTICS))
-        log_histograms(self._runs(), named, self._step, **self._options)
+        scale = 1 if scales_loss(self.model) else None  # The scaler has divided them in place.
+        log_histograms(self._runs(), named, self._step, scale=scale, **options)

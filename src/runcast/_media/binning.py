@@ -11,50 +11,39 @@ import functools
 import math
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, cast
 
 import numpy as np
 
-from runcast._errors import say_once
 from runcast._media.histograms import Binned, Bins, is_count_of_bins
-from runcast._values.arrays import is_a, is_array, to_numpy
+from runcast._values.arrays import is_a, to_numpy
 
 _HOST_CHUNK = 1 << 16  # It stays in the cache.
 _DEVICE_CHUNK = 1 << 22
 _SMALLEST_SPAN = 1e-300
 
 
-def bin_parameters(
-    parameters: Iterable[tuple[str, Any]], *, weights: bool, gradients: bool, bins: Bins
-) -> Iterator[tuple[str, Any, float]]:
-    """The key of each weight and gradient, what to give `log_histogram`, and its norm."""
-    tensors = {}
-    for name, parameter in parameters:
-        wanted = {"weights": weights and parameter, "gradients": gradients and parameter.grad}
-        tensors.update({f"{group}/{name}": t for group, t in wanted.items() if is_array(t)})
-        if _is_shard(parameter):
-            say_once(
-                "LogHistograms sees only rank zero's shard of a sharded parameter, so the "
-                "histograms and the norms, also the total ones, are not the whole model's."
-            )
+def bin_tensors(tensors: Iterable[tuple[str, Any]], bins: Bins) -> list[tuple[str, Any, float]]:
+    """The key of each tensor, what to give `log_histogram`, and its norm."""
+    if is_count_of_bins(bins):
+        return [(key, one, one.norm) for key, one in bin_all(tensors, cast(int, bins)).items()]
     # `log_histogram` itself applies edges, or says what is wrong with them.
-    count: Any = bins if is_count_of_bins(bins) else None
-    for key, binned in bin_all(tensors, count or 1).items():
-        yield key, binned if count else tensors[key], binned.norm
+    flat = {key: _flat(tensor)[1] for key, tensor in tensors}
+    return [(key, flat[key], one.norm) for key, one in bin_all(flat.items(), 1).items()]
 
 
-def bin_all(tensors: Mapping[str, Any], bins: int) -> dict[str, Binned]:
-    """Of each tensor or array, or of this rank's part of it."""
+def bin_all(tensors: Iterable[tuple[str, Any]], bins: int) -> dict[str, Binned]:
+    """Of each tensor or array, or of this rank's part of it. It keeps none of them."""
     rows: dict[tuple[Any, str], dict[str, Any]] = defaultdict(dict)
     sizes = {}
     with np.errstate(all="ignore"):
-        for key, tensor in tensors.items():
+        for key, tensor in tensors:
             library, values = _flat(tensor)
             if size := values.shape[0]:
                 rows[library, _device_of(values)][key] = _reduce(library, values, bins)
             sizes[key] = size
-    binned = dict.fromkeys(tensors, Binned(np.zeros(bins, np.int64), 0, 0, 0, 0, 0, size=0))
+    binned = dict.fromkeys(sizes, Binned(np.zeros(bins, np.int64), 0, 0, 0, 0, 0, size=0))
     for (library, _), some in rows.items():
         table = to_numpy(library.stack(list(some.values())))
         for key, row in zip(some, table, strict=True):
@@ -63,14 +52,6 @@ def bin_all(tensors: Mapping[str, Any], bins: int) -> dict[str, Binned]:
             low, high, total, squares, all_squares = row[bins + 2 :].tolist()
             binned[key] = Binned(counts, low, high, total, squares, all_squares**0.5, sizes[key])
     return binned
-
-
-def _is_shard(tensor: Any) -> bool:
-    """Whether other ranks have the rest of a parameter, as under FSDP or tensor parallelism."""
-    placements = getattr(tensor, "placements", None) or ()
-    is_whole = (type(placement).__name__ == "Replicate" for placement in placements)
-    marks = ("_fsdp_flattened", "_is_flat_param", "is_distributed")
-    return not all(is_whole) or any(getattr(tensor, mark, None) is True for mark in marks)
 
 
 def _flat(tensor: Any) -> tuple[Any, Any]:

@@ -20,6 +20,8 @@ from typing import Any
 
 from runcast._errors import describe
 from runcast._media.pending import EncodeContext, PendingMedia
+from runcast._ranks.shards import is_sharded
+from runcast._values.arrays import is_a
 from runcast._values.hparams import unused
 from runcast._values.networks import Network
 from runcast.events import Graph, GraphNode
@@ -32,12 +34,14 @@ def capture(model: Any, inputs: Any) -> PendingMedia:
     if type(model).__module__.startswith("mxnet.") or hasattr(model, "hybridize"):
         nodes = _nodes_of_symbol(model)
     else:
-        network = Network(model)
+        network = Network(_without_ddp(model))
         nodes = [
             _node(name or "model", type(layer).__name__, [], _size(network.own_parameters(layer)))
             for name, layer in network.layers()
         ]
         try:
+            if inputs is not None and is_sharded(model):
+                raise RuntimeError("it is sharded, and a pass would wait for the other ranks")
             nodes = nodes if inputs is None else _Trace(network).run(inputs)
         except Exception as error:  # A user's model can raise anything.
             warning = f"only the layers are listed, as it could not be traced ({describe(error)})"
@@ -50,12 +54,19 @@ def capture(model: Any, inputs: Any) -> PendingMedia:
     return PendingMedia(Graph, len(nodes) * _BYTES_PER_NODE, encode)
 
 
+def _without_ddp(model: Any) -> Any:
+    """A pass through DDP waits for the other ranks' buffers. Fabric's wrapper holds a DDP."""
+    layers = model.modules() if hasattr(type(model), "modules") else ()
+    is_wrapped = any(is_a(one, "torch.nn.parallel", "DistributedDataParallel") for one in layers)
+    return getattr(model, "module", model) if is_wrapped else model
+
+
 def _node(name: str, operation: str, inputs: list[str], parameters: int = 0) -> GraphNode:
     return GraphNode(name=name, operation=operation, inputs=inputs, shape=[], parameters=parameters)
 
 
 def _size(parameters: list[Any]) -> int:
-    return sum(math.prod(parameter.shape) for parameter in parameters)
+    return sum(math.prod(getattr(one, "ds_shape", one.shape)) for one in parameters)
 
 
 def _nodes_of_symbol(model: Any) -> list[GraphNode]:

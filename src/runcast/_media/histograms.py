@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import numbers
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,10 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runcast._media.pending import EncodeContext, PendingMedia, numbers_of
+from runcast._values.arrays import is_shard
 from runcast.events import Histogram
 
 DEFAULT_BINS = 64
 MAX_BINS = 512
+SHARD = "shard_0"
+"""Ends the key of what describes only rank zero's part of a tensor."""
 
 _BAD_BINS = f"bins must be a number from 1 to {MAX_BINS}, or their edges in increasing order"
 
@@ -40,6 +44,8 @@ def is_count_of_bins(bins: object) -> bool:
 def capture(value: Any, bins: Bins) -> PendingMedia:
     if isinstance(value, Binned):
         return PendingMedia(Histogram, 0, lambda context: _fields_of_binned(value, context))
+    if hasattr(type(value), "to_local") and is_shard(value):
+        return dataclasses.replace(capture(value.detach().to_local(), bins), part=SHARD)
     if isinstance(bins, str):
         raise ValueError(_BAD_BINS)
     edges = None if isinstance(bins, numbers.Integral) else numbers_of(bins).astype(np.float64)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import re
 import time
 from collections.abc import Mapping
 
@@ -13,6 +14,8 @@ VARIABLE = "RUNCAST_SILENCE_MINUTES"
 KEY = "alerts"
 """The series of texts in which trackers show alerts."""
 
+# Not the norm of a layer's gradient, as in Lightning's "grad_2.0_norm/loss_head.weight".
+_LOSS = re.compile(r"(?!.*grad[^/]*norm[^/]*/).*loss", re.IGNORECASE | re.DOTALL)
 _SHORTEST_SILENCE = 30.0
 _TIMES_THE_LONGEST = 5
 
@@ -20,7 +23,7 @@ _TIMES_THE_LONGEST = 5
 def first_nan(values: Mapping[str, float], definitions: Definitions) -> str | None:
     """Its key. Other metrics, such as a gradient's norm under loss scaling, may be NaN at times."""
     keys = (key for key, value in values.items() if not math.isfinite(value))
-    return next((key for key in keys if "loss" in key.lower() or definitions.goal_of(key)), None)
+    return next((key for key in keys if _LOSS.match(key) or definitions.goal_of(key)), None)
 
 
 def shortest_silence() -> float:

@@ -31,10 +31,23 @@ def is_data_frame(value: object) -> bool:
     return hasattr(type(value), "columns") and hasattr(type(value), "to_dict")
 
 
+def is_shard(tensor: Any) -> bool:
+    """Whether other ranks have the rest of it, as under FSDP, tensor parallelism or ZeRO-3."""
+    placements = getattr(tensor, "placements", None) or ()
+    mesh: Any = placements and (getattr(tensor, "device_mesh", None) or tensor.process_mesh)
+    kinds = (type(one).__name__ for axis, one in enumerate(placements) if mesh.shape[axis] > 1)
+    marks = ("_fsdp_flattened", "_is_flat_param", "is_distributed")
+    is_marked = any(getattr(tensor, mark, None) is True for mark in marks)
+    return is_marked or hasattr(tensor, "ds_id") or any(kind != "Replicate" for kind in kinds)
+
+
 def to_numpy(value: Any) -> NDArray[Any]:
     """The values of a tensor or array-like, on the host. It may share memory with `value`."""
     if is_a(value, "torch", "Tensor"):
-        value = value.detach().cpu()
+        if hasattr(value, "to_local") and is_shard(value):  # Gathering it would wait for ever.
+            raise ValueError("other ranks have parts of it; call its full_tensor() on every rank")
+        value = value.detach()
+        value = (value.to_local() if hasattr(value, "to_local") else value).cpu()
         value = value.to_dense() if value.is_sparse else value
         if value.is_floating_point() and value.element_size() < 4:
             value = value.float()  # NumPy has no bfloat16 or float8.
