@@ -11,13 +11,10 @@ from types import ModuleType
 from typing import Any
 
 from runcast.callbacks._helpers import marks_of
+from runcast.callbacks._trainer import model_name, run_name
 from runcast.callbacks.paddle._suites.base import Call, Suite
-from runcast.callbacks.paddle._suites.trainer_callback import (
-    ReportToCallback,
-    TrainerCallback,
-    model_name,
-    run_name,
-)
+from runcast.callbacks.paddle._suites.trainer_callback import ReportToCallback, TrainerCallback
+from runcast.callbacks.paddle._suites.training import TrainingLog
 
 
 def watch(suite: Suite, module: ModuleType) -> None:
@@ -33,6 +30,8 @@ def watch(suite: Suite, module: ModuleType) -> None:
 class _Hooks:
     """Owns the one callback of the process's trainers, on the thread that trains."""
 
+    _log: TrainingLog
+
     def __init__(self, suite: Suite) -> None:
         self._suite = suite
         self._callback: TrainerCallback | None = None
@@ -43,7 +42,7 @@ class _Hooks:
         with self._reporting(trainer) as callback, contextlib.ExitStack() as stack:
             if callback:
                 callback._resumed_from = call.named().get("resume_from_checkpoint")
-                stack.enter_context(self._suite.training(callback._log, trainer.args.output_dir))
+                stack.enter_context(self._suite.training(self._log, trainer.args.output_dir))
                 stack.callback(setattr, callback, "_is_training", False)
             yield
 
@@ -68,7 +67,8 @@ class _Hooks:
         suite.configure({}, run_name(args), model_name(trainer.model))
         if self._callback is None or self._callback.run is not suite.capture.run:
             self._callback = TrainerCallback(run=suite.capture.run)
-            self._callback._adapter, self._callback._log = suite.capture.adapter, suite.new_log()
+            self._callback._adapter = suite.capture.adapter
+            self._callback._log = self._log = suite.new_log()
             suite.guard_hooks(self._callback)
         trainer.add_callback(self._callback)
         try:
