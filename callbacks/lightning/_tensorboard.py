@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import multiprocessing.context
 import os
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -24,6 +26,7 @@ from runcast.callbacks.lightning._bases import (
     save_hparams_to_yaml,
 )
 from runcast.callbacks.lightning._logger import RunLogger, undecided_resumes
+from runcast.callbacks.lightning._steps import running_trainer
 from runcast.callbacks.lightning._versions import DEFAULT_NAME
 
 
@@ -66,7 +69,7 @@ class TensorBoardLogger(RunLogger, StockTensorBoardLogger):
         self._start(Adapter(layout.backends, **options), log_graph, prefix)
         given: Any = (top or "", name, version, log_graph, default_hp_metric, prefix, sub_dir)
         StockTensorBoardLogger.__init__(self, *given)
-        self._layout = layout
+        self._layout, self._run_options = layout, options
         self._is_fabrics = root_dir is not None
         self._folder: Path | None = None
         """Where the run was when the names that Lightning's properties read were last set."""
@@ -75,6 +78,22 @@ class TensorBoardLogger(RunLogger, StockTensorBoardLogger):
         self._is_hparams_file_final = False
         if purge_step is not None and self._adapter.has_fixed_id:
             self.run.rewind(purge_step - 1)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """As in Lightning, a copy finds a version of its own if none has been chosen yet."""
+        is_open = self._layout.is_lightnings and self._version is None and "run" not in vars(self)
+        # A spawned rank is no such copy: it trains for the original.
+        if is_open and multiprocessing.context.get_spawning_popen() is None:
+            return {**vars(self), **dict.fromkeys(("_adapter", "_stopping", "_saves"))}
+        return super().__getstate__()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["_adapter"] is None:
+            adapter = Adapter(state["_layout"].backends, **state["_run_options"])
+            vars(self).update(state)
+            self._start(adapter, self._logs_graph, self._prefix)
+        else:
+            super().__setstate__(state)
 
     @functools.cached_property
     def run(self) -> Run:
@@ -128,20 +147,31 @@ class TensorBoardLogger(RunLogger, StockTensorBoardLogger):
         super().log_hyperparams(params, metrics, step)
         if self._adapter.is_recording:
             with self._adapter.guarding(self.NAME_HPARAMS_FILE):
-                self.hparams = {**self.hparams, **_without_secrets(params)}
+                omegaconf = sys.modules.get("omegaconf")
+                if omegaconf and isinstance(params, omegaconf.Container):
+                    self.hparams = omegaconf.OmegaConf.merge(self.hparams, _without_secrets(params))
+                else:
+                    self.hparams.update(_without_secrets(params))
             if not undecided_resumes:
                 self._write_hparams_file(is_final=False)
 
     def save(self) -> None:
         super().save()
+        self._complete_event_file()
         if not undecided_resumes:
             self._write_hparams_file(is_final=True)
 
     def finalize(self, status: str) -> None:
         """After a successful stage, the event file is complete when this returns."""
+        self._complete_event_file()
         super().finalize(status)
         if status == "success" and self._adapter.is_recording:
             self._write_hparams_file(is_final=True)
+            self.run.flush()
+
+    def _complete_event_file(self) -> None:
+        """A script may read it next. A trainer must not wait, and an upload would be slow."""
+        if self._adapter.is_recording and not (running_trainer() or self._layout.is_remote):
             self.run.flush()
 
     def _can_draw(self, model: Any, inputs: Any) -> bool:

@@ -1,6 +1,7 @@
 """The same calls through Lightning's `TensorBoardLogger` and ours."""
 
 import contextlib
+import copy
 import os
 import pickle
 import uuid
@@ -14,6 +15,7 @@ import pytest
 import torch
 import yaml
 from lightning.pytorch.callbacks import ModelCheckpoint
+from omegaconf import OmegaConf
 
 import runcast
 from runcast.callbacks.lightning import ResumeRun, RunLogger, TensorBoardLogger
@@ -263,3 +265,43 @@ def test_a_remote_checkpoint_is_read_only_from_a_place_that_the_user_chose(bucke
         runcast.download_checkpoint(run)
     monkeypatch.setenv("RUNCAST_ALLOW", bucket)
     assert (runcast.download_checkpoint(run) / "deep/b").read_text() == "deep/b"
+
+
+def pickled(thing):
+    return pickle.loads(pickle.dumps(thing))
+
+
+def fit_copies(kind, clone):
+    """As a cross-validation does, and then a copy of a logger that has its version."""
+    template = kind("logs")
+    loggers = [clone(template), clone(lit.trainer(template)).logger]
+    assert not Path("logs").exists()
+    for logger in loggers:
+        fit(logger)
+    later = clone(loggers[0])
+    later.log_metrics({"mark": 2}, 9)
+    later.save()
+    return [(logger.log_dir, dict(logger.hparams)) for logger in (*loggers, later)]
+
+
+@pytest.mark.parametrize("clone", [copy.copy, copy.deepcopy, pickled])
+def test_a_copy_has_a_version_of_its_own_until_one_is_chosen(clone, tmp_path, monkeypatch):
+    ours = fit_copies(TensorBoardLogger, clone)
+    steps = [read_folder(Path(folder)).steps("mark") for folder, _ in ours[:2]]
+    assert steps == [[0, 1, 2, 3, 9], [0, 1, 2, 3]]
+    (tmp_path / "stock").mkdir()
+    monkeypatch.chdir(tmp_path / "stock")
+    assert ours == fit_copies(stock.TensorBoardLogger, clone)
+
+
+@pytest.mark.parametrize("kind", [stock.TensorBoardLogger, TensorBoardLogger])
+def test_the_hyperparameters_read_back_as_in_lightning(kind):
+    held = (logger := kind("logs")).hparams
+    logger.log_hyperparams({"lr": 0.1})
+    assert held == {"lr": 0.1}
+    for part in ({"depth": 2}, {"width": 3}):
+        logger.log_hyperparams(OmegaConf.create({"net": part}))
+    logger.save()
+    assert (logger.hparams.lr, logger.hparams.net.depth) == (0.1, 2)
+    saved = yaml.safe_load(Path(logger.log_dir, "hparams.yaml").read_text())
+    assert saved == {"lr": 0.1, "net": {"depth": 2, "width": 3}}
