@@ -21,6 +21,7 @@ from runcast._media.classification import DEFAULT_THRESHOLDS
 from runcast._media.figures import is_figure
 from runcast._media.histograms import DEFAULT_BINS, MAX_BINS, SHARD
 from runcast._media.images import CHANNEL_COUNTS, ValueRange, check_range
+from runcast._media.layers import is_annotated
 from runcast._media.pending import is_gallery
 from runcast._ranks.distributed import gather
 from runcast._ranks.rank import NullExperiment

@@ -22,6 +22,7 @@ from runcast.callbacks._helpers import (
     can_gather,
     check_count,
     check_range,
+    is_annotated,
     is_array,
     is_data_frame,
     is_figure,
@@ -73,13 +74,17 @@ class Sampler:
                 raise RuntimeError("the model is sharded, so every rank needs this LogSamples")
             with Network(model).evaluating(gradients=False):
                 drawn = call(self._draw, model) if is_shared and call else self._draw(model)
-            for key, value in drawn.items() if isinstance(drawn, Mapping) else [(self._key, drawn)]:
+            has_keys = isinstance(drawn, Mapping) and not is_annotated(drawn)
+            for key, value in drawn.items() if has_keys else [(self._key, drawn)]:
                 for run in runs if value is not None else ():
                     self._log_one(run, key, value, step)
 
     def _log_one(self, run: Run, key: str, value: Any, step: int) -> None:
         first = value[0] if is_gallery(value) and value else value
-        if is_data_frame(value):
+        if is_annotated(value):
+            options = {"value_range": self._value_range, **value}
+            run.log_image(key, options.pop("image"), step, **options)
+        elif is_data_frame(value):
             run.log_table(key, value, step)
         elif isinstance(first, str):
             run.log_text(key, value if value is first else "\n\n".join(value), step)

@@ -14,6 +14,7 @@ import types
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
+from runcast import Run
 from runcast.callbacks._helpers import Hook, Patches
 
 PACKAGE_NAMES = ("lightning.pytorch", "pytorch_lightning")
@@ -58,6 +59,19 @@ else:
     save_hparams_to_yaml = _PACKAGES[0].core.saving.save_hparams_to_yaml
 
 
+class LentCallback(Callback):
+    """A logger has no hook for each batch, so it lends the trainer a callback for one stage."""
+
+    def join(self, trainer: Any) -> None:
+        if self not in getattr(trainer, "callbacks", [self]):
+            trainer.callbacks = [self, *trainer.callbacks]
+
+    def teardown(self, trainer: Any, *args: Any, **kwargs: Any) -> None:
+        trainer.callbacks = [callback for callback in trainer.callbacks if callback is not self]
+
+    on_exception = teardown
+
+
 def is_model_checkpoint(callback: object) -> bool:
     return any(isinstance(callback, package.callbacks.ModelCheckpoint) for package in _PACKAGES)
 
@@ -82,7 +96,7 @@ def _give_loggers_log_dir(patches: Patches) -> None:
 
     def wrapping(stock: property) -> property:
         def log_dir(trainer: Any) -> Any:
-            if any(trainer.logger is logger for logger in log_dir_hook.holders):
+            if any(trainer.logger is logger for logger in trainer_hook.holders):
                 return trainer.strategy.broadcast(trainer.logger.log_dir)
             return stock.__get__(trainer)
 
@@ -92,4 +106,26 @@ def _give_loggers_log_dir(patches: Patches) -> None:
         patches.replace(package.Trainer, "log_dir", wrapping(package.Trainer.log_dir))
 
 
-log_dir_hook = Hook(_give_loggers_log_dir)
+def _give_dummies_a_run(patches: Patches) -> None:
+    """`fast_dev_run` and the `Tuner` swap a logger for a dummy, whose `run` would be a function."""
+
+    def wrapping(stock: property, dummy: type) -> property:
+        def set_loggers(trainer: Any, loggers: Any) -> None:
+            if any(logger in trainer_hook.holders for logger in getattr(trainer, "loggers", ())):
+                for logger in (logger for logger in loggers or () if type(logger) is dummy):
+                    vars(logger)["run"] = Run([], disabled=True, capture=())
+            stock.__set__(trainer, loggers)
+
+        return stock.setter(set_loggers)
+
+    for package in _PACKAGES:
+        loggers = wrapping(package.Trainer.loggers, package.loggers.logger.DummyLogger)
+        patches.replace(package.Trainer, "loggers", loggers)
+
+
+def _patch_trainers(patches: Patches) -> None:
+    _give_loggers_log_dir(patches)
+    _give_dummies_a_run(patches)
+
+
+trainer_hook = Hook(_patch_trainers)

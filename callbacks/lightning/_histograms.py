@@ -5,10 +5,15 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from runcast import Run
-from runcast.callbacks._helpers import Attendance
+from runcast.callbacks._helpers import Attendance, check_choice
 from runcast.callbacks._watching import HistogramSettings, log_histograms
-from runcast.callbacks.lightning._bases import Callback
-from runcast.callbacks.lightning._steps import is_accumulating, logged_step
+from runcast.callbacks.lightning._bases import Callback, LentCallback
+from runcast.callbacks.lightning._steps import (
+    is_accumulating,
+    logged_step,
+    running_trainer,
+    trainer_setting_up,
+)
 
 if TYPE_CHECKING:
     from lightning.pytorch import LightningModule, Trainer
@@ -20,7 +25,6 @@ class Histograms(HistogramSettings, Callback):
 
     _runs: list[Run]
     _ranks: Attendance | None = None
-    _model: Any = None
     _logged: tuple[int, frozenset[int]] = (-1, frozenset())
 
     def on_before_optimizer_step(
@@ -30,7 +34,8 @@ class Histograms(HistogramSettings, Callback):
         # DeepSpeed accumulates by itself, so it comes here after every batch.
         if not self._schedule.is_due_after_steps(step + 1) or is_accumulating(trainer):
             return
-        named = list((pl_module if self._model is None else self._model).named_parameters())
+        name, model = self._watched(pl_module)
+        named = list(model.named_parameters(name))
         stepped = [p for group in optimizer.param_groups for p in group["params"]]
         if hasattr(trainer.strategy, "deepspeed_engine"):
             stepped = [p for _, p in named if p.requires_grad]  # Its optimizer has flat copies.
@@ -38,16 +43,68 @@ class Histograms(HistogramSettings, Callback):
         done = self._logged[1] if self._logged[0] == step else frozenset()
         due = set(map(id, stepped)) - done
         self._logged = (step, done | due)
-        optimizers = trainer.optimizers
+        optimizers, total = trainer.optimizers, name and f"/{name}"
+        total += f"/optimizer_{optimizers.index(optimizer)}" if len(optimizers) > 1 else ""
         log_histograms(
             self._runs,
-            [(name, p) for name, p in named if id(p) in due],
+            [(key, p) for key, p in named if id(p) in due],
             step,
-            f"/optimizer_{optimizers.index(optimizer)}" if len(optimizers) > 1 else "",
+            total,
             gathers=self._ranks is not None and self._ranks.is_full(),
             scale=_scale(trainer, optimizer),
             **self._options,
         )
+
+    def _watched(self, module: Any) -> tuple[str, Any]:
+        """The model, after its name within the trainer's module."""
+        return "", module
+
+
+class _Watch(Histograms, LentCallback):
+    """One call of `watch`. It owns whether the graph is yet to be logged."""
+
+    def __init__(self, model: Any, log: str | None, every_n_steps: int, draws: bool) -> None:
+        weights, gradients = log in ("parameters", "all"), log in ("gradients", "all")
+        super().__init__(every_n_steps, weights=weights, gradients=gradients)
+        self.model, self._draws = model, draws
+
+    def lend(self, trainer: Any, run: Run) -> None:
+        # Later on, no barrier would follow.
+        self._runs, self._ranks = [run], trainer_setting_up() and self._schedule.attend(self)
+        self.join(trainer)
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: Any, *args: Any) -> None:
+        if self._draws and self._runs[0].is_primary:
+            self._draws, (name, model) = False, self._watched(pl_module)
+            inputs = trainer.strategy.batch_to_device(getattr(model, "example_input_array", None))
+            self._runs[0].log_graph(f"graph/{name}".rstrip("/"), model, inputs=inputs)
+
+    def _watched(self, module: Any) -> tuple[str, Any]:
+        return next((p for p in module.named_modules() if p[1] is self.model), ("", self.model))
+
+
+class WatchMethod:
+    """For a logger with `run`. It owns the calls of `watch`, on the thread that trains."""
+
+    run: Any
+    _watchers: tuple[_Watch, ...] = ()
+
+    def watch(
+        self, model: Any, log: str | None = "gradients", log_freq: int = 100, log_graph: bool = True
+    ) -> None:
+        """Log a model's histograms and norms while a `Trainer` fits it, as `LogHistograms` does.
+
+        Args:
+            model: The `LightningModule`, or a part of it. A second call for it changes nothing.
+            log: "gradients", "parameters", "all" or None.
+            log_freq: How often to log, in training steps.
+            log_graph: Whether to log its graph, traced if it has an `example_input_array`.
+        """
+        check_choice("log", log, ("gradients", "parameters", "all", None))
+        if all(watcher.model is not model for watcher in self._watchers):
+            self._watchers += (_Watch(model, log, log_freq, log_graph),)
+            if trainer := running_trainer():
+                self._watchers[-1].lend(trainer, self.run)
 
 
 def _scale(trainer: Trainer, optimizer: Optimizer) -> float | None:

@@ -16,7 +16,9 @@ from runcast.adapter import Adapter, Backends, LogModel, status_after
 from runcast.callbacks._helpers import warn
 from runcast.callbacks.lightning import _bases, _steps
 from runcast.callbacks.lightning._experiments import OtherRank
+from runcast.callbacks.lightning._histograms import WatchMethod
 from runcast.callbacks.lightning._uploads import SaveFinder, blank_state, give_fork_its_folders
+from runcast.callbacks.lightning._wandb_media import MediaMethods
 from runcast.callbacks.writer import SummaryWriter
 from runcast.events import Start
 
@@ -27,11 +29,13 @@ training_steps: weakref.WeakKeyDictionary[Run, int] = weakref.WeakKeyDictionary(
 _told: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
-class RunLogger(_bases.Logger):
+# `WatchMethod` comes last, so that a `WandbLogger` keeps the `watch` of W&B's SDK.
+class RunLogger(MediaMethods, _bases.Logger, WatchMethod):
     """A Lightning logger that sends one run to any number of trackers.
 
     `fit`, `validate` and `test` all log to the same run. It ends when the process exits, or when
-    you call `logger.run.finish()`.
+    you call `logger.run.finish()`. `log_image`, `log_audio`, `log_video`, `log_table`, `log_text`
+    and `watch` take the arguments of Lightning's `WandbLogger`.
 
     Args:
         backends: The trackers, such as `["clearml", "wandb"]`. `Run` describes the other forms.
@@ -77,7 +81,7 @@ class RunLogger(_bases.Logger):
         self._experiment: Any = None
         self._default_step = _steps.DefaultStep()
         adapter.set_media_step(self._default_step)
-        _bases.log_dir_hook.hold(self)
+        _bases.trainer_hook.hold(self)
 
     def __getstate__(self) -> dict[str, Any]:
         run = self.run  # Its folder must be settled before there are copies.
@@ -92,7 +96,7 @@ class RunLogger(_bases.Logger):
                 self.__class__ = RunLogger
             self._start(adapter, self._logs_graph, self._prefix)
         self._adapter.set_media_step(self._default_step)
-        _bases.log_dir_hook.hold(self)
+        _bases.trainer_hook.hold(self)
 
     @functools.cached_property
     def run(self) -> Run:
@@ -186,6 +190,8 @@ class RunLogger(_bases.Logger):
         """Log the model's graph. The trainer's own calls log it once, and only with `log_graph`."""
         attached = getattr(model, "_trainer", None)  # `trainer` raises if there is none.
         self._stopping.join(attached)
+        for watcher in self._watchers if _steps.trainer_setting_up() else ():
+            watcher.lend(attached, self.run)
         trainer = _steps.trainer_setting_up() if self._adapter._has_fork_from else None
         if trainer and trainer.state.fn == "fit" and trainer.logger is self:
             for callback in give_fork_its_folders(trainer, self._adapter):
@@ -274,6 +280,8 @@ class RunLogger(_bases.Logger):
                     f"step {last}, so its curves will overlap. To resume the run, add the callback "
                     "ResumeRun() and pass ckpt_path= to fit. To start a new run, use another id."
                 )
+        if not self._has_trained and self._watchers and _steps.is_called_by_fabric():
+            warn("watch() works only in a Trainer's fit. With Fabric, call run.log_histogram.")
         self._has_trained = True
         if step is not None:
             training_steps[self.run] = step
@@ -296,18 +304,15 @@ class RunLogger(_bases.Logger):
         return f"{self._prefix}-{key}" if self._prefix else key
 
 
-class StopOnRequest(_bases.Callback):
-    """Ends a fit when a person has stopped its run in a tracker.
-
-    A logger has no hook for each batch, so it lends the trainer this callback for one stage.
-    """
+class StopOnRequest(_bases.LentCallback):
+    """Ends a fit when a person has stopped its run in a tracker."""
 
     def __init__(self, adapter: Adapter) -> None:
         self._adapter = adapter
 
     def join(self, trainer: Any) -> None:
-        if self._adapter.can_be_stopped and self not in getattr(trainer, "callbacks", [self]):
-            trainer.callbacks = [self, *trainer.callbacks]
+        if self._adapter.can_be_stopped:
+            super().join(trainer)
 
     def on_train_batch_end(self, trainer: Any, *args: Any, **kwargs: Any) -> None:
         if self._adapter.should_stop():
@@ -319,11 +324,6 @@ class StopOnRequest(_bases.Callback):
         self._adapter.interrupt_late_evaluation()
 
     on_test_batch_end = on_predict_batch_end = on_validation_batch_end
-
-    def teardown(self, trainer: Any, *args: Any, **kwargs: Any) -> None:
-        trainer.callbacks = [callback for callback in trainer.callbacks if callback is not self]
-
-    on_exception = teardown
 
 
 def runs_of(trainer: Any, given: Run | None, *, needed_by: object) -> list[Run]:

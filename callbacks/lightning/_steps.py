@@ -31,6 +31,10 @@ def is_called_by_tuner() -> bool:
     return any(_frames_of("tuner.lr_finder", "tuner.batch_size_scaling"))
 
 
+def is_called_by_fabric() -> bool:
+    return any(_frames_of("fabric", packages=("lightning.fabric", "lightning_fabric")))
+
+
 def logged_step(trainer: Any) -> int:
     """The step that loggers are given. `global_step` runs faster with several optimizers.
 
@@ -44,8 +48,8 @@ def is_accumulating(trainer: Any) -> bool:
     return bool(trainer.fit_loop._should_accumulate())
 
 
-def _frames_of(*modules: str) -> Iterator[FrameType]:
-    names = {f"{package}.{name}" for package in PACKAGE_NAMES for name in modules}
+def _frames_of(*modules: str, packages: tuple[str, ...] = PACKAGE_NAMES) -> Iterator[FrameType]:
+    names = {f"{package}.{name}" for package in packages for name in modules}
     frame: FrameType | None = sys._getframe()
     while frame:
         if frame.f_globals.get("__name__") in names:

@@ -40,7 +40,8 @@ class LogSamples(SampleSettings, _Watcher):
     are restored afterwards. It runs on rank zero only, unless the module is sharded.
 
     Args:
-        fn: Returns images, figures, text, a number, a DataFrame, or a dict of those.
+        fn: Returns images, figures, text, a number, a DataFrame, or a dict of those. An image with
+            boxes or masks is a dict of "image" and the options of `Run.log_image`.
         every_n_epochs: How often to call it. By default 1, unless `every_n_steps` is given.
         every_n_steps: How often to call it, in training steps.
         key: The name to log the result under, unless it is a dict.
