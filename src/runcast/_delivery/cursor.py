@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -17,11 +18,13 @@ from runcast._store.folder import RunFolder
 from runcast._store.index import JournalIndex
 from runcast._store.journal import read_events
 from runcast._store.lock import FileLock
+from runcast._store.spare import SpareFolder
 from runcast._store.unstored import Unstored, from_json, to_json
+from runcast.backend import OFFLINE
 from runcast.events import Status
 
-NOTIFICATIONS = "notifications"
-"""The one destination that is no tracker."""
+NOTIFICATIONS, MIRROR = "notifications", "mirror"
+"""The destinations that are no trackers. Only the mirror is among a run's recorded backends."""
 
 
 @dataclass
@@ -89,8 +92,11 @@ class Cursor:
             self.save()
 
     def save(self) -> None:
+        write_json(self.path, self.as_json())
+
+    def as_json(self) -> dict[str, Any]:
         fields = {name: value for name, value in vars(self).items() if name != "path"}
-        write_json(self.path, {**fields, "unstored": to_json(self.unstored)})
+        return {**fields, "unstored": to_json(self.unstored)}
 
 
 def _url_in(place: object) -> str | None:
@@ -107,9 +113,29 @@ def urls_of(folder: RunFolder) -> dict[str, str]:
     }
 
 
+def server_cursors(folder: RunFolder) -> dict[str, Any]:
+    """The files of those that hold for a copy of the folder too, by their paths in `delivery/`."""
+    return {
+        f"{name}/{cursor.path.name}": cursor.as_json()
+        for name in trackers_of(folder, ())
+        for cursor in Cursor.all_of(folder, name)
+        if name != MIRROR and (cursor.url or cursor.destination not in ("?", "default", OFFLINE))
+    }
+
+
 def lock_of(folder: RunFolder, backend: str) -> Path:
     """Whoever delivers the run to this backend holds it."""
+    if isinstance(folder, SpareFolder) and os.access(lock_of(folder.home, backend), os.W_OK):
+        return lock_of(folder.home, backend)
     return folder.delivery / backend / "lock"
+
+
+def copy_cursors(source: RunFolder, target: RunFolder, backend: str) -> None:
+    """Between a run's folder and its spare, under the backend's lock."""
+    (target.delivery / backend).mkdir(parents=True, exist_ok=True)
+    for cursor in Cursor.all_of(source, backend):
+        if cursor.destination != OFFLINE:
+            write_json(target.delivery / backend / cursor.path.name, cursor.as_json())
 
 
 def trackers_of(folder: RunFolder, recorded: Iterable[str]) -> list[str]:
@@ -129,7 +155,7 @@ def discard_stored_copies(folder: RunFolder, index: JournalIndex) -> None:
 
 def stored_everywhere(folder: RunFolder, index: JournalIndex) -> Callable[[int], bool]:
     """Tells whether each of the run's trackers has the item at a position."""
-    cursors = [Cursor.all_of(folder, name) for name in index.backends]
+    cursors = [Cursor.all_of(folder, name) for name in index.backends if name != MIRROR]
     return lambda position: bool(cursors) and all(_is_stored(position, some) for some in cursors)
 
 

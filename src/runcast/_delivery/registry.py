@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from importlib import metadata
 from typing import Any
 
+from runcast._delivery.mirroring import Mirror
 from runcast._hooks.imports import is_installed
 from runcast._values.checks import suggest
 from runcast._values.hparams import to_hparams
@@ -34,6 +35,11 @@ class BackendSpec:
 
     def build(self) -> Backend:
         return self.given or backend_class(self.name)(**self.options)
+
+    @property
+    def has_servers(self) -> bool:
+        """Whether it can store a run elsewhere than in the run's folder."""
+        return type(self.build()).destination is not Backend.destination
 
     def for_job(self) -> BackendSpec:
         """With the options that the job's environment gives. The user's own win."""
@@ -98,6 +104,8 @@ def recorded_spec(name: str, options: Mapping[str, Any]) -> BackendSpec:
 
 
 def backend_class(name: str) -> type[Backend]:
+    if name == Mirror.name:
+        return Mirror
     entry = _built_in().get(name) or _installed().get(name)
     if entry is None:
         raise ValueError(f"There is no backend {name!r}. {suggest(name, _installed())}")

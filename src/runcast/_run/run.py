@@ -16,6 +16,7 @@ from runcast._delivery.registry import Backends, backend_class
 from runcast._delivery.trust import remember_location
 from runcast._errors import OnError
 from runcast._files import StrPath
+from runcast._origin import ray
 from runcast._origin.command import agents
 from runcast._ranks import distributed
 from runcast._ranks.rank import NullExperiment, is_primary
@@ -24,6 +25,7 @@ from runcast._run.annotations import Annotations
 from runcast._run.media_calls import MediaCalls
 from runcast._run.settings import Delivery, Settings, make_settings, new_id
 from runcast._run.state import MEDIA_SECONDS, RunState, now
+from runcast._run.under_ray import RunUnderRay
 from runcast._run.uploads import fields_of_upload, scored
 from runcast._status import Closing, status_after
 from runcast._store.folder import RunFolder
@@ -68,7 +70,7 @@ class Run(MediaCalls, Annotations, Closing):
         disabled: Write nothing and load no SDK. By default `RUNCAST_DISABLED`.
         allow_stop: Whether ClearML's Abort and W&B's Stop end training. By default they do, unless
             `RUNCAST_ALLOW_STOP` is 0.
-        fork_from: Another run, its folder or its id. This run begins with a copy of its history.
+        fork_from: Another run, or its folder, id or URL. This run begins with its history.
         fork_step: The last step of that history. By default all of it.
         capture: What is recorded or hooked unasked: any of "console", "source", "system",
             "arguments", "configs", "signals" and "failures". By default all, and () for none.
@@ -76,6 +78,9 @@ class Run(MediaCalls, Annotations, Closing):
             By default `RUNCAST_CONFIG_FILES`.
         attach: Add metrics, media and files to the run that `id` names, which may be live or have
             ended. Its status, hyperparameters and aliases stay, and its own trackers get them.
+        mirror: A URL that fsspec opens, such as "s3://bucket/runs". The run is copied there within
+            seconds, and a resume on another machine takes it from there. By default
+            `RUNCAST_MIRROR`, and "" for none.
 
     Example::
 
@@ -106,6 +111,7 @@ class Run(MediaCalls, Annotations, Closing):
         capture: Iterable[str] | None = None,
         config_files: Iterable[StrPath] | None = None,
         attach: bool = False,
+        mirror: str | None = None,
     ) -> None:
         if isinstance(fork_from, Run):
             fork_from._state.save(deadline_in(MEDIA_SECONDS))
@@ -129,9 +135,12 @@ class Run(MediaCalls, Annotations, Closing):
             capture=capture,
             config_files=config_files,
             attach=attach,
+            mirror=mirror,
         )
         folder = settings.folder_of(settings.id or new_id(settings.name))
         self._adopt(RunState(settings, folder, process_runs.current()))
+        if task := ray.current_task():
+            task.runs.append(RunUnderRay(self._state))
 
     @classmethod
     def from_config(cls, config: Config, *, section: str | None = None, **overrides: Any) -> Run:
@@ -304,6 +313,7 @@ class Run(MediaCalls, Annotations, Closing):
                 new = events.Checkpoint(**{**fields, "name": name or fields["name"]}, keep=keep)
                 state.record(scored(state, new, monitor, score, goal))
                 remember_location(fields["location"])
+                state.wake_delivery()
 
     def log_artifact(
         self,

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import posixpath
 import re
 import secrets
 import time
@@ -15,9 +17,13 @@ from runcast._config import environment
 from runcast._config.environment import default_dir, default_project
 from runcast._delivery import notifying
 from runcast._delivery.registry import Backends, BackendSpec, join_trials, resolve
-from runcast._errors import OnError
-from runcast._origin import hydra
+from runcast._errors import ErrorReporter, OnError, RuncastError
+from runcast._hooks.imports import is_installed
+from runcast._mirror.copies import cached_run
+from runcast._mirror.place import is_url
+from runcast._origin import hydra, ray
 from runcast._ranks.rank import is_primary, requested_rank
+from runcast._run import restoring
 from runcast._run.alerts import shortest_silence
 from runcast._run.forks import check_fork, find_run
 from runcast._store.folder import RunFolder, RunInfo
@@ -68,12 +74,18 @@ class Settings:
     config_files: tuple[str, ...] = ()
     attached_to: RunFolder | None = None
     has_given_dir: bool = True
+    mirror: str | None = None
 
     @property
     def capture(self) -> frozenset[str]:
         """The variables count as they are when the run opens."""
         chosen = environment.captured(self.given_capture)
         return chosen & {"signals", "failures"} if self.attached_to else chosen
+
+    @property
+    def project_url(self) -> str:
+        """In the mirror."""
+        return posixpath.join(self.mirror or "", self.project_dir.name)
 
     def is_other_trials(self, folder: RunFolder) -> bool:
         """Whether an agent runs this job, and the folder has a run that must not get its points."""
@@ -85,6 +97,14 @@ class Settings:
             for spec in self.backends
             if spec.options.get("trial")
         )
+
+    def take_history(
+        self, folder: RunFolder, errors: ErrorReporter, uid: str | None = None
+    ) -> bool:
+        """From the mirror, if that has more of the run than the folder."""
+        if self.mirror is None:
+            return False
+        return restoring.take_history(self.project_url, folder, uid, errors)
 
     def new_info(self, id: str) -> RunInfo:
         return RunInfo(id, self.project, self.name, self.tags, self.group, secrets.token_hex(8))
@@ -113,13 +133,20 @@ def make_settings(
     capture: Iterable[str] | None,
     config_files: Iterable[str | os.PathLike[str]] | None,
     attach: bool,
+    mirror: str | None,
 ) -> Settings:
     project = str(project or default_project())
     job = hydra.current_job()
-    root = _absolute(Path(job.folder, os.path.expanduser(dir or default_dir())))
+    task = ray.current_task()
+    of_ray = task.next_defaults() if task else ray.RayDefaults()
+    rank = of_ray.rank if rank is None else rank
+    root = _absolute(Path(of_ray.folder, job.folder, os.path.expanduser(dir or default_dir())))
     if "://" in (given := str(dir or default_dir())):
         source = "dir=" if dir else "RUNCAST_DIR="
-        raise ValueError(f"{source}{given!r} is a URL. A run's folder must be on a mounted disk.")
+        raise ValueError(
+            f"{source}{given!r} is a URL. A run's folder must be on a mounted disk. To keep a copy "
+            "of it there, give the URL as mirror= or RUNCAST_MIRROR."
+        )
     if not isinstance(close_timeout, (int, float)) or not close_timeout >= 0:
         raise ValueError(f"close_timeout={close_timeout!r} must be a number of seconds, 0 or more.")
     if rank is not None and (not isinstance(rank, int) or rank < 0):
@@ -144,12 +171,13 @@ def make_settings(
     off = tuple(spec.name for spec in named if spec.build().is_switched_off())
     wanted = tuple(spec for spec in named if spec.name not in off)
     specs, trial = (wanted, Trial()) if host else join_trials(wanted)
-    group = group or trial.group or job.group or os.environ.get("RUNCAST_GROUP") or None
+    groups = (group, trial.group, job.group, of_ray.group, os.environ.get("RUNCAST_GROUP"))
+    group = next(filter(None, groups), None)
     settings = Settings(
         backends=specs,
         project=project,
-        name=job.name if name is None else str(name),
-        id=id or (trial.id and check_id(trial.id)),
+        name=(job.name or of_ray.name) if name is None else str(name),
+        id=id or (trial.id and check_id(trial.id)) or of_ray.id,
         project_dir=root / _folder_name(project),
         tags=(tags,) if isinstance(tags, str) else tuple(map(str, tags or ())),
         group=None if group is None else str(group),
@@ -166,6 +194,7 @@ def make_settings(
         given_capture=None if capture is None else environment.captured(capture),
         config_files=_globs(config_files),
         has_given_dir=bool(dir or os.environ.get("RUNCAST_DIR")),
+        mirror=None if is_disabled or host else _checked_mirror(mirror),
     )
     if host:
         if not (host.exists() or is_disabled) and is_primary(rank):
@@ -179,12 +208,24 @@ def make_settings(
     if fork_from is None:
         if fork_step is not None:
             raise ValueError("fork_step needs fork_from, the run whose history this one takes.")
+        if of_ray.parent and settings.id == of_ray.id:
+            with contextlib.suppress(ValueError, RuncastError):  # That run is on another node.
+                return _as_fork(settings, *of_ray.parent)
         return settings
-    step = None if fork_step is None else to_step(fork_step)
-    fork = Cut(find_run(fork_from, settings.project_dir), step)
-    if not is_disabled and is_primary(rank):  # Another node may not see the folder.
-        check_fork(fork, settings.folder_of(settings.id) if settings.id else None)
-    return replace(settings, fork=fork)
+    return _as_fork(settings, fork_from, None if fork_step is None else to_step(fork_step))
+
+
+def _as_fork(settings: Settings, given: str | os.PathLike[str], step: int | None) -> Settings:
+    parent = find_run(given, settings.project_dir)
+    if not settings.is_disabled and is_primary(settings.rank):  # Another node may not see it.
+        if own := settings.folder_of(settings.id) if settings.id else None:
+            settings.take_history(own, ErrorReporter())
+        if is_url(given):
+            parent = cached_run(str(given))
+        elif settings.mirror and not (parent.exists() or (own and own.exists())):
+            parent = cached_run(posixpath.join(settings.project_url, parent.id))
+        check_fork(Cut(parent, step), own)
+    return replace(settings, fork=Cut(parent, step))
 
 
 def check_id(id: object) -> str:
@@ -201,6 +242,20 @@ def new_id(name: str | None) -> str:
     slug = re.sub(r"[^A-Za-z0-9_]+", "-", name or "")[:32].strip("-")
     parts = (time.strftime("%Y%m%d-%H%M%S", time.gmtime()), slug, secrets.token_hex(4))
     return "-".join(filter(None, parts))
+
+
+def _checked_mirror(given: str | None) -> str | None:
+    url = (os.environ.get("RUNCAST_MIRROR", "") if given is None else os.fspath(given)).strip()
+    if url and not is_url(url):
+        raise ValueError(
+            f"The mirror {url!r} is no URL. Give one such as s3://bucket/runs, or for a shared "
+            "disk file:///mnt/runs."
+        )
+    if url and not is_installed("fsspec"):
+        raise ModuleNotFoundError(
+            "A mirror needs fsspec, and its store's own package. For S3, run: pip install s3fs"
+        )
+    return url or None
 
 
 def _globs(given: Iterable[str | os.PathLike[str]] | None) -> tuple[str, ...]:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from runcast._errors import RuncastError
-from runcast._files import read_json, replacing, write_json
+from runcast._files import read_json, replacing, size_on_disk, write_json
 from runcast.events import Relabel
 
 FORMAT = 1
@@ -40,6 +40,8 @@ class RunFolder:
         """`id` is for a run that is made in a folder of another name, as a framework may want."""
         self.path = path
         self.id = id or path.name
+        self.location = str(path)
+        """As the user would name it."""
         self.manifest = path / "run.json"
         self.journal = path / "journal.bin"
         self.media = path / "media"
@@ -67,9 +69,26 @@ class RunFolder:
         except (FileNotFoundError, NotADirectoryError):
             return 0
 
+    def size(self) -> int:
+        return size_on_disk(self.path.resolve())
+
+    def refresh(self) -> None:
+        """If it is a copy of a mirrored run, catch up with the mirror."""
+
+    def complete(self, *, with_uploads: bool = False) -> None:
+        """If it is a copy of a mirrored run, fetch the files that its events name."""
+
     def holds(self, path: Path) -> bool:
         """Whether a path is inside the folder, also after its links are followed."""
         return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(self.path))
+
+    def media_file(self, name: str) -> Path | None:
+        path = self.media / Path(name).name
+        return path if path.is_file() and self.holds(path) else None
+
+    def mark_of_end(self, status: str) -> Path:
+        """An empty file, which a full disk still takes. It counts until the journal grows."""
+        return self.path / f"ended-{self.journal_size()}-{status}"
 
     def links_out(self, top: Path, skipped: Collection[str] = ()) -> Iterator[Path]:
         """The links at or below `top` that lead out, but for those in subfolders named by globs."""

@@ -98,13 +98,14 @@ def write_fork(
     folder: RunFolder, info: RunInfo, parent: RunFolder, copied: Iterable[Event]
 ) -> None:
     """The folder holds a run only once all is there. If it holds one already, that stays."""
+    parent.complete()
     lock = FileLock(folder.lock)
     try:
         if lock.acquire() and not folder.exists():
             with replacing(folder.journal) as journal:
                 for event in copied:
-                    if isinstance(event, events.MediaFile):
-                        for file in filter(None, (event.file, getattr(event, "thumbnails", None))):
+                    if isinstance(event, events.Media):
+                        for file in event.files:
                             _bring(parent, Path(file).name, folder)
                     journal.write(encode(event))
             folder.write_info(info)

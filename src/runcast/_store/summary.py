@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from runcast._store.folder import RunFolder, RunInfo
 from runcast._store.index import JournalIndex
@@ -42,7 +42,11 @@ def summarize(folder: RunFolder) -> RunSummary:
         index.position, index.steps.last = writer.position, writer.last_step
         index.backends = writer.backends
     skipped = index.position
-    status = index.catch_up(folder.journal).status or status_near(folder, skipped, index.position)
+    status = index.catch_up(folder.journal).status or writer.mirrored_status
+    if status is None:
+        status = status_near(folder, skipped, index.position)
+    if not (status or is_alive):
+        status = next((one for one in get_args(Status) if folder.mark_of_end(one).exists()), None)
     state: State = status or ("running" if is_alive else "crashed")
     has_nan = writer.has_nan or index.has_nan
     return RunSummary(info, state, index.steps.last, index.position, index.backends, has_nan)

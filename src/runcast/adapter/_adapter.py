@@ -16,11 +16,14 @@ from typing import Any, TypedDict, get_args
 from runcast._delivery.registry import Backends
 from runcast._errors import say_once, warn
 from runcast._files import StrPath, write_json
+from runcast._mirror.copies import cached_run, find_mirrored_point
 from runcast._run.changes import REPEATS
+from runcast._run.restoring import ANSWER_SECONDS, LiveRunError, ask_mirror
 from runcast._run.run import Run
 from runcast._run.settings import check_id
 from runcast._run.state import MEDIA_SECONDS, RunState, given_time
 from runcast._status import Closing
+from runcast._store import earlier
 from runcast._store.bookmarks import find_point
 from runcast._store.curves import value_at
 from runcast._store.folder import RunFolder
@@ -189,6 +192,7 @@ class Adapter(Closing):
         point = ResumePoint(project=project, id=self.run.id, step=step, position=position)
         if uid := state.folder.read_uid():
             point.update({"dir": str(self.run.dir), "uid": uid})
+        state.wake_delivery()
         return point
 
     def continue_run(
@@ -214,10 +218,20 @@ class Adapter(Closing):
             if state.fork and asked.step is None:
                 state.fork = Cut(asked.parent, point["step"], point["position"])
             return
+        if self.has_fixed_id:
+            state.take_history(state.folder)
         is_settled = self.has_fixed_id and (id != self.run.id or state.folder.exists())
         if is_settled or point["project"] != state.settings.project:
             return
         folder = self._find_folder(point, checkpoint)
+        try:
+            if "uid" in point or not only_if_found:
+                state.take_history(folder or state.settings.folder_of(id), point.get("uid"))
+                folder = folder or self._find_folder(point, checkpoint)
+        except LiveRunError as live:
+            if may_fork:
+                state.fork_at(Cut(cached_run(live.url), point["step"], point["position"]))
+            return
         if state.settings.is_other_trials(folder or state.settings.folder_of(id)):
             return
         if folder and may_fork and self.is_recording and not self.has_fixed_id:
@@ -231,6 +245,8 @@ class Adapter(Closing):
             state.fork = None
         elif not only_if_found:
             self.switch_to(id)
+            if self.is_recording and may_fork and "uid" in point and not state.folder.exists():
+                state.errors.notice(earlier.notice_of(id), topic=earlier.TOPIC)
 
     @property
     def parent_id(self) -> str | None:
@@ -283,12 +299,18 @@ class Adapter(Closing):
         """For a checkpoint with no room for a resume point: note its step under a hash of it."""
         if self.is_recording:
             self._state.record(Bookmark(time.time(), fingerprint, step, os.fspath(location)))
+            self._state.wake_delivery()
 
     def find_resume_point(self, fingerprint: str, location: StrPath = "") -> ResumePoint | None:
         """That of a bookmark in any run of the project. `location` tells equal files apart."""
+        settings, wanted = self._state.settings, (fingerprint, os.fspath(location))
         point: ResumePoint | None = find_point(
-            self.run.dir.parent, fingerprint, os.fspath(location)
+            map(RunFolder, self.run.dir.parent.glob("*/")), *wanted
         )
+        if point is None and settings.mirror and self.is_recording:
+            with self._state.errors.surviving("look for the checkpoint's run in the mirror"):
+                project = settings.project_url
+                point = ask_mirror(find_mirrored_point, project, *wanted, seconds=ANSWER_SECONDS)
         return point
 
     def find_bookmark(self, fingerprint: str) -> int | None:
@@ -298,11 +320,11 @@ class Adapter(Closing):
 
     def last_point(self, key: str) -> tuple[int, float] | None:
         """The step and value that a curve ends with, also from before a resume."""
-        return self._state.index().last_point(self._state.folder.journal, key)
+        return self._state.index().last_point(self._state.journal, key)
 
     def value_at(self, key: str, step: int) -> float | None:
         """A curve's value at exactly this step."""
-        return value_at(self._state.index(), self._state.folder.journal, key, step)
+        return value_at(self._state.index(), self._state.journal, key, step)
 
     def hparams(self) -> dict[str, Any]:
         """Those that the journal has, under the values that a sweep's agent has chosen."""
@@ -315,7 +337,7 @@ class Adapter(Closing):
     def history(self) -> Iterator[Event]:
         """The run's events, less the points that a rewind dropped. It reads the whole journal."""
         index = self._state.index()
-        return index.surviving(self._state.folder.journal, index.position)
+        return index.surviving(self._state.journal, index.position)
 
     # Ending.
 
