@@ -150,6 +150,13 @@ def test_a_run_without_a_scalar_says_what_to_try():
     assert "Turn on the script's VisualDL logging" in told
 
 
+def test_a_script_that_logs_no_scalar_is_told_while_it_runs():
+    quick = {"TEST_WAITS": "_autolog.capture.NOTICE_SECONDS=0.1"}
+    waiting = script("import time; time.sleep(99)")
+    with started("-m", "runcast", "exec", "--", waiting, **quick) as job:
+        assert "no scalar has come in" in job.stderr.readline()
+
+
 def test_an_installed_command_stands_for_its_script():
     assert cli("exec", "--", "runcast", "--version").stdout == cli("--version").stdout
 

@@ -184,3 +184,30 @@ def test_the_export_inside_add_graph_is_no_model():
         with contextlib.suppress(FileNotFoundError):  # It cannot read the export of Paddle 3.
             writer.add_graph(paddle.nn.Linear(2, 2), [paddle.static.InputSpec([1, 2])])
     assert only_run().checkpoints == []
+
+
+def test_a_static_programs_saves_and_loads_are_models():
+    paddle.enable_static()
+    try:
+        with paddle.static.program_guard(main := paddle.static.Program(), paddle.static.Program()):
+            inputs = paddle.static.data("x", [1, 2])
+            outputs = paddle.static.nn.fc(inputs, 1)
+            (executor := paddle.static.Executor()).run(paddle.static.default_startup_program())
+            with runcast.autolog([]):
+                paddle.static.save(main, "out/3/rec")
+                paddle.static.load(main, "out/3/rec")
+                paddle.static.save_inference_model("out/served", [inputs], [outputs], executor)
+    finally:
+        paddle.disable_static()
+    assert {name: sorted(files) for name, files in saved(only_run())} == {
+        "3-rec": sorted(os.listdir("out/3")),
+        "served": ["served.json", "served.pdiparams"],
+    }
+    assert [model.name for model in only_run().input_models] == ["3-rec"]
+
+
+def test_saves_with_one_name_are_told_apart_by_their_folders():
+    with runcast.autolog([]):
+        for folder in ("0", "1", "teacher", "student"):
+            paddle.save(STATE, f"out/{folder}/rec.pdparams")
+    assert [name for name, _ in saved(only_run())] == ["0-rec", "1-rec", "rec", "student-rec"]

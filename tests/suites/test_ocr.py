@@ -56,6 +56,10 @@ def test_a_training_and_its_resume_are_one_run(train, project):
     assert values(seen, "EVAL/acc") == numbers(ACCURACY, printed)
     assert models(seen)[5:] == [("best_accuracy", 11, "best"), ("latest", 12, "latest")]
     assert (seen.status, seen.hparams["Global/epoch_num"]) == ("completed", 3)
+    assert values(seen, "TRAIN/ips") == numbers(r"ips: ([\d.]+)", printed)
+    assert seen.model("best").metadata["classes"] == ["blank", "a", "b"]
+    shown = [(p.step, p.caption[-10:]) for p in suites.pictures(project, "EVAL/")]
+    assert shown == [(step, f"(truth: {text})") for step in (3, 6, 11) for text in "abab"]
 
 
 def interrupt(project, *words, flags):
@@ -106,6 +110,37 @@ def test_a_resume_from_a_copy_of_an_older_save_forks(train, project):
     assert [loss for _, loss in losses[4:]] == numbers(LOSS, printed[0])
 
 
+def test_the_uses_of_a_model_go_to_the_run_that_trained_it(root, train, project):
+    def use(script, *more, **options):
+        words = (root / "tools" / script, *train[1:], "Global.pretrained_model=copy/iter_epoch_1")
+        return suites.run(project, *words, *more, **options)
+
+    suites.run(project, *train, "Global.save_epoch_step=1", RUNCAST_PREDICTIONS="off")
+    before = only_run(project)
+    shutil.copytree("output", "copy")
+    printed = use("eval.py")
+    assert f"added to run {before.id}, under test/ at step 4" in printed
+    Path("data/other.txt").write_text("0.png\tb\n")
+    other = use("eval.py", "Eval.dataset.label_file_list=[data/other.txt]")
+    inferred = use("infer_rec.py", "Global.infer_img=data", "Global.save_res_path=found/texts.txt")
+    use("export_model.py")
+
+    seen, after = suites.read(project), only_run(project)
+    assert (seen.name, seen.status, after.last_step) == ("tiny_rec", "completed", 8)
+    assert (after.hparams, after.checkpoints) == (before.hparams, before.checkpoints)
+    assert seen.steps("test/acc") == seen.steps("test/fps") == seen.steps("test-2/acc") == [4]
+    assert values(seen, "test/acc") == numbers(r"INFO: acc:([\d.]+)", printed)
+    assert values(seen, "test-2/acc") == numbers(r"INFO: acc:([\d.]+)", other)
+    assert "data/other.txt" in seen.texts["test-2/command"][0][1]
+    assert not suites.pictures(project, "EVAL/")
+    texts = re.findall(r"infer_img: data/(\S+)\n.*result: (\w*)\t(\S+)", inferred)
+    assert len(texts) == 16
+    assert [(p.step, p.caption) for p in suites.pictures(project, "infer/")] == [
+        (4, f"{file}: {text} {float(score):.2f}") for file, text, score in texts[:4]
+    ]
+    assert seen.artifacts["export-tiny-at-4"] == files("exported/tiny/*")
+
+
 def test_two_ranks_under_the_launcher_are_one_run(train, project):
     suites.run(project, *suites.launcher(), *train)
     seen = suites.read(project)
@@ -130,7 +165,7 @@ def test_ctrl_c_reaches_rank_zero_through_the_launcher(train, project):
     assert (only_run(project).status, suites.read(project).status) == ("interrupted", "stopped")
 
 
-def test_an_export_is_a_model_named_after_its_folder(root, train, project):
+def test_the_uses_of_unknown_weights_are_runs_of_their_own(root, train, project):
     python(*train)
     export = (root / "tools/export_model.py", *train[1:], "Global.pretrained_model=output/latest")
     done = python(*suites.command(project, *export))
@@ -138,6 +173,14 @@ def test_an_export_is_a_model_named_after_its_folder(root, train, project):
     seen = suites.read(project)
     assert models(seen) == [("tiny", 0, "latest")]
     assert seen.model("latest").files == files("exported/tiny/*")
+    assert (seen.name, seen.native.task_type.value) == ("tiny_rec-export", "custom")
+
+    printed = suites.run(f"{project}-2", root / "tools/eval.py", *export[1:])
+    seen = suites.read(f"{project}-2")
+    assert (seen.name, seen.native.task_type.value) == ("tiny_rec-evaluation", "testing")
+    assert values(seen, "test/acc") == numbers(r"INFO: acc:([\d.]+)", printed)
+    assert seen.hparams["Global/pretrained_model"] == "output/latest"
+    assert [model.name for model in seen.native.get_models()["input"]] == ["latest"]
 
 
 def test_a_loop_that_has_changed_gives_one_warning_and_trains(root, train, project):
@@ -193,7 +236,7 @@ def test_paddlex_and_its_subprocess_are_one_run(root, project):
             "resume_path": None,
             **dict.fromkeys(("log_interval", "eval_interval", "save_interval"), 1),
         },
-        "Evaluate": {},
+        "Evaluate": {"log_interval": 1, "weight_path": "output/latest/latest.pdparams"},
     }
     Path("job.yaml").write_text(yaml.safe_dump(config))
     main = (suites.PROGRAMS / "paddlex_main.py", "-c", "job.yaml")
@@ -216,6 +259,12 @@ def test_paddlex_and_its_subprocess_are_one_run(root, project):
     assert seen.steps("TRAIN/loss") == list(range(1, 9))
     assert values(seen, "TRAIN/loss") == numbers(LOSS, printed)
     assert values(seen, "EVAL/acc") == numbers(ACCURACY, printed)
+
+    more = ("-o", "Global.mode=evaluate")
+    printed = suites.run(project, *main, *more, PADDLE_PDX_PADDLEOCR_PATH=root)
+    seen = suites.read(project)
+    assert seen.steps("test/acc") == [8]
+    assert values(seen, "test/acc") == numbers(r"metric eval.*\n.*acc:([\d.]+)", printed)
 
 
 def test_an_agent_trains_with_the_edited_config(root, project, agent):

@@ -17,6 +17,7 @@ from support.suites import PROGRAMS, files, models, numbers, values
 
 LOSS, MIOU = r"\[TRAIN\].*?loss: ([\d.]+)", r"\[EVAL\] #Images.*?mIoU: ([\d.]+)"
 CLONE = os.environ.get("PADDLESEG")
+PATH = os.pathsep.join(filter(None, (str(TESTS), str(PROGRAMS), CLONE)))
 
 
 @pytest.fixture
@@ -28,11 +29,17 @@ def train(project):
     Path("data/list.txt").write_text("".join(lines))
     script = [f"{CLONE}/tools/train.py", "--device=cpu"] if CLONE else [PROGRAMS / "segment.py"]
     words = (*script, "--config", PROGRAMS / "segment.yml", "--seed=1", "--save_interval=2")
-    path = os.pathsep.join(filter(None, (str(TESTS), CLONE)))
-    return lambda *more, **options: suites.run(project, *words, *more, **options, PYTHONPATH=path)
+    Path("data/labels.txt").write_text("dark\nbright\n")
+    return lambda *more, **options: suites.run(project, *words, *more, **options, PYTHONPATH=PATH)
 
 
-def test_a_training_and_its_resume_are_one_run(train, project):
+def use(project, name, *more):
+    script = f"{CLONE}/tools/{name}" if CLONE else PROGRAMS / "segmentation" / name
+    words = (script, "--config", PROGRAMS / "segment.yml", *["--device=cpu"] * bool(CLONE), *more)
+    return suites.run(project, *words, PYTHONPATH=PATH)
+
+
+def test_a_training_its_resume_and_the_uses_of_its_model_are_one_run(train, project):
     printed = train("--iters=4", "--do_eval", "--log_iters=1")
     assert not list(Path("output").glob("vdlrecords*"))
     printed += train(
@@ -54,6 +61,34 @@ def test_a_training_and_its_resume_are_one_run(train, project):
     expected = [*(("best_model", step) for step in bests), *((f"iter_{n}", n) for n in (2, 4, 6))]
     assert sorted(model[:2] for model in models(seen)) == expected
     assert seen.model("latest").files == files("output/iter_6/*")
+    assert seen.model("latest").metadata["classes"] == ["dark", "bright"]
+    assert seen.native.get_models()["output"][-1].labels == {"dark": 0, "bright": 1}
+
+    assert values(seen, "Train/ips") == numbers(r"ips: ([\d.]+)", printed)
+    for name in ("Dice", "Kappa"):
+        assert seen.steps(f"Evaluate/{name}") == [2, 4, 6]
+        assert values(seen, f"Evaluate/{name}") == numbers(rf"{name}: (\S+)", printed, places=4)
+    shown = suites.pictures(project, "Evaluate/")
+    assert [(p.step, p.caption) for p in shown] == [
+        (step, f"{index}.png") for step in (2, 4, 6) for index in range(4)
+    ]
+    assert [layer["name"] for layer in shown[0].layers] == ["prediction", "truth"]
+    truths = (PIL.Image.open(only_run(project).dir / p.layers[1]["mask"]) for p in shown[:4])
+    assert [np.unique(mask).tolist() for mask in truths] == [[0], [1], [0], [1]]
+
+    weights = "--model_path=output/iter_4/model.pdparams"
+    printed = use(project, "val.py", weights)
+    use(project, "predict.py", weights, "--image_path=data/3.png")
+    seen = suites.read(project)
+    assert seen.steps("test/mIoU") == [4]
+    assert values(seen, "test/mIoU") == numbers(MIOU, printed, places=4)
+    classes = suites.table(seen, "test/classes", 4)
+    assert classes == suites.table(seen, "Evaluate/classes", 4)
+    assert classes["class"] == ["dark", "bright"]
+    for name in ("IoU", "precision", "recall"):
+        [row] = re.findall(rf"(?i)Class {name}: \n\[(.*)\]", printed)
+        assert classes[name] == numbers(r"\S+", row, places=4)
+    assert [(p.step, p.caption) for p in suites.pictures(project, "infer/")] == [(4, "3.png")]
 
 
 def test_keep_spares_the_best_and_saves_between_points_have_their_step(train, project):

@@ -8,6 +8,8 @@ import PIL.Image
 import pytest
 
 import runcast
+from runcast._store.journal import read_events
+from runcast.events import Image
 from support import trackers
 from support.clearml_runs import commit_all, edited_clone
 from support.processes import TESTS, free_port, only_run, python
@@ -76,6 +78,26 @@ def models(seen):
         (name.removesuffix(f"-at-{step}"), step, *sorted(model.aliases))
         for name, step, model in zip(names, steps, seen.models, strict=True)
     ]
+
+
+def pictures(project, prefix, run=None):
+    """The images that the run's journal has under the prefix, which both trackers must show."""
+    run = run or only_run(project)
+    found = [
+        event
+        for event in read_events(run.dir / "journal.bin")
+        if isinstance(event, Image) and event.key.startswith(f"{prefix}predictions/")
+    ]
+    for tracker in (trackers.CLEARML, trackers.VISUALDL):
+        shown = {(k, at) for s in tracker.runs(project) for k in s.images for at, _ in s.images[k]}
+        assert {(image.key, image.step) for image in found} <= shown
+    return found
+
+
+def table(seen, key, step):
+    """Its columns by their names."""
+    [[trace]] = [figure["data"] for at, figure in seen.plots[key] if at == step]
+    return dict(zip(np.ravel(trace["header"]["values"]), trace["cells"]["values"], strict=True))
 
 
 def fork_of(project, train, folder, step):

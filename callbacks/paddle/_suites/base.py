@@ -6,22 +6,26 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import importlib
 import os
 import sys
 import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from runcast import RuncastWarning
 from runcast._autolog.capture import Capture
+from runcast._autolog.jobs import job_of_script
 from runcast._autolog.writers import writer_at
 from runcast._hooks.patches import Call
 from runcast._origin.command import agents
 from runcast.adapter import status_after
 from runcast.callbacks._helpers import SIGTERM_SECONDS, StrPath, to_hparams, warn
 from runcast.callbacks.paddle._fit.autolog import giving_way, sharing_a_tracker
+from runcast.callbacks.paddle._suites.results import Results, described
+from runcast.callbacks.paddle._suites.save_folder import save_at
 from runcast.callbacks.paddle._suites.training import TrainingLog
 
 edit_config = agents().edit_config
@@ -41,7 +45,15 @@ class Suite:
         self.patches = capture.patches
         self.log: TrainingLog | None = None
         """That of the training that is under way."""
+        self.job: str | None = None
+        """What the script does, if it is one of the suite's that do not train."""
+        self.results: Results | None = None
+        """Those of the evaluation or inference that is under way."""
+        self.classes: Sequence[str] = ()
         self._title = title
+        self._gives_way = False
+        self._weights: object = None
+        self._place: tuple[str, int] | None = None
         self._has_failed = False
         _show_our_warnings()
 
@@ -54,12 +66,67 @@ class Suite:
         _show_our_warnings()
         # Converted now, since the suites go on to change their configs.
         values = to_hparams(config, warn)
-        if name := name or _name_of_config_file() or model:
-            self.capture.suggest_name(str(name))
+        self.capture.has_suite = True
+        if name := name or _name_of_config_file() or model or self.job:
+            self.capture.suggest_name(str(name), self.job)
         self.capture.hold(lambda run: run.log_hparams(values))
 
     def new_log(self) -> TrainingLog:
-        return TrainingLog(self.capture.adapter, self.capture.begin)
+        log = TrainingLog(self.capture.adapter, self.capture.begin)
+        log.classes = self.classes
+        return log
+
+    def name_classes(self, names: Iterable[object]) -> None:
+        """In the order of their ids."""
+        self.classes = list(map(str, names))
+        self.capture.saves.metadata = described(self.classes)
+
+    def follow_weights(self) -> None:
+        """If the script does not train, its results belong to the weights that it loads last."""
+
+        def loaded(call: Call) -> None:
+            if str(path := call.named()["path"]).endswith(".pdparams"):
+                self._weights = path
+
+        @contextlib.contextmanager
+        def exporting(call: Call) -> Iterator[None]:
+            if self.is_on:
+                self._settle("export")
+            yield
+
+        self.job, paddle = job_of_script(), importlib.import_module("paddle")
+        if self.job:
+            self.patches.after(paddle, "load", loaded, family="weights")
+        if self.job == "export":
+            self.patches.around(paddle.jit, "save", exporting, family="export")
+
+    @contextlib.contextmanager
+    def gathering(self, report: Callable[[Results], object]) -> Iterator[None]:
+        """Surround an evaluation or an inference. `results` stays None if it is not ours to log."""
+        results = self.results = Results() if self.is_on and not self._gives_way else None
+        try:
+            yield
+        finally:
+            self.results = None
+        if results:
+            report(results)
+
+    def report(self, prefix: str, results: Results) -> None:
+        """`prefix` begins the keys during a training."""
+        if self.log:
+            results.log(self.log.adapter.run, prefix, self.log.step)
+        elif self.job:
+            prefix, step = self._settle(self.job)
+            results.log(self.capture.run, f"{prefix}/", step)
+        else:
+            results.log(self.capture.begin(), "test/", None)
+
+    def _settle(self, job: str) -> tuple[str, int]:
+        if self._place is None:
+            save = save_at(str(self._weights)) if self._weights else None
+            known_as = (save.fingerprint(), str(save.key_files[0])) if save else ("unknown", "")
+            self._place = self.capture.place_results(job, *known_as)
+        return self._place
 
     @contextlib.contextmanager
     def training(self, log: TrainingLog, save_dir: StrPath) -> Iterator[None]:
@@ -99,7 +166,16 @@ class Suite:
     def giving_way(self, loggers: Iterable[Any]) -> contextlib.AbstractContextManager[None] | None:
         """None unless one of these loggers of the user's reports to a tracker of the capture."""
         ours = sharing_a_tracker(self.capture, loggers)
-        return giving_way(self.capture, ours) if ours else None
+        return self._leaving_to(ours) if ours else None
+
+    @contextlib.contextmanager
+    def _leaving_to(self, ours: list[Any]) -> Iterator[None]:
+        with giving_way(self.capture, ours):
+            self._gives_way = True
+            try:
+                yield
+            finally:
+                self._gives_way = False
 
     def guarded(self, hook: Callable[..., object]) -> Callable[..., None]:
         """The hook for the suite to call. It never raises."""

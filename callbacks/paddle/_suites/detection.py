@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
+from runcast.callbacks.paddle._suites import detection_results
 from runcast.callbacks.paddle._suites.base import Call, Suite, edit_config
 from runcast.callbacks.paddle._suites.detection_callback import (
     DetectionCallback,
@@ -40,6 +41,7 @@ def watch(suite: Suite, engine: ModuleType) -> None:
         with suite.muting(log_dir), _reporting(suite, trainer, resumed.get(trainer)):
             yield
 
+    suite.follow_weights()
     workspace = importlib.import_module("ppdet.core.workspace")
     suite.patches.after(workspace, "merge_config", lambda _: edit_config(workspace.global_config))
     suite.patches.after(engine.Trainer, "resume_weights", resuming)
@@ -48,6 +50,7 @@ def watch(suite: Suite, engine: ModuleType) -> None:
     for kind in (engine.Trainer, *engine.Trainer.__subclasses__()):
         if "train" in vars(kind):
             suite.patches.around(kind, "train", training)
+    detection_results.watch(suite, engine)
 
 
 @contextlib.contextmanager

@@ -12,15 +12,30 @@ from typing import Any
 from runcast import Run
 from runcast.adapter import Adapter, Backends, LogModel
 from runcast.callbacks._helpers import Reporter
-from runcast.callbacks.paddle._config import arguments_of
+from runcast.callbacks.paddle._config import arguments_of, lookup
 from runcast.callbacks.paddle._suites.save_folder import Save, save_at
 from runcast.callbacks.paddle._suites.training import TrainingLog
 
 TrainerStatus = Mapping[str, Any]
 
-# What follows the mAP in the results of COCO's evaluation of boxes and masks.
-_COCO_SCORES = ("mAP", "AP50", "AP75", "AP-small", "AP-medium", "AP-large")
-_COCO_LENGTH = 12
+_AP = ("mAP", "AP50", "AP75")
+# The results of COCO's evaluation by their number: of boxes or masks, and of keypoints.
+_COCO_SCORES = {
+    12: (
+        *_AP,
+        "AP-small",
+        "AP-medium",
+        "AP-large",
+        "AR1",
+        "AR10",
+        "AR100",
+        "AR-small",
+        "AR-medium",
+        "AR-large",
+    ),
+    10: (*_AP, "AP-medium", "AP-large", "AR", "AR50", "AR75", "AR-medium", "AR-large"),
+}
+_NO_SUCH_OBJECTS = -1
 # In the order in which the suite looks for one, to choose its best model.
 _MAIN_SCORES = ("bbox-mAP", "keypoint-mAP", "mask-mAP")
 
@@ -86,6 +101,7 @@ class DetectionCallback(Reporter):
                     if getattr(callback, "save_dir", None) == folder:
                         callback.save_dir = own
             self._log.watch_folder(own)
+            self._log.classes = classes_of(self._trainer.dataset)
             self._batches = 0
 
     def on_step_end(self, status: TrainerStatus) -> None:
@@ -95,6 +111,10 @@ class DetectionCallback(Reporter):
             # The meters give their medians as text.
             values = {key: float(text) for key, text in status["training_staus"].get().items()}
             values["lr"] = status["learning_rate"]
+            values["data_cost"] = status["data_time"].avg
+            values["batch_cost"] = seconds = status["batch_time"].avg
+            if seconds and (size := lookup(self._trainer.cfg, "TrainReader.batch_size")):
+                values["ips"] = size / seconds
             self._log.log({"train": values, "epoch": status["epoch_id"]})
 
     def on_epoch_end(self, status: TrainerStatus) -> None:
@@ -102,9 +122,10 @@ class DetectionCallback(Reporter):
             return
         if status["mode"] == "eval":
             self._log.step = self._log.step or self.run.last_step or 0
+            self._log.log({"eval": speed_of(status)})
             for metric in self._trainer._metrics:
                 with self._adapter.guarding(f"the results of {type(metric).__name__}"):
-                    self._log.log({"eval": (scores := _scores(metric.get_results()))})
+                    self._log.log({"eval": (scores := scores_of(metric.get_results()))})
                     for key in [key for key in _MAIN_SCORES if key in scores][:1]:
                         self._log.rank_by(f"eval/{key}")
         self._log.find_saves()
@@ -144,15 +165,25 @@ def _plain(value: Any) -> Any:
     return arguments_of(value) if type(value).__module__.startswith("ppdet.") else value
 
 
-def _scores(results: object) -> dict[str, Any]:
+def classes_of(dataset: Any) -> list[str]:
+    ids = getattr(dataset, "cname2cid", None) or {}
+    return sorted(ids, key=ids.__getitem__)
+
+
+def speed_of(status: TrainerStatus) -> dict[str, float]:
+    """At the end of an evaluation."""
+    return {"fps": status["sample_num"] / status["cost_time"]} if status.get("cost_time") else {}
+
+
+def scores_of(results: object) -> dict[str, Any]:
     scores = {}
     # The metrics of tracking give a table as text, and some give nothing.
     for kind, values in results.items() if isinstance(results, Mapping) else ():
         if isinstance(values, numbers.Real):
             scores[kind] = values
             continue
-        names = _COCO_SCORES if len(values) == _COCO_LENGTH else _COCO_SCORES[:1]
-        scores |= {f"{kind}-{name}": value for name, value in zip(names, values, strict=False)}
+        named = zip(_COCO_SCORES.get(len(values), _AP[:1]), values, strict=False)
+        scores |= {f"{kind}-{name}": value for name, value in named if value != _NO_SUCH_OBJECTS}
     return scores
 
 

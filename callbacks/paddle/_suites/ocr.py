@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from runcast.callbacks.paddle._config import lookup
+from runcast.callbacks.paddle._suites import ocr_results
 from runcast.callbacks.paddle._suites.base import Call, Suite, Tee, edit_config
 from runcast.callbacks.paddle._suites.ocr_logger import PaddleOCRLogger
 from runcast.callbacks.paddle._suites.save_folder import save_at
@@ -19,16 +20,22 @@ _RESUME_KEYS = ("Global.checkpoints", "Architecture.Backbone.checkpoints")
 
 
 def watch(suite: Suite, program: ModuleType) -> None:
-    def configured(call: Call) -> None:
-        config = call.result[0]
+    def configure(config: Any) -> None:
         name = lookup(config, "Global.model_name") or lookup(config, "Global.pdx_model_name")
         suite.configure(config, name, lookup(config, "Architecture.algorithm"))
 
+    def merged(call: Call) -> None:
+        edit_config(call.result)
+        if suite.job == "export":  # That script does not call `preprocess`.
+            configure(call.result)
+
+    suite.follow_weights()
     suite.patches.around(program, "train", functools.partial(_training, suite))
-    suite.patches.after(program, "merge_config", lambda call: edit_config(call.result))
-    suite.patches.after(program, "preprocess", configured)
+    suite.patches.after(program, "merge_config", merged)
+    suite.patches.after(program, "preprocess", lambda call: configure(call.result[0]))
     if hasattr(data := sys.modules.get("ppocr.data"), "term_mp"):
         suite.end_before(data, "term_mp")
+    ocr_results.watch(suite, program)
 
 
 @contextlib.contextmanager

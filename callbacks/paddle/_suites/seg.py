@@ -12,18 +12,28 @@ from types import ModuleType
 from typing import Any
 
 from runcast.callbacks.paddle._config import lookup
+from runcast.callbacks.paddle._suites import seg_results
 from runcast.callbacks.paddle._suites.base import Call, Suite, Tee, edit_config
+from runcast.callbacks.paddle._suites.results import Results, speed_in
 from runcast.callbacks.paddle._suites.save_folder import save_at
 
 _ITERATION = re.compile(r"_(\d+)[/\\]*$")
+_PRINTED_AT = re.compile(r"\[TRAIN\].*? iter: (\d+)")
 _SAVED_AT = re.compile(r"iter_(\d+)[/\\][^/\\]+$")
 
 
 def watch(suite: Suite, core: ModuleType) -> None:
+    waiting: list[Results] = []
+    """During a training, an evaluation's step comes only with its mIoU."""
+
+    def report(results: Results) -> None:
+        waiting.append(results) if suite.log else suite.report("", results)
+
     def configured(call: Call) -> None:
         edit_config(config := call.args[0].dic)
         if suite.log is None:  # Each export reads the file again, without the overrides.
             suite.configure(config, config.get("pdx_model_name"), lookup(config, "model.type"))
+            suite.name_classes(seg_results.classes_in(config))
 
     @contextlib.contextmanager
     def saving(call: Call) -> Iterator[None]:
@@ -33,14 +43,18 @@ def watch(suite: Suite, core: ModuleType) -> None:
         if log:
             suite.guarded(log.find_saves)()
 
-    suite.patches.around(core, "train", functools.partial(_training, suite))
+    suite.follow_weights()
+    suite.patches.around(core, "train", functools.partial(_training, suite, waiting))
     suite.patches.around(sys.modules["paddle"], "save", saving, family="paddleseg.save")
     config = importlib.import_module("paddleseg.cvlibs").Config
     suite.patches.after(config, "__init__", configured, family="paddleseg.Config")
+    logger, printed = importlib.import_module("paddleseg.utils.logger"), suite.guarded(_printed)
+    suite.patches.after(logger, "info", lambda call: printed(suite, *call.args))
+    seg_results.watch(suite, core, report)
 
 
 @contextlib.contextmanager
-def _training(suite: Suite, call: Call) -> Iterator[None]:
+def _training(suite: Suite, waiting: list[Results], call: Call) -> Iterator[None]:
     if not suite.is_on:
         yield
         return
@@ -56,15 +70,30 @@ def _training(suite: Suite, call: Call) -> Iterator[None]:
     def add_scalar(tag: str, value: float, step: int) -> None:
         log.advance(step)
         log.log({tag: value})
+        if tag.endswith("mIoU") and waiting:
+            results = waiting.pop(0)
+            for name in ("mIoU", "Acc"):
+                results.scores.pop(name, None)
+            suite.report(tag.removesuffix("mIoU"), results)
 
     def make_writer(*args: Any, **kwargs: Any) -> Tee:
         vars(visualdl)["LogWriter"] = real
         return Tee(suite, real(*args, **kwargs) if wants_log else None, add_scalar=add_scalar)
 
+    if "logger" in given:  # After 2.8.
+        call.replace("logger", Tee(suite, given["logger"], info=functools.partial(_printed, suite)))
     call.replace("use_vdl", True)
     vars(visualdl)["LogWriter"] = make_writer  # Until the loop has built its one writer.
     try:
         with suite.muting(folder), suite.training(log, folder):
             yield
     finally:
+        waiting.clear()
         vars(visualdl)["LogWriter"] = real
+
+
+def _printed(suite: Suite, line: object = "", *args: Any, **kwargs: Any) -> None:
+    """The loop gives its writer the costs, but not the rest of its speed."""
+    if (log := suite.log) and (found := _PRINTED_AT.match(str(line))):
+        log.advance(int(found[1]))
+        log.log({"Train": {k: value for k, value in speed_in(line).items() if "cost" not in k}})

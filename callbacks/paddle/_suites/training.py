@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from runcast import RunInUseError
 from runcast.adapter import Adapter, ResumePoint
 from runcast.callbacks._helpers import StrPath, warn
+from runcast.callbacks.paddle._suites.results import described
 from runcast.callbacks.paddle._suites.save_folder import Save, SaveFolder, save_at
 from runcast.events import Goal
 
@@ -23,6 +24,8 @@ class TrainingLog:
         open_run: Opens the run, once a resume has settled which run it is.
     """
 
+    classes: Sequence[str] = ()
+    """The names that its saves carry."""
     _main: str | None = None
 
     def __init__(self, adapter: Adapter, open_run: Callable[[], object] | None = None) -> None:
@@ -82,7 +85,7 @@ class TrainingLog:
 
     def add_save(self, save: Save, *, is_whole: bool = True) -> None:
         """Of a save that is still being written in the background, only the location is logged."""
-        step, metadata = self.step, dict[str, Any]()
+        step, metadata = self.step, described(self.classes)
 
         def as_it_is_now(is_last: bool) -> Iterable[Path]:
             # The averaged weights are not those that the main metric was measured with.

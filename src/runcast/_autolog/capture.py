@@ -11,13 +11,15 @@ import os
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from runcast._autolog import jobs
 from runcast._autolog.keys import Keys, Writer
 from runcast._autolog.models import Loads, Saves
-from runcast._errors import say_once
+from runcast._errors import ErrorReporter, say, say_once
 from runcast._hooks.patches import Patches
 from runcast._hooks.signals import ignore_dying_workers
 from runcast._logs.formats import Entry, log_entry
@@ -27,11 +29,16 @@ from runcast._run.settings import new_id
 from runcast._run.state import MEDIA_SECONDS, RunState
 from runcast._run.uploads import outlets_of
 from runcast._status import Closing
-from runcast._threads import deadline_in
+from runcast._store.folder import RunFolder
+from runcast._store.summary import summarize
+from runcast._threads import deadline_in, start_thread
 from runcast.adapter import Adapter, LogModel
 from runcast.events import Status
 
 Log = Callable[[Run], None]
+
+NOTICE_SECONDS = 60.0
+"""How long `runcast exec` waits for a first scalar, before it says that there is none."""
 
 _WHAT_TO_TRY = (
     "runcast watches Paddle's Model.fit and suites, VisualDL and tensorboardX. Turn on the "
@@ -67,7 +74,14 @@ class Capture(Closing):
         self.may_rename = False
         """Whether the run's name is only the script's, which a suite may improve on."""
         self.suggested_name: str | None = None
+        self.has_suite = False
+        """Whether a suite's hooks have given the config."""
+        self.job: str | None = None
+        """What a suite's script does, unless it trains. It is a key of `jobs.JOBS`."""
         self.is_subprocess = False
+        self.ask_to_attach: Callable[[RunFolder], bool] = self.gives_up_run
+        """A subprocess asks the first captured process."""
+        self._has_given_up_run = False
         self.has_run_script = False
         """Whether `runcast exec` has seen its script to the end."""
         self._has_begun = False
@@ -120,16 +134,54 @@ class Capture(Closing):
         held, self._held = self._held, []
         return held
 
-    def suggest_name(self, name: str, *, keeps_id: bool = False) -> None:
+    def suggest_name(self, name: str, job: str | None = None, *, keeps_id: bool = False) -> None:
         """Name the run, unless the user has, or it is open. The first suggestion holds."""
         state = self.state
         if self.suggested_name or state.session is not None:
             return
-        self.suggested_name = name
+        self.suggested_name, self.job = name, job
+        if job and self.adapter.owns_run:
+            state.settings, name = jobs.with_type(state.settings, job), f"{name}-{job}"
         if self.may_rename and self._pid == os.getpid():
             state.settings = dataclasses.replace(state.settings, name=name)
             if not (keeps_id or self.adapter.has_fixed_id):
                 self.adapter.switch_to(new_id(name))
+
+    def gives_up_run(self, host: RunFolder) -> bool:
+        """Whether `host` may stand for it: it has the trackers, and no own run was asked for."""
+        settings = self.state.settings
+        is_asked_for = not self.may_rename or settings.id or settings.tags or settings.trial_suffix
+        has_trackers = {spec.name for spec in settings.backends} <= summarize(host).backends.keys()
+        agrees = has_trackers and not is_asked_for and self.state.session is None
+        self._has_given_up_run |= agrees
+        return agrees
+
+    def place_results(self, job: str, fingerprint: str, location: str) -> tuple[str, int]:
+        """Open the run for the results of a save. Returns their prefix and their step."""
+        state = self.state
+        host = jobs.maker_of(self.run.dir.parent, fingerprint, location)
+        if host and state.session is None and self.ask_to_attach(host):
+            state.switch(host)
+            changes: dict[str, Any] = {"name": None, "allows_stop": False}
+            state.settings = dataclasses.replace(state.settings, attached_to=host, **changes)
+        run, step = self.begin(), self.adapter.find_bookmark(fingerprint)
+        step = (run.last_step or 0) if step is None else step
+        prefix = jobs.claim_prefix(self.adapter, job, step)
+        if state.settings.attached_to:
+            self.saves.attached_at = (prefix, step)
+            say(f"this {job} is added to run {run.id}, under {prefix}/ at step {step}.")
+        return prefix, step
+
+    def expect_scalars(self) -> None:
+        """Say so early if none comes, rather than after a whole training."""
+
+        def look() -> None:
+            time.sleep(NOTICE_SECONDS)
+            is_ours = self.patches.is_on and self.adapter.owns_run and not self.has_suite
+            if is_ours and self.state.is_primary and not self.state.index().latest:
+                say(f"no scalar has come in {NOTICE_SECONDS:.0f} seconds. {_WHAT_TO_TRY}")
+
+        start_thread("notice", look, ErrorReporter())
 
     def leaves_to_suite(self, path: Path) -> bool:
         return self.suite_folder is not None and path.is_relative_to(self.suite_folder)
@@ -179,6 +231,8 @@ class Capture(Closing):
             if self._pid == os.getpid():
                 self.adapter.checkpoints.flush()
             self.saves.release(deadline)
+            if self._has_given_up_run and not self._has_begun:
+                return
             # A subprocess that has logged nothing, such as a launcher, is no part of the run.
             if (self._held or self.loads.waiting) and (self._has_begun or not self.is_subprocess):
                 self.loads.release(self.begin())
@@ -187,11 +241,14 @@ class Capture(Closing):
     def _say_if_empty(self) -> None:
         if self._pid != os.getpid() or not (self.adapter.owns_run and self.state.is_primary):
             return
-        if self.state.session is None:
-            what = "point or save" if self.has_run_script else None
+        if self.job:
+            is_empty = self.job != "export" and not self.state.index().series
+            what, advice = "result" if is_empty else None, f"runcast does not know this {self.job}."
+        elif self.state.session is None:
+            what, advice = "point or save" if self.has_run_script else None, _WHAT_TO_TRY
         else:
-            what = None if self.state.index().latest else "scalar"
+            what, advice = None if self.state.index().latest else "scalar", _WHAT_TO_TRY
         if what:
             has_failed = self.state.default_status != "finished"
-            why = "The script ended early." if has_failed else _WHAT_TO_TRY
+            why = "The script ended early." if has_failed else advice
             say_once(f"no {what} was captured for run {self.run.id}. {why}")

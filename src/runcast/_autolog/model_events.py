@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from runcast._run.run import Run
@@ -26,12 +26,13 @@ def log_saved(
     files: Sequence[Path],
     step: int,
     aliases: list[str],
+    metadata: Mapping[str, object],
     *,
     reference: bool,
     keep: int | None,
 ) -> None:
     """Unlike `log_checkpoint`, it gives "latest" only if `aliases` has it: saves may come late."""
-    fields = fields_of_upload(run._state, files, step, aliases, None, reference)
+    fields = fields_of_upload(run._state, files, step, aliases, metadata, reference)
     saved = Checkpoint(**{**fields, "name": name, "aliases": aliases}, keep=keep)
     run._state.record(scored(run._state, saved, None, None, None))
 

@@ -52,6 +52,14 @@ def folder_or(prefix: Path) -> Path:
     return prefix.parent if is_part else prefix
 
 
+def name_of(prefix: Path) -> str:
+    """With its folder's, if that is what tells one save from the next, as in `3/rec`."""
+    folder = prefix.parent.name
+    counts = folder.isdigit() or _SAVE_FOLDER.fullmatch(folder)
+    is_project = Path.cwd().is_relative_to(prefix.parent)
+    return f"{folder}-{prefix.name}" if counts and not is_project else prefix.name
+
+
 def contents(prefix: Path, written: Iterable[Path]) -> tuple[str, list[Path]]:
     """A model's name and its files, with those that were not written through Paddle."""
     files = list(written)
@@ -59,8 +67,8 @@ def contents(prefix: Path, written: Iterable[Path]) -> tuple[str, list[Path]]:
         return prefix.name, [prefix]
     # PaddleOCR pickles the epoch and the best score beside the weights itself.
     others = [file for file in [Path(f"{prefix}.states")] if file.is_file()]
-    name = prefix.name
-    if name in _GENERIC_STEMS and any(file.suffix == ".pdiparams" for file in files):
+    name = name_of(prefix)
+    if prefix.name in _GENERIC_STEMS and any(file.suffix == ".pdiparams" for file in files):
         others = [file for end in _EXPORT_CONFIGS if (file := prefix.with_name(end)).is_file()]
         name = prefix.parent.name if others else name
     found = dict.fromkeys([*files, *others])
@@ -69,6 +77,11 @@ def contents(prefix: Path, written: Iterable[Path]) -> tuple[str, list[Path]]:
 
 def training_files(prefix: Path) -> list[Path]:
     return [file for suffix in _TRAINING_SUFFIXES if (file := Path(f"{prefix}{suffix}")).is_file()]
+
+
+def static_files(prefix: Path) -> list[Path]:
+    """What `paddle.static.save` writes: those of a training, and the program."""
+    return [*training_files(prefix), *exported_files(prefix)]
 
 
 def exported_files(prefix: Path) -> list[Path]:

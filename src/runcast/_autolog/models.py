@@ -51,6 +51,11 @@ class Saves:
         self._logged_at: dict[Path, float] = {}
         self._newest: _Save | None = None
         self._has_thread = False
+        self._prefixes: dict[str, Path] = {}
+        """The first that had each name."""
+        self.metadata: dict[str, object] = {}
+        self.attached_at: tuple[str, int] | None = None
+        """The prefix and the step of what a suite's export adds to a training's run."""
 
     @contextlib.contextmanager
     def saving(self, prefix: Path, begin: Callable[[], Run]) -> Iterator[list[Path]]:
@@ -123,12 +128,19 @@ class Saves:
             if model_events.was_logged(save.run, [*files, *present], since=save.time):
                 return
             is_intact = bool(present) and present.items() <= save.files.items()
+            aliases = ["latest"] * (save is self._newest) + ["best"] * name.startswith("best")
+            if self._prefixes.setdefault(name, prefix) != prefix:
+                name = f"{prefix.parent.name}-{name}"
+            if self.attached_at:
+                job, save.step = self.attached_at
+                name = f"{job}-{name}-at-{save.step}"
             model_events.log_saved(
                 save.run,
                 name,
                 files,
                 save.step,
-                ["latest"] * (save is self._newest) + ["best"] * name.startswith("best"),
+                aliases,
+                self.metadata,
                 reference=not is_intact or self._log_model == "reference",
                 keep=self._keep,
             )
@@ -147,7 +159,7 @@ class Loads:
         if marks <= self._seen or len(self._seen) > MAX_LOADS:
             return
         self._seen |= marks
-        loaded = model_events.describe_loaded(prefix.name, files, step)
+        loaded = model_events.describe_loaded(model_files.name_of(prefix), files, step)
         self.waiting[prefix] = [*self.waiting.pop(prefix, ()), loaded]
         if len(self._seen) > MAX_LOADS:
             warn(

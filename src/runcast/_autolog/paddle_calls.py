@@ -27,10 +27,17 @@ def watch(capture: Capture, paddle: ModuleType) -> None:
     if not capture.log_model:
         return
     # `Model` has ways of its own to its files, besides `paddle.save` and `paddle.load`.
-    for owner, find in ((paddle, _one_file), (paddle.jit, _exported), (paddle.Model, _of_model)):
+    for owner, ending, find in (
+        (paddle, "", _one_file),
+        (paddle.jit, "", _exported),
+        (paddle.Model, "", _of_model),
+        (paddle.static, "", _of_program),
+        (paddle.static, "_inference_model", _exported),
+    ):
         saving = functools.partial(_saving, capture, find)
-        patches.around(owner, "save", saving, family="models")
-        patches.after(owner, "load", functools.partial(_loaded, capture, find), family="models")
+        loaded = functools.partial(_loaded, capture, find)
+        patches.around(owner, f"save{ending}", saving, family="models")
+        patches.after(owner, f"load{ending}", loaded, family="models")
 
 
 def _fitting(capture: Capture, call: Call) -> contextlib.AbstractContextManager[object]:
@@ -42,7 +49,7 @@ def _fitting(capture: Capture, call: Call) -> contextlib.AbstractContextManager[
 @contextlib.contextmanager
 def _saving(capture: Capture, find: Finder, call: Call) -> Iterator[None]:
     given = call.named()
-    path = model_files.to_path(given["path"])
+    path = _path_of(call)
     is_ignored = capture.ignores_saves or arrays.is_array(given.get("obj"))
     if path is None or is_ignored or not capture.run.is_primary:
         yield
@@ -55,22 +62,27 @@ def _saving(capture: Capture, find: Finder, call: Call) -> Iterator[None]:
     prefix = model_files.prefix_of(path) if find is _one_file else model_files.folder_or(path)
     with capture.saves.saving(prefix, capture.begin) as files:
         # An export's pattern can also fit files of the user's, which it leaves as they are.
-        before = marks_of(find(call, path)) if find is _exported else {}
+        before = marks_of(find(call, path)) if find in (_exported, _of_program) else {}
         yield
         found = marks_of(find(call, path))
         files += [file for file, mark in found.items() if before.get(file) != mark]
 
 
 def _loaded(capture: Capture, find: Finder, call: Call) -> None:
-    path = model_files.to_path(call.named()["path"])
+    path = _path_of(call)
     if path is None or arrays.is_array(call.result) or not capture.run.is_primary:
         return
-    if find is _of_model and path.suffix.startswith(".pd"):
+    if find in (_of_model, _of_program) and path.suffix.startswith(".pd"):
         path = path.with_suffix("")
     prefix = model_files.prefix_of(path) if find is _one_file else model_files.folder_or(path)
     if files := find(call, path):
         capture.loads.note(prefix, files, capture.run.last_step or 0)
         capture.begin_if_placed()
+
+
+def _path_of(call: Call) -> Path | None:
+    given = call.named()
+    return model_files.to_path(given.get("path", given.get("model_path", given.get("path_prefix"))))
 
 
 def _one_file(call: Call, path: Path) -> list[Path]:
@@ -80,6 +92,10 @@ def _one_file(call: Call, path: Path) -> list[Path]:
 
 def _exported(call: Call, path: Path) -> list[Path]:
     return model_files.exported_files(path)
+
+
+def _of_program(call: Call, path: Path) -> list[Path]:
+    return model_files.static_files(path)
 
 
 def _of_model(call: Call, path: Path) -> list[Path]:

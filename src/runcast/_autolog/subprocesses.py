@@ -14,7 +14,7 @@ import pickle
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import cast
 
@@ -27,6 +27,7 @@ from runcast._hooks.exits import uncaught_error
 from runcast._hooks.patches import Call
 from runcast._ranks.handshake import ChildHandshake, ParentAddress
 from runcast._status import status_after
+from runcast._store.folder import RunFolder
 from runcast._threads import deadline_in
 from runcast.adapter import Adapter
 from runcast.events import Status
@@ -76,7 +77,8 @@ def inherited_capture() -> Capture:
     capture.is_subprocess = True
     # The parent names the run, and a name of its own would count as a renaming.
     state.settings = dataclasses.replace(state.settings, name=None)
-    state.reset(state.process, _Parent(**vars(address), name=lambda: capture.suggested_name))
+    state.reset(state.process, _Parent(**vars(address), capture=capture))
+    capture.ask_to_attach = lambda host: address.ask("attach", str(os.getpid()), str(host.path))
 
     def tell_status() -> None:
         if state.session is not None:
@@ -91,10 +93,11 @@ def inherited_capture() -> Capture:
 class _Parent(ParentAddress):
     """A subprocess's way to the first captured process. The thread that opens the run uses it."""
 
-    name: Callable[[], str | None]
+    capture: Capture
 
     def ask_to_open(self, owner_token: str, id: str, path: str) -> bool:
-        return self.ask("open", str(os.getpid()), id, self.name() or "", path)
+        name, job = self.capture.suggested_name, self.capture.job
+        return self.ask("open", str(os.getpid()), id, name or "", path, job or "")
 
 
 class _Server:
@@ -119,13 +122,18 @@ class _Server:
         content = (run, self._handshake.address, capture.log_model, capture.keep)
         return base64.b64encode(pickle.dumps(content)).decode()
 
-    def _answer(self, request: str, pid: str, value: str, name: str = "", path: str = "") -> bool:
+    def _answer(
+        self, request: str, pid: str, value: str, name: str = "", path: str = "", job: str = ""
+    ) -> bool:
         capture = self._capture
         if request == "end":
             self._status = cast(Status, value)
             return True
+        if request == "attach":
+            return capture.gives_up_run(RunFolder(Path(value)))
         if name:
-            capture.suggest_name(name, keeps_id=True)
+            capture.has_suite = True
+            capture.suggest_name(name, job or None, keeps_id=True)
         if not (capture.patches.is_on and capture.state.open_for_child(value, path)):
             return False
         self._pid, self._status = int(pid), "failed"  # One that is killed says nothing more.

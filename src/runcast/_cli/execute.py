@@ -84,6 +84,7 @@ def execute(command: tuple[str, ...], names: list[str], **options: Any) -> None:
         except ValueError as error:
             raise click.UsageError(str(error)) from error
         _prepare_for_agents(capture, options)
+        capture.expect_scalars()
     raise Handover(functools.partial(_run_captured, words, is_module))
 
 

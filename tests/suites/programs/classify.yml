@@ -24,3 +24,8 @@ DataLoader:
     dataset: {name: ImageNetDataset, image_root: data, cls_label_path: data/list.txt, transform_ops: [DecodeImage: {}, NormalizeImage: {order: ""}]}
     sampler: {name: DistributedBatchSampler, batch_size: 2, drop_last: false, shuffle: false}
     loader: {num_workers: 0, use_shared_memory: false}
+Infer:
+  infer_imgs: data/1.png
+  batch_size: 1
+  transforms: [DecodeImage: {}, NormalizeImage: {order: ""}, ToCHWImage: null]
+  PostProcess: {name: Topk, topk: 1, class_id_map_file: data/names.txt}

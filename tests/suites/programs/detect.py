@@ -5,13 +5,15 @@ from ppdet.engine import Trainer
 from ppdet.utils.cli import ArgsParser
 
 
-def build():
+def build(mode="train"):
     parser = ArgsParser()
     parser.add_argument("--resume")
     flags = parser.parse_args()
     config = load_config(flags.config)
     merge_config(flags.opt)
-    trainer = Trainer(config, mode="train")
+    trainer = Trainer(config, mode=mode)
+    if mode != "train":
+        trainer.load_weights(config.weights)
     if flags.resume:
         trainer.resume_weights(flags.resume)
     return trainer

@@ -5,6 +5,7 @@ num_classes: 2
 epoch: 2
 snapshot_epoch: 1
 log_iter: 1
+draw_threshold: 0.01
 save_dir: output
 use_gpu: false
 worker_num: 0
