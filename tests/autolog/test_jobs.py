@@ -45,7 +45,7 @@ def test_a_save_that_a_resume_has_dropped_gets_a_run_of_its_own(training):
 
 
 @pytest.mark.parametrize(
-    "asked", [{"name": "mine"}, {"id": "mine"}, {"tags": ["mine"]}, {"backends": "visualdl"}]
+    "asked", [{"name": "mine"}, {"id": "mine"}, {"tags": ["mine"]}, {"backends": []}]
 )
 def test_a_run_of_its_own_can_be_asked_for(training, asked):
     before = Path(training.dir, "journal.bin").read_bytes()
@@ -56,3 +56,11 @@ def test_a_run_of_its_own_can_be_asked_for(training, asked):
 def test_a_type_that_the_user_gives_wins(project):
     evaluate("unknown", {"clearml": {"task_type": "qc"}}, project=project)
     assert trackers.CLEARML.read(project).native.task_type.value == "qc"
+
+
+def test_a_script_that_evaluates_several_saves_adds_only_the_runs_own(training):
+    with start("tensorboard", None, "all", None, {}, "eval") as capture:
+        places = [capture.place_results("evaluation", f"save-{n}", "") for n in (1, 2, 1)]
+        with pytest.raises(ValueError, match="run training did not make theirs"):
+            capture.place_results("evaluation", "unknown", "theirs")
+    assert places == [("test", 1), ("test", 2), ("test-2", 1)]

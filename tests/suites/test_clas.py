@@ -40,6 +40,7 @@ def test_a_training_its_resume_and_the_uses_of_its_model_are_one_run(project):
 
     assert seen.model("latest").metadata["classes"] == ["dark", "bright"]
     assert values(seen, "train_ips") == numbers(r"\[Train\].*ips: ([\d.]+)", printed)
+    assert values(seen, "train_batch_cost") == numbers(r"Train.*batch_cost: ([\d.]+)", printed)
     assert values(seen, "eval_loss") == numbers(r"\[Eval\].*\[Avg\].* loss: ([\d.]+)", printed)
     shown = [p.caption for p in suites.pictures(project, "eval_") if p.step == 4]
     assert [re.sub(r": \w+ ", " ", caption) for caption in shown] == [

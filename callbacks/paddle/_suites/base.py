@@ -54,6 +54,8 @@ class Suite:
         self._gives_way = False
         self._weights: object = None
         self._place: tuple[str, int] | None = None
+        self._shown = 0
+        """Outside a training the cap is for all pictures, as a script may predict in a loop."""
         self._has_failed = False
         _show_our_warnings()
 
@@ -86,7 +88,7 @@ class Suite:
 
         def loaded(call: Call) -> None:
             if str(path := call.named()["path"]).endswith(".pdparams"):
-                self._weights = path
+                self._weights, self._place = path, None
 
         @contextlib.contextmanager
         def exporting(call: Call) -> Iterator[None]:
@@ -103,7 +105,8 @@ class Suite:
     @contextlib.contextmanager
     def gathering(self, report: Callable[[Results], object]) -> Iterator[None]:
         """Surround an evaluation or an inference. `results` stays None if it is not ours to log."""
-        results = self.results = Results() if self.is_on and not self._gives_way else None
+        shown = 0 if self.log else self._shown
+        results = self.results = Results(shown) if self.is_on and not self._gives_way else None
         try:
             yield
         finally:
@@ -115,14 +118,16 @@ class Suite:
         """`prefix` begins the keys during a training."""
         if self.log:
             results.log(self.log.adapter.run, prefix, self.log.step)
-        elif self.job:
+            return
+        self._shown += len(results.pictures)
+        if self.job:
             prefix, step = self._settle(self.job)
             results.log(self.capture.run, f"{prefix}/", step)
         else:
             results.log(self.capture.begin(), "test/", None)
 
     def _settle(self, job: str) -> tuple[str, int]:
-        if self._place is None:
+        if self._place is None or job == "evaluation":
             save = save_at(str(self._weights)) if self._weights else None
             known_as = (save.fingerprint(), str(save.key_files[0])) if save else ("unknown", "")
             self._place = self.capture.place_results(job, *known_as)

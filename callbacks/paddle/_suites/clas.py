@@ -85,21 +85,20 @@ class _Hooks:
         suite, engine = self._suite, call.args[0]
         self._log()
         is_averaged = engine.model is lookup(engine, "model_ema.module")
-        files = lookup(engine, "eval_dataloader.dataset.images", [])
-        is_in_order = not lookup(engine.config, "DataLoader.Eval.sampler.shuffle")
+        is_shuffled = lookup(engine.config, "DataLoader.Eval.sampler.shuffle")
+        files = iter(() if is_shuffled else lookup(engine, "eval_dataloader.dataset.images", ()))
         pairs = Counter[tuple[int, int]]()
 
         def look(metric: Any, inputs: Any, outputs: Any) -> None:
             with suite.patches.guarding("the predictions"):
-                logits, labels = inputs
-                if suite.results and labels.shape[1:] == [1] and hasattr(logits, "argmax"):
-                    batch = np.stack([np.ravel(labels), np.ravel(logits.argmax(-1))], 1).tolist()
-                    done = len(suite.results.pictures)
-                    shown = files[done : done + suite.results.room] if is_in_order else []
-                    for file, (truth, found) in zip(shown, batch, strict=False):
+                (logits, labels), results = inputs, suite.results
+                if not (results and labels.shape[1:] == [1] and hasattr(logits, "argmax")):
+                    return  # It has several labels for an image, or several outputs.
+                for truth, found in np.c_[np.ravel(labels), np.ravel(logits.argmax(-1))].tolist():
+                    pairs[truth, found] += 1
+                    if results.room > 0 and isinstance(file := next(files, None), str):
                         text = f"{self._name(found)} (truth: {self._name(truth)})"
-                        suite.results.add_picture(file, f"{os.path.basename(file)}: {text}")
-                    pairs.update(map(tuple, batch))
+                        results.add_picture(file, f"{os.path.basename(file)}: {text}")
 
         report = functools.partial(suite.report, "eval_ema_" if is_averaged else "eval_")
         with suite.gathering(report), contextlib.ExitStack() as stack:

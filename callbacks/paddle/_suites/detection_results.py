@@ -54,7 +54,8 @@ class _Hooks:
 
         def look(model: Any, inputs: Any, outputs: Any) -> None:
             with suite.patches.guarding("the predictions"):
-                if (results := suite.results) and results.room > 0 and "bbox" in outputs:
+                is_detector = isinstance(outputs, Mapping) and "bbox" in outputs
+                if is_detector and (results := suite.results) and results.room > 0:
                     self._add_boxes(results, dataset, inputs[0], outputs, threshold)
 
         with (

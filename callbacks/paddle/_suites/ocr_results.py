@@ -72,13 +72,12 @@ class _Hooks:
             if _is_text(found):
                 self._inferred.add_picture(file, f"{os.path.basename(file)}: {_read(found[0])}")
             elif _is_boxes(found):
-                boxes = {"prediction": _polygons(found[0]["points"])}
+                boxes = {"prediction": {"boxes": _polygons(found[0]["points"])}}
                 self._inferred.add_picture(file, os.path.basename(file), boxes=boxes)
 
     def _report(self) -> None:
-        if self._inferred.pictures:
-            self._suite.report("", self._inferred)
-            self._inferred = Results()
+        inferred, self._inferred = self._inferred, Results()
+        self._suite.report("", inferred)
 
 
 class _Metric:

@@ -9,22 +9,28 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+import PIL.Image
+import PIL.ImageOps
+
 from runcast import Run
 from runcast.callbacks._helpers import warn
 
 VARIABLE = "RUNCAST_PREDICTIONS"
 DEFAULT_PICTURES = 4
+MAX_SIDE = 2048
 MAX_CLASSES = 1000
 """Of the names that each model carries."""
 
-_NUMBER = re.compile(r"([\w@()]+): +(-?\d+(?:\.\d+)?(?:e[-+]?\d+)?)(?![\w/:]|\.\d)")
+_NUMBER = re.compile(r"([\w@()]+): +(-?\d+(?:\.\d+)?(?:e[-+]?\d+)?)(?=s?(?:[\s,]|$))")
 _OF_SPEED = re.compile(r"\w+_cost|ips|avg_samples|max_mem_\w+")
 
 
 class Results:
     """Gathers them on the thread that evaluates, until their run and step are known."""
 
-    def __init__(self) -> None:
+    def __init__(self, first: int = 0) -> None:
+        """`first` is the number of its first picture."""
+        self._first, self._most = first, _most_pictures(os.environ.get(VARIABLE, ""))
         self.scores: dict[str, Any] = {}
         self.tables: dict[str, dict[str, Sequence[Any]]] = {}
         self.pictures: list[dict[str, Any]] = []
@@ -33,7 +39,7 @@ class Results:
     @property
     def room(self) -> int:
         """How many more pictures it takes."""
-        return _most_pictures(os.environ.get(VARIABLE, "")) - len(self.pictures)
+        return self._most - self._first - len(self.pictures)
 
     def add_picture(self, image: Any, caption: str | None, **layers: Any) -> None:
         if self.room > 0:
@@ -45,8 +51,8 @@ class Results:
             run.log_metrics(known, step)
         for key, columns in self.tables.items():
             run.log_table(prefix + key, columns, step)
-        for index, picture in enumerate(self.pictures):
-            run.log_image(f"{prefix}predictions/{index}", step=step, **picture)
+        for index, picture in enumerate(self.pictures, self._first):
+            run.log_image(f"{prefix}predictions/{index}", step=step, **_as_shown(**picture))
 
 
 def numbers_in(line: object) -> dict[str, float]:
@@ -61,6 +67,19 @@ def speed_in(line: object) -> dict[str, float]:
 def described(classes: Sequence[str]) -> dict[str, Any]:
     """A model's metadata."""
     return {"classes": list(classes)} if 0 < len(classes) <= MAX_CLASSES else {}
+
+
+def _as_shown(value: Any, **options: Any) -> dict[str, Any]:
+    """A file's image is turned upright, as the suites read it, and a large one is shrunk."""
+    if isinstance(value, str):
+        with PIL.Image.open(value) as image:
+            factor = math.ceil(max(image.size) / MAX_SIDE)
+            value = PIL.ImageOps.exif_transpose(image).convert("RGB").reduce(factor)
+        for layer in options.get("boxes", {}).values():
+            layer["boxes"] = layer["boxes"] / factor
+        for name, mask in options.get("masks", {}).items():
+            options["masks"][name] = mask[::factor, ::factor]
+    return {"value": value, **options}
 
 
 def _is_nan(value: object) -> bool:

@@ -27,7 +27,10 @@ def watch(suite: Suite, core: ModuleType) -> None:
     """During a training, an evaluation's step comes only with its mIoU."""
 
     def report(results: Results) -> None:
-        waiting.append(results) if suite.log else suite.report("", results)
+        if suite.log:
+            waiting.append(results)
+        else:
+            suite.report("", results)
 
     def configured(call: Call) -> None:
         edit_config(config := call.args[0].dic)
@@ -74,7 +77,8 @@ def _training(suite: Suite, waiting: list[Results], call: Call) -> Iterator[None
             results = waiting.pop(0)
             for name in ("mIoU", "Acc"):
                 results.scores.pop(name, None)
-            suite.report(tag.removesuffix("mIoU"), results)
+            with suite.patches.guarding("the evaluation"):
+                suite.report(tag.removesuffix("mIoU"), results)
 
     def make_writer(*args: Any, **kwargs: Any) -> Tee:
         vars(visualdl)["LogWriter"] = real

@@ -82,6 +82,9 @@ class Capture(Closing):
         self.ask_to_attach: Callable[[RunFolder], bool] = self.gives_up_run
         """A subprocess asks the first captured process."""
         self._has_given_up_run = False
+        self._host: Path | None = None
+        """The run that it has attached to unasked."""
+        self._claimed: set[tuple[str, int]] = set()
         self.has_run_script = False
         """Whether `runcast exec` has seen its script to the end."""
         self._has_begun = False
@@ -148,11 +151,14 @@ class Capture(Closing):
                 self.adapter.switch_to(new_id(name))
 
     def gives_up_run(self, host: RunFolder) -> bool:
-        """Whether `host` may stand for it: it has the trackers, and no own run was asked for."""
+        """Whether `host` may stand for it. That must not send anything to another tracker."""
         settings = self.state.settings
-        is_asked_for = not self.may_rename or settings.id or settings.tags or settings.trial_suffix
-        has_trackers = {spec.name for spec in settings.backends} <= summarize(host).backends.keys()
-        agrees = has_trackers and not is_asked_for and self.state.session is None
+        if not self.may_rename or settings.id or settings.tags or settings.trial_suffix:
+            return False
+        is_alike = {spec.name for spec in settings.backends} == summarize(host).backends.keys()
+        if not is_alike:
+            say_once(f"run {host.id} made these weights, but has other trackers. See --attach.")
+        agrees = is_alike and self.state.session is None and os.access(host.path, os.W_OK)
         self._has_given_up_run |= agrees
         return agrees
 
@@ -162,11 +168,16 @@ class Capture(Closing):
         host = jobs.maker_of(self.run.dir.parent, fingerprint, location)
         if host and state.session is None and self.ask_to_attach(host):
             state.switch(host)
+            self._host = host.path
             changes: dict[str, Any] = {"name": None, "allows_stop": False}
             state.settings = dataclasses.replace(state.settings, attached_to=host, **changes)
+        if self._host and self._host != (host and host.path):
+            raise ValueError(
+                f"run {self.run.id} did not make {location}; give --name, for a new run"
+            )
         run, step = self.begin(), self.adapter.find_bookmark(fingerprint)
         step = (run.last_step or 0) if step is None else step
-        prefix = jobs.claim_prefix(self.adapter, job, step)
+        prefix = jobs.claim_prefix(self.adapter, job, step, self._claimed)
         if state.settings.attached_to:
             self.saves.attached_at = (prefix, step)
             say(f"this {job} is added to run {run.id}, under {prefix}/ at step {step}.")

@@ -72,11 +72,16 @@ def maker_of(project_dir: Path, fingerprint: str, location: str) -> RunFolder | 
     return None if is_dropped else folder
 
 
-def claim_prefix(adapter: Adapter, job: str, step: int) -> str:
-    """One that is free at this step, since ClearML keeps only the last value of a key there."""
-    texts = (event for event in adapter.history() if isinstance(event, Text))
-    taken, base = {text.key for text in texts if text.step == step}, JOBS[job].prefix
+def claim_prefix(adapter: Adapter, job: str, step: int, claimed: set[tuple[str, int]]) -> str:
+    """One that is free at this step, since ClearML keeps only the last value of a key there.
+
+    Args:
+        claimed: The keys and steps of this process's claims, which the run may not have yet.
+    """
+    claimed |= {(event.key, event.step) for event in adapter.history() if isinstance(event, Text)}
+    base = JOBS[job].prefix
     prefixes = itertools.chain([base], (f"{base}-{count}" for count in itertools.count(2)))
-    prefix = next(prefix for prefix in prefixes if f"{prefix}/command" not in taken)
-    adapter.run.log_text(f"{prefix}/command", shlex.join([sys.argv[0], *command.arguments()]), step)
+    prefix = next(prefix for prefix in prefixes if (f"{prefix}/command", step) not in claimed)
+    claimed.add((key := f"{prefix}/command", step))
+    adapter.run.log_text(key, shlex.join([sys.argv[0], *command.arguments()]), step)
     return prefix

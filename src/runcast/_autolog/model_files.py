@@ -54,10 +54,13 @@ def folder_or(prefix: Path) -> Path:
 
 def name_of(prefix: Path) -> str:
     """With its folder's, if that is what tells one save from the next, as in `3/rec`."""
-    folder = prefix.parent.name
-    counts = folder.isdigit() or _SAVE_FOLDER.fullmatch(folder)
-    is_project = Path.cwd().is_relative_to(prefix.parent)
-    return f"{folder}-{prefix.name}" if counts and not is_project else prefix.name
+    folder, name = prefix.parent.name, prefix.name
+    is_in_save = _names_a_save(folder) and not Path.cwd().is_relative_to(prefix.parent)
+    return f"{folder}-{name}" if is_in_save and not _names_a_save(name) else name
+
+
+def _names_a_save(name: str) -> bool:
+    return bool(name.isdigit() or name.startswith("best") or _SAVE_FOLDER.fullmatch(name))
 
 
 def contents(prefix: Path, written: Iterable[Path]) -> tuple[str, list[Path]]:
