@@ -100,7 +100,7 @@ class TrainingLog:
 
     def add_save(self, save: Save, *, is_whole: bool = True) -> None:
         """Of a save that is still being written in the background, only the location is logged."""
-        step, metadata = self.step, dict[str, Any]()
+        step, metadata = self.step, self._metadata()
 
         def as_it_is_now(is_last: bool) -> Iterable[Path]:
             # The averaged weights are not those that the main metric was measured with.
@@ -125,6 +125,9 @@ class TrainingLog:
         self.adapter.checkpoints.flush()
         self.adapter.expect("finished")
         self.adapter.save()
+
+    def _metadata(self) -> dict[str, Any]:
+        return {}
 
     def _paths_now(self, save: Save) -> list[Path]:
         return save.paths

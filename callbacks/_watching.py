@@ -66,14 +66,14 @@ class Sampler:
         self, runs: list[Run], model: Any, step: int, ranks: Attendance, call: Any = None
     ) -> None:
         """`call(draw, model)` is for a sharded model that works only inside its wrapper."""
-        runs, is_shared = [run for run in runs if run.is_primary], is_sharded(model)
-        if not (runs or is_shared):
+        runs, is_collective = [run for run in runs if run.is_primary], is_sharded(model)
+        if not (runs or is_collective):
             return
         with _guarding(runs, f"the samples {self._key!r}"):
-            if is_shared and not ranks.is_full():
+            if is_collective and not ranks.is_full():
                 raise RuntimeError("the model is sharded, so every rank needs this LogSamples")
             with Network(model).evaluating(gradients=False):
-                drawn = call(self._draw, model) if is_shared and call else self._draw(model)
+                drawn = call(self._draw, model) if is_collective and call else self._draw(model)
             has_keys = isinstance(drawn, Mapping) and not is_annotated(drawn)
             for key, value in drawn.items() if has_keys else [(self._key, drawn)]:
                 for run in runs if value is not None else ():

@@ -27,6 +27,9 @@ class Histograms(HistogramSettings, Callback):
     _ranks: Attendance | None = None
     _logged: tuple[int, frozenset[int]] = (-1, frozenset())
 
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._logged = Histograms._logged
+
     def on_before_optimizer_step(
         self, trainer: Trainer, pl_module: LightningModule, optimizer: Optimizer
     ) -> None:

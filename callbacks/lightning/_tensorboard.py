@@ -88,7 +88,7 @@ class TensorBoardLogger(RunLogger, StockTensorBoardLogger):
         return super().__getstate__()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if state["_adapter"] is None:
+        if "run" not in state:
             adapter = Adapter(state["_layout"].backends, **state["_run_options"])
             vars(self).update(state)
             self._start(adapter, self._logs_graph, self._prefix)

@@ -1,4 +1,4 @@
-"""A fit of three steps on two CPU ranks, for torchrun. The ranks have the same batches."""
+"""A fit of three steps on two CPU ranks, for torchrun."""
 
 import argparse
 import functools
@@ -36,7 +36,9 @@ class Model(pl.LightningModule):
         return self.last(self.first(inputs).tanh())
 
     def training_step(self, batch):
-        return self(INPUTS.to(self.last.bias.dtype)).float().square().mean()
+        # Only the mean of the ranks' gradients is that of one process.
+        weight = 1 if self.kind == "tensor" else 0.5 + self.global_rank
+        return self(INPUTS.to(self.last.bias.dtype)).float().square().mean() * weight
 
     def on_before_optimizer_step(self, optimizer):
         if self.kind == "fsdp2":
