@@ -70,6 +70,7 @@ nav:
       - forks.md
   - Frameworks:
       - lightning.md
+      - huggingface.md
       - paddle.md
       - loops.md
       - suites.md

@@ -26,9 +26,9 @@ SNIPPETS = dict(re.findall(r"\*\*(.+)\*\*\n\n```python\n((?s:.*?))```", README))
 EXAMPLES = {
     name: textwrap.dedent(thing.__doc__.partition("Example::")[2])
     for name, thing in surface.public_objects().items()
-    # These two need their suites, so tests/suites runs them.
+    # These need their trainers, so tests/suites and tests/setups run them.
     if "Example::" in (thing.__doc__ or "")
-    and thing not in (for_paddle.DetectionCallback, for_paddle.TrainerCallback)
+    and not name.endswith((".DetectionCallback", ".TrainerCallback"))
 }
 
 

@@ -12,6 +12,7 @@ Example::
 from importlib.metadata import version as _version
 
 from runcast._autolog import Autolog, autolog
+from runcast._autolog.report_to import offer as _offer_report_to
 from runcast._config.environment import captured as _captured
 from runcast._download import download_checkpoint
 from runcast._errors import RuncastError, RuncastWarning, RunInUseError
@@ -28,6 +29,7 @@ __version__ = _version("runcast")
 
 _follow_log_variable()
 _offer_old_names()
+_offer_report_to()
 _prepare_for_agents(keeps_arguments="arguments" in _captured(None))
 
 __all__ = [

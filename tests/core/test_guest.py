@@ -180,7 +180,7 @@ def test_the_libraries_are_left_as_they_were():
     """
     kinds = ("", "intermixed_", "known_", "known_intermixed_")
     for_agents = [f"ArgumentParser.parse_{kind}args" for kind in kinds]
-    held = ["Task.current_task", "Trainer.log_dir"]
+    held = ["Task.current_task", "Trainer.log_dir", "Trainer.loggers"]
     found = json.loads(python(script(source)).stdout)
     assert found == {"imported": for_agents, "open": for_agents + held, "finished": for_agents}
 

@@ -5,46 +5,16 @@ A save is either files that share a name, such as `latest.pdparams` and `latest.
 
 from __future__ import annotations
 
-import hashlib
 import os
 from pathlib import Path
-from typing import NamedTuple
 
 from runcast.callbacks._helpers import StrPath, marks_of
+from runcast.callbacks._training import Save as Save
 from runcast.callbacks.paddle._store import SUFFIXES, prefix_of
 
 _ENDINGS = (*SUFFIXES, ".pdema", ".pdstates", ".states", "_student.pdparams")
 _WEIGHTS_IN_FOLDER = ("model", "model_state", "ema_model")
-_SAMPLES = 32
-_SAMPLE_BYTES = 8192
 _ALIASES = {"best_accuracy": ("best",), "best_model": ("best",), "ema_best_model": ("best-ema",)}
-
-
-class Save(NamedTuple):
-    """One saved model. It is plain data."""
-
-    paths: list[Path]
-    """Its folder, or its files with the weights first."""
-    key_files: list[Path]
-    """The files that tell it from any other save. Some may not exist."""
-    aliases: tuple[str, ...] = ()
-
-    def name(self, step: int) -> str:
-        """With the step, if the suite writes to this one name again and again."""
-        name = self.paths[0].name.removesuffix(".pdparams")
-        return name if any(map(str.isdigit, name)) or "final" in name else f"{name}-at-{step}"
-
-    def fingerprint(self) -> str:
-        """Of an even sample of each file, as reading all of a large model would take long."""
-        digest = hashlib.sha256()
-        for path in filter(Path.is_file, self.key_files):
-            size = path.stat().st_size
-            starts = range(0, size, max(_SAMPLE_BYTES, size // _SAMPLES))
-            with path.open("rb") as file:
-                for start in (*starts, max(0, size - _SAMPLE_BYTES)):
-                    file.seek(start)
-                    digest.update(file.read(_SAMPLE_BYTES))
-        return digest.hexdigest()[:32]
 
 
 def save_at(path: StrPath) -> Save | None:

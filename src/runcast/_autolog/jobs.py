@@ -54,7 +54,7 @@ def with_type(settings: Settings, job: str) -> Settings:
 
 def maker_of(project_dir: Path, fingerprint: str, location: str) -> RunFolder | None:
     """The run that made a save, unless a resume has dropped that part of its history."""
-    if not (point := find_point(project_dir, fingerprint, location)):
+    if not (point := find_point(map(RunFolder, project_dir.glob("*/")), fingerprint, location)):
         return None
     folder = RunFolder(Path(point["dir"]) if "dir" in point else project_dir / point["id"])
     index = JournalIndex().catch_up(folder.journal)
