@@ -8,7 +8,7 @@ import runcast
 from support import lit
 from support.processes import TESTS, python
 
-RELEASES = pytest.mark.parametrize("release", ["383afe7", "ef33e28"])
+RELEASES = pytest.mark.parametrize("release", ["383afe7", "ef33e28", "707d623"])
 LOGGERS = ["RunLogger", "WandbLogger", "ClearMLLogger", "TensorBoardLogger"]
 
 

@@ -179,6 +179,17 @@ def test_a_run_with_the_later_records_of_format_1_opens_whole_and_forks():
     assert runcast.read("runs/default/copy").metrics["val/loss"] == [(0, 3), (1, 1), (2, 9)]
 
 
+def test_a_fork_with_an_alert_and_attached_points_in_format_1_opens_whole():
+    shutil.copytree(TESTS / "fixtures" / "format-1-fork", folder := Path("runs/default/branch"))
+    with Run("tensorboard", id="branch") as run:
+        run.log_metrics({"val/loss": 4}, 3)
+    data = runcast.read(folder)
+    assert data.metrics == {"val/loss": [(0, 3), (1, 1), (2, 0.5), (3, 4)], "test/acc": [(2, 0.9)]}
+    assert (data.parent.id, [alert.title for alert in data.alerts]) == ("parent", ["loss is flat"])
+    assert ("best" in data.checkpoints[0].aliases, data.media["table"][0].rows) == (True, [[1]])
+    assert list(trackers.TENSORBOARD.read("default").images) == ["image"]
+
+
 def test_a_newer_format_is_refused_and_left_alone():
     for id in ("newer", "usual"):
         with Run([], id=id) as run:
