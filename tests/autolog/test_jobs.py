@@ -6,8 +6,9 @@ import pytest
 
 import runcast
 from runcast._autolog.switch import start
+from runcast._store.folder import RunFolder
+from runcast._store.summary import summarize
 from runcast.adapter import Adapter
-from support import trackers
 
 
 @pytest.fixture
@@ -53,9 +54,11 @@ def test_a_run_of_its_own_can_be_asked_for(training, asked):
     assert Path(training.dir, "journal.bin").read_bytes() == before
 
 
-def test_a_type_that_the_user_gives_wins(project):
-    evaluate("unknown", {"clearml": {"task_type": "qc"}}, project=project)
-    assert trackers.CLEARML.read(project).native.task_type.value == "qc"
+def test_the_job_gives_the_type_unless_the_user_has(project):
+    backends = {"clearml": {"task_type": "qc"}, "wandb": {}}
+    data = evaluate("unknown", backends, project=project, delivery="later")
+    options = summarize(RunFolder(data.dir)).backends
+    assert (options["clearml"]["task_type"], options["wandb"]["job_type"]) == ("qc", "evaluation")
 
 
 def test_a_script_that_evaluates_several_saves_adds_only_the_runs_own(training):

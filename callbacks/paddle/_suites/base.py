@@ -19,7 +19,7 @@ from runcast import RuncastWarning
 from runcast._autolog.capture import Capture
 from runcast._autolog.jobs import job_of_script
 from runcast._autolog.writers import writer_at
-from runcast._hooks.patches import Call
+from runcast._hooks.patches import Around, Call
 from runcast._origin.command import agents
 from runcast.adapter import status_after
 from runcast.callbacks._helpers import SIGTERM_SECONDS, StrPath, to_hparams, warn
@@ -51,7 +51,7 @@ class Suite:
         """Those of the evaluation or inference that is under way."""
         self.classes: Sequence[str] = ()
         self._title = title
-        self._gives_way = False
+        self._is_training = False
         self._weights: object = None
         self._place: tuple[str, int] | None = None
         self._shown = 0
@@ -105,8 +105,8 @@ class Suite:
     @contextlib.contextmanager
     def gathering(self, report: Callable[[Results], object]) -> Iterator[None]:
         """Surround an evaluation or an inference. `results` stays None if it is not ours to log."""
-        shown = 0 if self.log else self._shown
-        results = self.results = Results(shown) if self.is_on and not self._gives_way else None
+        is_ours = self.is_on and (self.log or not self._is_training)
+        results = self.results = Results(0 if self.log else self._shown) if is_ours else None
         try:
             yield
         finally:
@@ -171,16 +171,21 @@ class Suite:
     def giving_way(self, loggers: Iterable[Any]) -> contextlib.AbstractContextManager[None] | None:
         """None unless one of these loggers of the user's reports to a tracker of the capture."""
         ours = sharing_a_tracker(self.capture, loggers)
-        return self._leaving_to(ours) if ours else None
+        return giving_way(self.capture, ours) if ours else None
 
-    @contextlib.contextmanager
-    def _leaving_to(self, ours: list[Any]) -> Iterator[None]:
-        with giving_way(self.capture, ours):
-            self._gives_way = True
+    def around_training(self, owner: object, around: Around) -> None:
+        """Hook `owner.train`. If that does not report it, its evaluations are left alone too."""
+
+        @contextlib.contextmanager
+        def marking(call: Call) -> Iterator[None]:
+            self._is_training = True
             try:
                 yield
             finally:
-                self._gives_way = False
+                self._is_training = False
+
+        self.patches.around(owner, "train", around)
+        self.patches.around(owner, "train", marking, family="training")
 
     def guarded(self, hook: Callable[..., object]) -> Callable[..., None]:
         """The hook for the suite to call. It never raises."""

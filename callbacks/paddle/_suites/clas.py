@@ -29,7 +29,7 @@ def watch(suite: Suite, module: ModuleType) -> None:
     patches.after(files, "init_model", hooks.resumed)
     patches.after(files, "save_model", suite.guarded(hooks.saved))
     patches.around(module.Engine, "__init__", hooks.building, family="ppcls.Engine")
-    patches.around(module.Engine, "train", hooks.training)
+    suite.around_training(module.Engine, hooks.training)
     patches.after(logger, "info", suite.guarded(hooks.printed))
     patches.around(module.Engine, "eval", hooks.evaluating)
     patches.around(module.Engine, "infer", hooks.inferring)

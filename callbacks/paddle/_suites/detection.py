@@ -49,7 +49,7 @@ def watch(suite: Suite, engine: ModuleType) -> None:
     # The semi-supervised trainers have loops of their own.
     for kind in (engine.Trainer, *engine.Trainer.__subclasses__()):
         if "train" in vars(kind):
-            suite.patches.around(kind, "train", training)
+            suite.around_training(kind, training)
     detection_results.watch(suite, engine)
 
 

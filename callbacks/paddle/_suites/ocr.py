@@ -30,7 +30,7 @@ def watch(suite: Suite, program: ModuleType) -> None:
             configure(call.result)
 
     suite.follow_weights()
-    suite.patches.around(program, "train", functools.partial(_training, suite))
+    suite.around_training(program, functools.partial(_training, suite))
     suite.patches.after(program, "merge_config", merged)
     suite.patches.after(program, "preprocess", lambda call: configure(call.result[0]))
     if hasattr(data := sys.modules.get("ppocr.data"), "term_mp"):

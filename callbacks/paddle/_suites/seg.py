@@ -47,7 +47,7 @@ def watch(suite: Suite, core: ModuleType) -> None:
             suite.guarded(log.find_saves)()
 
     suite.follow_weights()
-    suite.patches.around(core, "train", functools.partial(_training, suite, waiting))
+    suite.around_training(core, functools.partial(_training, suite, waiting))
     suite.patches.around(sys.modules["paddle"], "save", saving, family="paddleseg.save")
     config = importlib.import_module("paddleseg.cvlibs").Config
     suite.patches.after(config, "__init__", configured, family="paddleseg.Config")
