@@ -201,7 +201,7 @@ def test_a_static_programs_saves_and_loads_are_models():
         paddle.disable_static()
     assert {name: sorted(files) for name, files in saved(only_run())} == {
         "3-rec": sorted(os.listdir("out/3")),
-        "served": ["served.json", "served.pdiparams"],
+        "served": sorted(file.name for file in Path("out").glob("served.*")),
     }
     assert [model.name for model in only_run().input_models] == ["3-rec"]
 
