@@ -215,7 +215,7 @@ class Models:
             comment=f"{_MARK}{checkpoint.id} {checkpoint.position}\n{record}",
             tags=checkpoint.aliases,
             system_tags=[PACKAGE_TAG] if is_package else [],
-            labels={},
+            labels=labels_of(checkpoint),
             ready=False,
             metadata={
                 key: {"key": key, "type": type(value).__name__, "value": as_text(value)}
@@ -223,6 +223,15 @@ class Models:
             },
         )
         return str(created["id"])
+
+
+def labels_of(checkpoint: Checkpoint) -> dict[str, int]:
+    """The ids of the metadata's `classes`. The server keeps the names as keys in MongoDB."""
+    names = checkpoint.metadata.get("classes")
+    numbered = enumerate(names if isinstance(names, list) else ())
+    return {
+        n: id for id, n in numbered if isinstance(n, str) and re.fullmatch(r"[^$.\0][^.\0]*", n)
+    }
 
 
 def is_uploaded(uri: str, task: str, checkpoint: str) -> bool:

@@ -6,8 +6,16 @@ wrapper change or record anything. Otherwise `parsers` looks for what was parsed
 
 from runcast.integrations.clearml._rerun.agent import prepare
 from runcast.integrations.clearml._rerun.edits import current as current_edits
-from runcast.integrations.clearml._rerun.parsed import edit_config, note_connected
+from runcast.integrations.clearml._rerun.parsed import config_paths, edit_config, note_connected
 from runcast.integrations.clearml._rerun.parsers import ArgumentFeed, watch
 
-__all__ = ["ArgumentFeed", "current_edits", "edit_config", "note_connected", "prepare", "watch"]
+__all__ = [
+    "ArgumentFeed",
+    "config_paths",
+    "current_edits",
+    "edit_config",
+    "note_connected",
+    "prepare",
+    "watch",
+]
 """What the core uses, through `_origin.command.agents`."""

@@ -53,24 +53,30 @@ def describe(section: str, values: Mapping[str, Any], applied: Iterable[str] = (
     return Arguments(time.time(), shown, {}, [*applied, *files])
 
 
-def config_files(arguments: Arguments, globs: Sequence[str]) -> Arguments:
-    """The configuration files that these name, less those that the task has supplied.
+def config_paths(values: Mapping[str, Any], globs: Sequence[str]) -> list[str]:
+    """The configuration files that these arguments name.
 
     Data has the same suffixes, so the argument's name or one of the user's globs must say so.
     """
-    inputs = (
+    paths = (
         path
-        for name, value in arguments.values.items()
+        for name, value in values.items()
         for path in _words_in([value])
         if (_CONFIG_NAME.search(name) and not _OUTPUT_NAME.search(name))
         or any(Path(path).match(glob) for glob in globs if glob)
     )
+    return [
+        p for p in dict.fromkeys(paths) if p.lower().endswith(CONFIG_SUFFIXES) and os.path.isfile(p)
+    ]
+
+
+def config_files(arguments: Arguments, globs: Sequence[str]) -> Arguments:
+    """The configuration files that these name, less those that the task has supplied."""
     texts: dict[str, str] = {}
-    for path in dict.fromkeys(inputs):
-        is_supplied = f"{edits.CONFIGS}/{path}" in arguments.applied
-        if path.lower().endswith(CONFIG_SUFFIXES) and not is_supplied:
+    for path in config_paths(arguments.values, globs):
+        if f"{edits.CONFIGS}/{path}" not in arguments.applied:
             with contextlib.suppress(OSError, ValueError):
-                is_small = os.path.isfile(path) and os.path.getsize(path) <= MAX_CONFIG_BYTES
+                is_small = os.path.getsize(path) <= MAX_CONFIG_BYTES
                 if is_small and len(texts) < _MOST_CONFIGS:
                     texts[path] = redact_config(Path(path).read_text("utf-8-sig"))
     if texts:
