@@ -158,6 +158,7 @@ class ClearMLBackend(Backend):
         self._target.keep_alive()
         if not self._is_offline():  # An offline session would keep every version of each.
             self._sender.send_surfaces()
+        self._note_sent(self._target)
         if self._is_to_release and isinstance(self._target, OnlineTask):
             self._target.release()
             self._is_to_release = False
@@ -166,6 +167,7 @@ class ClearMLBackend(Backend):
         target, self._target = self._target, None
         if target is not None and status is not None:
             self._sender.send_surfaces()
+            self._note_sent(target)
             target.end(status)
 
     def download(self, run: RunInfo, state: Mapping[str, Any], alias: str, folder: Path) -> None:
@@ -192,6 +194,10 @@ class ClearMLBackend(Backend):
                 execute_remotely, task, self._wait_for_delivery, self._release
             )
         return task
+
+    def _note_sent(self, target: Target) -> None:
+        if isinstance(target, OnlineTask):
+            target.note_sent(self._sender.written)
 
     def _release(self) -> None:
         """On the user's thread. The backend's own does it, since that one changes the status."""

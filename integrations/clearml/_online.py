@@ -176,6 +176,10 @@ class OnlineTask(Target):
         with contextlib.suppress(AnswerError):  # It carries nothing, and the next may get through.
             self._task.ping()
 
+    def note_sent(self, position: int) -> None:
+        with contextlib.suppress(AnswerError):
+            self._task.note_sent(position)
+
     def end(self, status: events.Status) -> None:
         self._parameters.settle(is_last=True)
         if self._task.sdk_task and not self.has_monitor:

@@ -32,7 +32,7 @@ class Sender:
         self._summary: Mapping[str, float] = {}
         self._may_repeat_console = True
         """An earlier try may have got further than the cursor, and a line is never overwritten."""
-        self._written, self._scanned = context.position, 0
+        self.written, self._scanned = context.position, 0
         self._latest: dict[str | None, Event] = {}
         """Up to `_scanned`: the last artifact of each name, and under None the last source."""
         self._tries: Counter[int] = Counter()
@@ -40,7 +40,7 @@ class Sender:
         """None until one is needed, since that reads the journal."""
 
     def write(self, batch: Sequence[Event]) -> None:
-        self._written = batch[-1].position
+        self.written = batch[-1].position
         self._send(batch)
         state = self._context.state
         for event in batch:
@@ -56,7 +56,7 @@ class Sender:
     def send_surfaces(self) -> None:
         """Now and then, and not for each histogram, since each holds its whole series."""
         if self._context.state.get("owes_surfaces"):
-            self._surfaces = self._surfaces or Surfaces(self._context.history(self._written))
+            self._surfaces = self._surfaces or Surfaces(self._context.history(self.written))
             for rows in self._surfaces.changed():
                 self._send_samples([(rows[-1], r) for r in self._reports.of_histograms(rows)])
             self._surfaces.mark_sent()
@@ -214,8 +214,8 @@ class Sender:
         """A task shows one source, and one artifact of a name. A late one must not undo a newer."""
         if not isinstance(event, (events.Artifact, events.Source)):
             return False
-        for later in self._context.events(self._scanned, self._written):
+        for later in self._context.events(self._scanned, self.written):
             if isinstance(later, (events.Artifact, events.Source)):
                 self._latest[getattr(later, "name", None)] = later
-        self._scanned = self._written
+        self._scanned = self.written
         return self._latest.get(getattr(event, "name", None), event).position > event.position

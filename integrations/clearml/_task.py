@@ -22,6 +22,7 @@ ENDED_AS = {"finished": "completed", "failed": "failed"}
 """Any other status is "stopped"."""
 
 _ID_FIELD, _JOURNAL_FIELD = "runcast_id", "runcast_journal"
+_SENT_FIELD = "runcast_sent"
 _FIELDS = [
     *("status", "status_changed", "status_reason", "status_message", "started"),
     *("name", "project", "tags", "runtime"),
@@ -134,6 +135,10 @@ class RemoteTask:
         elif self._state.get("adopted") and (context.is_sync or self._state.get("released")):
             self.is_adopted = True  # It adds what is missing, and leaves the status alone.
         context.save_state()
+        if sent := is_known and re.fullmatch(
+            r"([\d.]+) (\d+)", task.get("runtime", {}).get(_SENT_FIELD, "")
+        ):
+            context.check_is_latest(float(sent[1]), int(sent[2]))
         journal = task.get("runtime", {}).get(_JOURNAL_FIELD)
         self.has_earlier_part = (
             not context.position and is_marked(task) and journal != context.run.uid
@@ -141,7 +146,7 @@ class RemoteTask:
         """Whether another disk's journal was the last to go to it."""
         self.project: str | None = task.get("project")
         self.name: str = task["name"]
-        self._opened = task
+        self._opened, self._noted = task, context.position
         unsent = context.events(context.position)
         self._stays_ended = (
             task["status"] in _ENDED
@@ -176,6 +181,13 @@ class RemoteTask:
         with self._between_sdk_edits():
             whole = {**self._checked().get("runtime", {}), **runtime}
             self._call("tasks.edit", runtime=whole, force=True)
+
+    def note_sent(self, position: int) -> None:
+        """So that `sync` of a shorter copy of the folder can tell that it is one."""
+        if position != self._noted and not (self.is_adopted or self._stays_ended):
+            opened = max(self._context.openings, default=(0, 0))[1]
+            self.note({_SENT_FIELD: f"{opened:.6f} {position}"})
+            self._noted = position
 
     def check(self) -> None:
         """Raises unless the server answers and the task can still take the run."""
@@ -222,7 +234,9 @@ class RemoteTask:
         """Make it a draft for an agent, with all that it has. From now on it counts as adopted."""
         task = self._checked()
         runtime = {
-            k: v for k, v in task.get("runtime", {}).items() if k not in (_ID_FIELD, _JOURNAL_FIELD)
+            k: v
+            for k, v in task.get("runtime", {}).items()
+            if k not in (_ID_FIELD, _JOURNAL_FIELD, _SENT_FIELD)
         }
         self._state.update(adopted=True, marked=False, released=self._context.job)
         self._state["draft_since"] = task.get("status_changed", "")

@@ -21,6 +21,7 @@ from runcast.integrations.wandb._server import View
 MOST_AT_ONCE = 1024
 """So many rows may be stamped before any has reached the SDK."""
 _TAIL_BYTES = 4 << 20
+_ANY_RECEIPT = re.compile(r"\w+@(\d+)[;\d]+/(\d+)")
 
 
 class Receipt(NamedTuple):
@@ -101,3 +102,11 @@ class Receipts:
         own = next((at for at, began in jobs if str(began) == job), None)
         later = (at for at, began in jobs if (began > int(job or 0) if own is None else at > own))
         return min([int(position), *later])
+
+
+def check_is_latest(context: Context, view: View) -> None:
+    """By the last receipt, whichever journal it is of."""
+    receipts = (str(row.get(RECEIPT_KEY)) for row in (view.last_row, view.summary))
+    for found in filter(None, map(_ANY_RECEIPT.fullmatch, receipts)):
+        has_finished = view.state == "finished"
+        context.check_is_latest(int(found[2]) / 1000, int(found[1]), has_finished=has_finished)

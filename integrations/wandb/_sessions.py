@@ -21,7 +21,7 @@ from runcast.integrations.wandb._artifacts import recall
 from runcast.integrations.wandb._config import config_of
 from runcast.integrations.wandb._confirmation import Confirmation, patience_of
 from runcast.integrations.wandb._limits import STATUS_KEY
-from runcast.integrations.wandb._receipts import Receipt
+from runcast.integrations.wandb._receipts import Receipt, check_is_latest
 from runcast.integrations.wandb._runtime import LateClock
 from runcast.integrations.wandb._server import Server, ServerError, View
 from runcast.integrations.wandb._session import EXIT_CODES, Session
@@ -103,6 +103,10 @@ class Sessions:
                     self.receipts.confirmed = self.receipts.sent
                 if sent and self._has_everything(sent["position"]):
                     return
+                if context.is_sync and not context.state.get("is_adopted"):
+                    with contextlib.suppress(ServerError):  # The session meets an outage too.
+                        if view := self.confirmation.server.view():
+                            check_is_latest(context, view)
         try:
             self.start(may_start_over=True)
         except IdTakenError as error:

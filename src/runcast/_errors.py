@@ -25,6 +25,10 @@ class RunInUseError(RuncastError):
     """Another live process is logging to a run with this id."""
 
 
+class OutdatedCopyError(RuncastError):
+    """A destination has a later part of the run than the folder that `sync` was given."""
+
+
 class RuncastWarning(UserWarning):
     """Something could not be logged or delivered. Everything else continues."""
 

@@ -176,6 +176,7 @@ def test_the_bytes_sent_grow_in_step_with_the_journal(mirror, traffic):
 def test_listing_and_ranking_read_no_journal_through(mirror, traffic):
     size = train("runs", range(100_000)).dir.joinpath("journal.bin").stat().st_size
     [row] = command("ls", mirror)
+    assert copies.cached_runs(mirror)[0][0].glance[1:] == ("loss", 99_999)
     assert (row["status"], row["last_step"], traffic["read"]) == ("finished", 99_999, [])
     assert command("ls", mirror, "--best", "loss", "--mode", "max")[0]["value"] == 99_999
     [data] = runcast.read_runs(mirror)

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import threading
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ import pytest
 import runcast
 from runcast import Run
 from runcast._delivery import worker
+from runcast._mirror.place import Place
 from runcast.adapter import Adapter
 from support import trackers
 from support.backends import Recording
@@ -77,6 +79,53 @@ def test_a_checkpoint_that_was_stored_as_its_machine_died_stays_stored(tracker, 
     seen = tracker.read(project)
     assert (seen.steps("loss"), len(seen.models)) == ([0, 1], 2)
     assert list(seen.model("best").files.values()) == [b"weights of 0"]
+
+
+@pytest.mark.parametrize("is_resumed", [False, True])
+@pytest.mark.parametrize("tracker", SERVERS, ids=str)
+def test_sync_of_a_shorter_copy_undoes_nothing(tracker, is_resumed, project):
+    with Run(tracker.backends, project=project, id="job", dir="node") as run:
+        run.define_metric("loss", goal="min")
+        run.log_metrics({"loss": 5}, 0)
+        run.flush()
+        shutil.copytree(
+            "node", "copy", ignore=shutil.ignore_patterns("run-*", "latest-run", "debug*")
+        )
+        run.log_metrics({"loss": 4 if is_resumed else 1}, 1)
+    if is_resumed:
+        train(tracker, project, "another", {2: 1})
+    before = tracker.read(project).status
+
+    [outcome] = command("sync", "copy")
+    assert (outcome["result"], "a later part" in outcome["detail"]) == ("skipped", True)
+    seen = tracker.read(project)
+    assert (seen.status, seen.summary["best/loss"]) == (before, 1)
+
+
+def test_sync_of_a_url_leaves_a_live_job_its_trackers(project):
+    with Run(
+        "clearml", project=project, mirror=(mirror := Path("mirror").absolute().as_uri())
+    ) as run:
+        for step in range(2):
+            run.log_metrics({"loss": 5}, step)
+            run.flush()
+        assert [outcome["detail"] for outcome in command("sync", mirror)] == ["its job delivers it"]
+
+
+def test_sync_of_a_url_waits_for_a_checkpoint_that_is_on_its_way(project, monkeypatch):
+    may_upload, upload = threading.Event(), Place.upload
+    monkeypatch.setattr(Place, "upload", lambda *file: may_upload.wait(60) and upload(*file))
+    Path("model.pt").write_text("weights")
+    with Run(
+        "clearml", project=project, mirror=(mirror := f"memory://{project}"), delivery="later"
+    ) as run:
+        run.log_checkpoint("model.pt", 0)
+        os.unlink("model.pt")
+        run.flush()
+        assert "sync again" in command("sync", mirror, code=1)[0]["detail"]
+        may_upload.set()
+    command("sync", mirror)
+    assert list(trackers.CLEARML.read(project).model("latest").files.values()) == [b"weights"]
 
 
 @pytest.mark.parametrize("tracker", SERVERS, ids=str)

@@ -8,6 +8,7 @@ import pytest
 
 import runcast
 from support import trackers
+from support.commands import command
 from support.processes import python, script
 
 MOUNTING = ["unshare", "--map-root-user", "--mount"]
@@ -44,8 +45,8 @@ def test_the_servers_get_every_point_and_the_true_ending(fault, project, tmp_pat
         pytest.skip("this user cannot mount a disk")
     for name in ("disk", "tmp"):
         Path(name).mkdir()
-    command = [*MOUNTING, sys.executable, str(script(JOB)), fault, project]
-    launcher = f"import os; os.execvp('unshare', {command!r})"
+    words = [*MOUNTING, sys.executable, str(script(JOB)), fault, project]
+    launcher = f"import os; os.execvp('unshare', {words!r})"
     result = python("-c", launcher, TMPDIR=tmp_path / "tmp")
 
     for tracker, status in [(trackers.WANDB, "finished"), (trackers.CLEARML, "completed")]:
@@ -57,6 +58,7 @@ def test_the_servers_get_every_point_and_the_true_ending(fault, project, tmp_pat
     spares = list(Path("tmp").glob("runcast-*/journal.bin"))
     assert len(spares) == (fault == "full")
     for spare in spares:
+        assert {outcome["result"] for outcome in command("sync", "kept")} == {"skipped"}
         assert str(spare) in result.stderr
         spare.replace("kept/journal.bin")
     assert len(runcast.read("kept").metrics["loss"]) == 150

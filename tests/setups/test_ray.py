@@ -138,6 +138,31 @@ tune.Tuner(
     assert (fork.name, fork.parent.id) == (loser.name, winner.id)
 
 
+def test_a_restored_trial_finds_each_fold_by_its_name_and_a_new_training_is_a_new_run():
+    under_ray("""
+import ray.train.v2.api.data_parallel_trainer as of_train
+
+def train(config):
+    for fold in range(step_in(tune.get_checkpoint()) + 1, 3):
+        with runcast.Run([], name=f"fold{fold}") as run:
+            run.log_metrics({"x": fold}, 0)
+        tune.report({}, checkpoint=checkpoint_of(fold))
+        if fold == 1 and is_first_time("died"):
+            os._exit(1)
+
+retrying = tune.FailureConfig(max_failures=1)
+tune.Tuner(train, run_config=tune.RunConfig(**storage, failure_config=retrying)).fit()
+for x in (3, 4):
+    of_train.DataParallelTrainer(
+        lambda: runcast.Run([]).log_metrics({"x": x}, 0),
+        run_config=ray.train.RunConfig(**{**storage, "name": "again"}),
+    ).fit()
+""")
+    found = sorted((run.metrics["x"], run.name, run.status) for run in runcast.read_runs())
+    names = ["fold0", "fold1", "fold2", "again", "again"]
+    assert found == [([(0, x)], name, "finished") for x, name in enumerate(names)]
+
+
 def test_two_lightning_workers_and_a_restart_are_one_run(project):
     under_ray(
         """

@@ -8,9 +8,10 @@ from typing import Any
 
 from runcast._cli.output import print_lines, time_in_words
 from runcast._errors import say
+from runcast._mirror.copies import CachedRun
 from runcast._store.curves import CurveIndex
 from runcast._store.folder import RunFolder
-from runcast._store.outcome import main_result
+from runcast._store.outcome import Glance
 
 _LONGEST_ID, _END_OF_ID = 20, 8
 _NARROW = 60
@@ -22,8 +23,11 @@ def print_overview(folders: list[RunFolder], runs: list[dict[str, Any]], room: i
     has_projects = len({run["project"] for run in runs}) > 1
     rows = []
     for folder, run in zip(folders, runs, strict=True):
-        curves = CurveIndex(folder.journal)
-        result, began = main_result(curves), next(iter(curves.index.starts), (0, 0))[1]
+        began, metric, value = (
+            folder.glance
+            if isinstance(folder, CachedRun)
+            else Glance.of(CurveIndex(folder.journal))
+        )
         row = {
             "project": run["project"] if has_projects else None,
             "name": run["name"] or run["id"],
@@ -31,8 +35,8 @@ def print_overview(folders: list[RunFolder], runs: list[dict[str, Any]], room: i
             "status": run["status"] + " (NaN)" * run["has_nan"],
             "step": run["last_step"],
             "age": time_in_words(time.time() - began) if began else None,
-            "metric": result and f"{'best ' * result.is_best}{result.key}",
-            "value": result and f"{result.value:.4g}",
+            "metric": metric,
+            "value": metric and f"{value:.4g}",
             "behind": " ".join(_behind(run)),
         }
         rows.append((began, row))

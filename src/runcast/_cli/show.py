@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import json
 import math
@@ -28,7 +29,7 @@ from runcast._cli.output import (
     time_in_words,
 )
 from runcast._cli.standing import describe, trackers_in_words
-from runcast._errors import printable, say
+from runcast._errors import RuncastError, printable, say
 from runcast._reading.run import RunData, read_folder
 from runcast._store.curves import CurveIndex
 from runcast._store.index import JournalIndex
@@ -231,7 +232,8 @@ def logs(run: Path, follow: bool, as_json: bool) -> None:
             if not follow or summary.state != "running":
                 break
             time.sleep(_POLL_SECONDS)
-            folder.refresh()
+            with contextlib.suppress(RuncastError):  # A mirror may answer the next time.
+                folder.refresh()
             summary = summarize(folder)
     except KeyboardInterrupt:
         raise click.exceptions.Exit(INTERRUPTED) from None

@@ -19,6 +19,7 @@ from runcast._delivery.process import DeliveryPopen, Surroundings
 from runcast._delivery.registry import recorded_spec
 from runcast._delivery.worker import DeliveryWorker, SyncOptions
 from runcast._errors import ErrorReporter, say
+from runcast._mirror.copies import CachedRun
 from runcast._store.folder import RunFolder
 from runcast._store.lock import is_locked
 from runcast._store.summary import RunSummary, summarize
@@ -82,7 +83,10 @@ class CatchUp:
             except (ValueError, TypeError, ModuleNotFoundError) as error:
                 self._settled.append(Outcome(folder.location, name, "failed", str(error)))
                 continue
-            if not may_end and is_locked(lock_of(folder, name)):
+            is_sent_there = isinstance(folder, CachedRun) and folder.is_sent_by_job(name)
+            if (is_sent_there and not summary.status) or (
+                not may_end and is_locked(lock_of(folder, name))
+            ):
                 self._settled.append(
                     Outcome(folder.location, name, "skipped", "its job delivers it")
                 )
@@ -138,6 +142,8 @@ class CatchUp:
         outcome = functools.partial(
             Outcome, self.folder.location, worker.name, differences=differences
         )
+        if worker.is_outdated:
+            return outcome("skipped", progress.error or "")
         if not (progress.delivered or progress.has_gaps):
             self._unreachable.add(worker.name)
             return outcome("failed", progress.error or "it was not done in time")
@@ -155,9 +161,9 @@ class CatchUp:
 
     def _horizon(self) -> int:
         """A shared disk can show zeros where another machine's writes have not yet landed."""
+        if isinstance(self.folder, CachedRun):
+            return self.folder.complete_until
         writer = WriterInfo.read(self.folder)
-        if writer.mirrored_status is not None:  # The files of later events may not be here yet.
-            return self.stop
         is_whole = self._is_settled or writer.origin.is_this_machine
         return self.folder.journal_size() if is_whole else writer.position
 

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import itertools
 import math
 import os
 import re
 import threading
+import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -20,13 +22,18 @@ from runcast._mirror.layout import FILES, INDEX, PIECES, STAGED, Head, Piece
 from runcast._mirror.pieces import extended
 from runcast._mirror.place import Place, in_parallel, is_local_to_process
 from runcast._store import staging
-from runcast._store.curves import Indexer
+from runcast._store.curves import CurveIndex, Indexer
 from runcast._store.index import JournalIndex
+from runcast._store.outcome import Glance
 from runcast._store.snapshot import snapshot_path
+from runcast._store.spare import SpareFolder
 from runcast._store.writer import WriterInfo
+from runcast._threads import deadline_in
 from runcast._values.redaction import redact_text
 from runcast.backend import Backend, Context, UnavailableError
 from runcast.events import Event, Status
+
+_GLANCE_SECONDS = 30.0
 
 
 class Mirror(Backend):
@@ -56,6 +63,7 @@ class Mirror(Backend):
         self._job = re.sub(r"\W", "", context.job, flags=re.ASCII)[:32] or "0"
         self._given = context.position
         self._index = JournalIndex()
+        self._glance, self._glance_due_at = Glance(), 0.0
         self._uploading: threading.Thread | None = None
         self._upload_error: OSError | None = None
         self._take_folder()
@@ -82,14 +90,14 @@ class Mirror(Backend):
 
     def close(self, status: Status | None) -> None:
         has_opened, self._has_opened = self._has_opened, False
-        if has_opened and status:
-            Indexer(self._folder.journal).update(math.inf)
         if has_opened:
-            self._send(status)
+            self._send(None)
         if has_opened and status:
             if self._uploading:
                 self._uploading.join()
             self._send_uploads()
+            Indexer(self._folder.journal).update(math.inf)
+            self._send(status)
             self._discard_unused_pieces()
 
     def verify(self, context: Context) -> Iterable[tuple[Event | None, str]]:
@@ -112,6 +120,8 @@ class Mirror(Backend):
         for run in layout.folders_of(project, id):
             if (head := run.newest()) is None or head.is_start_of(journal):
                 break
+            if head.run.get("uid") == self._context.run.uid:
+                self._context.check_is_latest(head.opened, head.position)
         if not run.place.url.endswith(f"/{id}"):
             self._context.notice(
                 f"another job has written run {id} there. That stays as it is, and this job's copy "
@@ -129,7 +139,9 @@ class Mirror(Backend):
             if not is_ours or there.get(f"{PIECES}/{piece.name}") != piece.size:
                 break
             self._pieces.append(piece)
-        self._unsent_files(are_sizes_known=False)
+        for name, top in self._own_files().items():  # A kill can leave a file short on a disk.
+            if self._files.get(name) != staging.size_of([top / name]):
+                self._files.pop(name, None)
 
     def _listed(self, run: layout.MirroredRun, below: str) -> dict[str, int]:
         return run.place.files(below) if below in run.entries else {}
@@ -141,8 +153,15 @@ class Mirror(Backend):
         index = self._index.catch_up(folder.journal, self._given if context.is_sync else None)
         if index.position < self.stored():  # `sync` has not read that far yet.
             return
+        if status or time.monotonic() > self._glance_due_at:
+            self._glance = Glance.of(CurveIndex(folder.journal, index.position))
+            self._glance_due_at = deadline_in(_GLANCE_SECONDS if self._glance.metric else 0)
         head = self._head_of(cursors, status)
-        if head == self._head and not (status and self._pieces[1:]):
+        if (
+            self._head
+            and head.encode() == self._head.encode()
+            and not (status and self._pieces[1:])
+        ):
             return
         if layout.head_names(self._place.entries())[:1] != self._head_names[:1]:
             self._take_folder()
@@ -165,9 +184,12 @@ class Mirror(Backend):
     def _head_of(self, cursors: dict[str, Any], status: Status | None) -> Head:
         folder, index = self._folder, self._index
         writer = WriterInfo.read(folder)
+        # The job writes no heartbeat into a spare folder, which is in use only while it lives.
+        alive_at = time.time() if isinstance(folder, SpareFolder) else writer.alive_at
+        unsent = {name.split("/")[1] for name in self._copies().keys() - self._staged.copy().keys()}
         writer = dataclasses.replace(
             writer,
-            alive_at=0 if status else writer.alive_at,
+            alive_at=0 if status else alive_at,
             position=index.position,
             last_step=index.steps.last,
             backends={name: given for name, given in index.backends.items() if name != MIRROR},
@@ -184,26 +206,39 @@ class Mirror(Backend):
             {name: c for name, c in cursors.items() if c["position"] <= index.position},
             read_json(folder.companion),
             index.position + sum(self._files.values()),
+            min((upload.position for upload in index.uploads if upload.id in unsent), default=0),
+            self._glance,
         )
 
-    def _unsent_files(self, *, are_sizes_known: bool = True) -> list[str]:
-        """A kill can leave a file short in a store that is a disk, so an opening compares sizes."""
-        names = []
-        for below in FILES:
+    def _own_files(self) -> dict[str, Path]:
+        """The folder that has each, by its path. A spare folder's are mostly at home."""
+        tops = [
+            self._folder,
+            *([self._folder.home] if isinstance(self._folder, SpareFolder) else []),
+        ]
+        files = {}
+        for top, below in itertools.product(tops, FILES):
             with contextlib.suppress(FileNotFoundError):
-                names += [f"{below}/{name}" for name in os.listdir(self._folder.path / below)]
-        for name in () if are_sizes_known else names:
-            if self._files.get(name) != staging.size_of([self._folder.path / name]):
-                self._files.pop(name, None)
-        unsent = (n for n in names if n not in self._files and not re.search(r"/\.|\.lock$", n))
-        return [name for name in unsent if self._is_own_file(self._folder.path / name)]
+                names = (
+                    name
+                    for name in os.listdir(top.path / below)
+                    if not re.search(r"^\.|\.lock$", name)
+                )
+                files.update({f"{below}/{name}": top.path for name in names})
+        return files
 
-    def _is_own_file(self, path: Path) -> bool:
-        return path.is_file() and self._folder.holds(path)
+    def _unsent_files(self) -> list[tuple[str, Path]]:
+        unsent = [
+            (name, top / name) for name, top in self._own_files().items() if name not in self._files
+        ]
+        return [
+            (name, path) for name, path in unsent if path.is_file() and self._folder.holds(path)
+        ]
 
-    def _upload(self, name: str) -> None:
-        (self._place / name).upload(file := self._folder.path / name)
-        self._files[name] = file.stat().st_size
+    def _upload(self, file: tuple[str, Path]) -> None:
+        name, path = file
+        (self._place / name).upload(path)
+        self._files[name] = path.stat().st_size
 
     def _copies(self) -> dict[str, Path]:
         """Those of checkpoints and artifacts that some tracker has yet to store."""

@@ -21,7 +21,7 @@ from runcast._delivery.handle import DeliveryHandle
 from runcast._delivery.resending import verify
 from runcast._delivery.sender import JournalSender
 from runcast._delivery.trust import check_links, check_places
-from runcast._errors import ErrorReporter, RuncastError, describe, log
+from runcast._errors import ErrorReporter, OutdatedCopyError, RuncastError, describe, log
 from runcast._hooks.imports import import_safely
 from runcast._stopping import watch_for_stop
 from runcast._store.appender import report_disk_error
@@ -77,7 +77,7 @@ class DeliveryWorker(DeliveryHandle):
         self.backend = backend
         self.destination = ""
         self.is_loading = True
-        self.has_opened = False
+        self.has_opened = self.is_outdated = False
         self.missing: list[str] = []
         self.unfixable: list[str] = []
         """These two are what verifying found, in words."""
@@ -142,6 +142,10 @@ class DeliveryWorker(DeliveryHandle):
                 ticket = self._flushes_asked
                 try:
                     self._attempt(lock)
+                    return
+                except OutdatedCopyError as error:
+                    self.is_outdated = True
+                    self.publish(error=str(error))
                     return
                 except BaseException as error:  # An SDK may even call `sys.exit`.
                     self._report(error)

@@ -23,7 +23,9 @@ from runcast._store.bookmarks import find_point
 from runcast._store.folder import RunFolder
 from runcast._store.index import JournalIndex
 from runcast._store.lock import FileLock
+from runcast._store.outcome import Glance
 from runcast._store.snapshot import snapshot_path
+from runcast._store.writer import SILENCE_SECONDS
 from runcast._values.redaction import redact_text
 
 QUIET_SECONDS = 25.0
@@ -44,6 +46,9 @@ class CachedRun(RunFolder):
         super().__init__(Path(os.path.abspath(mirror), *(n.strip(".") or "_" for n in names)))
         self._run, self._fetched, self._turn = run, set[Piece](), threading.RLock()
         self.location = redact_text(run.place.url)
+        self.complete_until = 0
+        """The position up to which the files of all events are here."""
+        self._indexed = -1
         self.head = self._take_head()
         self.id = str(self.head.run.get("id"))
         journal.fillers[self.journal] = self._fill
@@ -57,8 +62,20 @@ class CachedRun(RunFolder):
             self.head = self._take_head()
 
     def complete(self, *, with_uploads: bool = False) -> None:
+        head = self.head
         with reading(self.location):
             _download(self._run.place, self, (*FILES, *[STAGED] * with_uploads))
+        self.complete_until = head.uploading - 1 if _is_uploading(head) else head.position
+
+    def is_sent_by_job(self, backend: str) -> bool:
+        return any(name.startswith(f"{backend}/") for name in self.head.cursors)
+
+    @property
+    def glance(self) -> Glance:
+        match self.head.glance:
+            case [float(began), str(metric), float(value)]:
+                return Glance(began, metric, value)
+        return Glance()
 
     def size(self) -> int:
         return self.head.size
@@ -77,16 +94,22 @@ class CachedRun(RunFolder):
         if known.get("history") != history or self.journal_size() < head.position:
             with self.journal.open("ab") as file:
                 file.truncate(head.position)
-        index_size = self._run.entries.get(INDEX)
-        if index_size and known.get("position") != head.position:
-            with contextlib.suppress(FileNotFoundError):
-                (self._run.place / INDEX).download(snapshot_path(self.journal))
-        if self._run.entries.get("digests", 0) is None:
-            _download(self._run.place, self, ["digests"])
         _write_small_files(self, head)
-        write_json(self.writer, head.writer)
-        write_json(note, {"history": history, "position": head.position})
+        # A run has not ended for a reader while its last checkpoint is on the way.
+        write_json(
+            self.writer, {**head.writer, **({"mirrored_status": ""} if _is_uploading(head) else {})}
+        )
+        write_json(note, {"history": history})
         return head
+
+    def _fetch_index(self) -> None:
+        """Once for each head, with the hashes that the journal's reader looks for."""
+        if self._indexed != self.head.position:
+            with contextlib.suppress(FileNotFoundError):
+                if INDEX in self._run.entries:
+                    (self._run.place / INDEX).download(snapshot_path(self.journal))
+            _download(self._run.place, self, {"digests"} & self._run.entries.keys())
+            self._indexed = self.head.position
 
     def _fill(self, start: int, stop: int) -> int:
         """Returns how far that was possible. Another reader may know of a later head."""
@@ -105,12 +128,18 @@ class CachedRun(RunFolder):
             self._fetched.add(piece)
 
         def fetch_all() -> None:
+            self._fetch_index()
             wanted = (p for p in self.head.pieces if p.start < stop and start < p.stop)
             in_parallel(fetch, [piece for piece in wanted if piece not in self._fetched])
 
         with self._turn, reading(self.location):
             _while_pieces_go(fetch_all if start < stop else lambda: None, self.refresh)
         return stop
+
+
+def _is_uploading(head: Head) -> bool:
+    at = head.writer.get("alive_at")
+    return bool(head.uploading) and isinstance(at, float) and time.time() < at + SILENCE_SECONDS
 
 
 @contextlib.contextmanager

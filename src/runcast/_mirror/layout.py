@@ -92,6 +92,10 @@ class Head:
     companion: Mapping[str, Any]
     size: int
     """Of all that the mirror holds of the run."""
+    uploading: int
+    """The position of the first checkpoint or artifact whose files are still to come, or 0."""
+    glance: Sequence[Any]
+    """The fields of a `Glance`, so that a listing needs no journal."""
 
     @property
     def position(self) -> int:
@@ -124,6 +128,8 @@ class Head:
             head = cls(
                 opened=float(data["opened"]),
                 size=int(data["size"]),
+                uploading=int(data["uploading"]),
+                glance=[*data["glance"]],
                 cursors=cursors,
                 pieces=pieces,
                 **files,

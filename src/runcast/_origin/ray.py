@@ -15,6 +15,8 @@ import re
 import sys
 import threading
 import weakref
+from collections import Counter
+from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import Any, NamedTuple, Protocol
 
@@ -46,14 +48,14 @@ class RayDefaults(NamedTuple):
     rank: int | None = None
     parent: tuple[str, int] | None = None
     """The id and step of another trial's run, whose checkpoint this trial goes on from."""
+    key: str = ""
+    """Tells the run from the task's others."""
 
 
 class TrackedRun(Protocol):
     """What a task needs of each of its runs."""
 
-    def standing(self) -> tuple[str, int | None]:
-        """Its id and last step."""
-
+    def last_step(self) -> int | None: ...
     def expect(self, status: Status, error: BaseException | None) -> None: ...
     def end(self) -> None: ...
     def wait(self) -> None: ...
@@ -63,28 +65,29 @@ class RayTask:
     """One call of the user's function. It holds its runs until they have been delivered."""
 
     def __init__(self, id: str, name: str, group: str | None, rank: int | None) -> None:
-        self.runs: list[TrackedRun] = []
+        self.runs: dict[str, TrackedRun] = {}
         self._defaults = RayDefaults(_drivers_folder(), id, name, group, rank)
-        self._earlier: list[tuple[str, int | None]] = []
-        self._is_exploit = False
+        self._counts = Counter[tuple[str, str | None]]()
+        self._donor: Mapping[str, Any] = {}
+        """What another trial has noted in the checkpoint that this one goes on from."""
 
-    def next_defaults(self) -> RayDefaults:
-        """A restarted function makes its runs in the same order."""
-        number, defaults = len(self.runs), self._defaults
-        id = f"{defaults.id}-{number + 1}" if number else defaults.id
-        for earlier, step in self._earlier[number : number + 1]:
-            if not self._is_exploit:
-                return defaults._replace(id=earlier)
-            return defaults._replace(id=id, parent=None if step is None else (earlier, step))
-        return defaults._replace(id=id)
+    def next_defaults(self, project: str, name: str | None) -> RayDefaults:
+        """A restarted function's run is told by its project and name, and then by its order."""
+        self._counts[project, name] += 1
+        number = self._counts[project, name]
+        suffix = (f"-{_digest(name)}" if name else "") + (f"-{number}" if number > 1 else "")
+        key = f"{project} {suffix}"
+        step = self._donor.get("steps", {}).get(key)
+        parent = None if step is None else (self._donor["id"] + suffix, step)
+        return self._defaults._replace(id=f"{self._defaults.id}{suffix}", parent=parent, key=key)
 
     def end(self, status: Status, error: BaseException | None = None) -> None:
         with _errors.surviving("end the runs of Ray's task"):
-            for run in self.runs:
+            for run in self.runs.values():
                 run.expect(status, error)
                 run.end()
             while self.runs:
-                self.runs.pop().wait()
+                self.runs.popitem()[1].wait()
 
 
 class _TuneTrial(RayTask):
@@ -94,9 +97,9 @@ class _TuneTrial(RayTask):
         info, checkpoint = session.trial_info, session.loaded_checkpoint
         noted = checkpoint.get_metadata().get(_KEY, {}) if checkpoint else {}
         is_exploit = noted.get("trial", info.id) != info.id
-        id = f"{info.id}-{_digest(checkpoint.path)}" if is_exploit else info.id
+        id = f"{info.id}-{_digest(checkpoint.path)}" if is_exploit else noted.get("id", info.id)
         super().__init__(_as_id(id), info.name, info.experiment_name, None)
-        self._earlier, self._is_exploit = noted.get("runs", []), is_exploit
+        self._donor = noted if is_exploit else {}
         self._session = session
         self._status: Status = "interrupted"
         thread, propagate = session.training_thread, session.training_thread._propagate_exception
@@ -113,7 +116,8 @@ class _TuneTrial(RayTask):
         if "__duplicate__" in metrics:  # The function has returned.
             self.end("finished")
         elif self.runs:
-            noted = {"trial": session.trial_info.id, "runs": [run.standing() for run in self.runs]}
+            steps = {key: run.last_step() for key, run in self.runs.items()}
+            noted = {"trial": session.trial_info.id, "id": self._defaults.id, "steps": steps}
             session.metadata = {**(session.metadata or {}), _KEY: noted}
         try:
             type(session).report(session, metrics, *arguments, **options)
@@ -121,7 +125,9 @@ class _TuneTrial(RayTask):
             self._status = "finished" if metrics.get("done") else "pruned"
             if self._status == "finished":
                 raise
-            for run in self.runs:  # One that is collected as the function unwinds ends so too.
+            for (
+                run
+            ) in self.runs.values():  # One that is collected as the function unwinds ends so too.
                 run.expect("pruned", None)
             raise TrialPruned(0) from None
 
@@ -144,7 +150,7 @@ class _TrainWorker(RayTask):
     def __init__(self, context: Any) -> None:
         name, rank = context.get_experiment_name(), context.get_world_rank()
         id = _as_id(f"{name[:80]}-{context.train_run_context.run_id[:8]}")
-        super().__init__(id if rank else _kept_id(context.get_storage(), id), name, None, rank)
+        super().__init__(id if rank else _kept_id(context, id), name, None, rank)
         runner = context.execution_context.training_thread_runner
         outcomes = runner._exc_queue
 
@@ -186,11 +192,13 @@ def _drivers_folder() -> str:
     return str(psutil.Process(os.getppid()).cwd())
 
 
-def _kept_id(storage: Any, new: str) -> str:
-    filesystem = storage.storage_filesystem
-    path = posixpath.join(storage.experiment_fs_path, _ID_FILE)
-    with contextlib.suppress(FileNotFoundError), filesystem.open_input_stream(path) as file:
-        return _as_id(file.read(100).decode() or new)
+def _kept_id(context: Any, new: str) -> str:
+    """A training that resumes from no checkpoint is another, though it has the same name."""
+    filesystem = context.get_storage().storage_filesystem
+    path = posixpath.join(context.get_storage().experiment_fs_path, _ID_FILE)
+    if context.checkpoint:
+        with contextlib.suppress(FileNotFoundError), filesystem.open_input_stream(path) as file:
+            return _as_id(file.read(100).decode() or new)
     with filesystem.open_output_stream(path) as file:
         file.write(new.encode())
     return new

@@ -140,7 +140,7 @@ class Run(MediaCalls, Annotations, Closing):
         folder = settings.folder_of(settings.id or new_id(settings.name))
         self._adopt(RunState(settings, folder, process_runs.current()))
         if task := ray.current_task():
-            task.runs.append(RunUnderRay(self._state))
+            task.runs[settings.key_in_ray] = RunUnderRay(self._state)
 
     @classmethod
     def from_config(cls, config: Config, *, section: str | None = None, **overrides: Any) -> Run:

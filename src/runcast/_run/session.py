@@ -85,7 +85,7 @@ class RunSession:
         self.status = ends_as
         """How it ended."""
         self._synced_size = 0
-        self._unsaid = [bool(owner_token) and ends_as is None]
+        self._owes_closing_lines = bool(owner_token) and ends_as is None
         self._was_missing = False
         self._is_written = False
         """Whether the session has ended, and its last media item is in the journal."""
@@ -489,8 +489,9 @@ class RunSession:
 
     def say_how_it_went(self) -> None:
         """Once, after `close`."""
-        with contextlib.suppress(OSError, IndexError):  # The folder is gone, or it has been said.
-            if self._is_written and self.status and self._unsaid.pop():
+        if self._owes_closing_lines and self._is_written and self.status:
+            self._owes_closing_lines = False
+            with contextlib.suppress(OSError):  # The folder is gone.
                 for line in closing_lines(self.folder, self._info, self.status):
                     say(line)
 

@@ -75,6 +75,7 @@ class Settings:
     attached_to: RunFolder | None = None
     has_given_dir: bool = True
     mirror: str | None = None
+    key_in_ray: str = ""
 
     @property
     def capture(self) -> frozenset[str]:
@@ -138,7 +139,11 @@ def make_settings(
     project = str(project or default_project())
     job = hydra.current_job()
     task = ray.current_task()
-    of_ray = task.next_defaults() if task else ray.RayDefaults()
+    of_ray = (
+        task.next_defaults(project, None if name is None else str(name))
+        if task
+        else ray.RayDefaults()
+    )
     rank = of_ray.rank if rank is None else rank
     root = _absolute(Path(of_ray.folder, job.folder, os.path.expanduser(dir or default_dir())))
     if "://" in (given := str(dir or default_dir())):
@@ -195,6 +200,7 @@ def make_settings(
         config_files=_globs(config_files),
         has_given_dir=bool(dir or os.environ.get("RUNCAST_DIR")),
         mirror=None if is_disabled or host else _checked_mirror(mirror),
+        key_in_ray=of_ray.key,
     )
     if host:
         if not (host.exists() or is_disabled) and is_primary(rank):

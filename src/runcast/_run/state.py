@@ -25,6 +25,7 @@ from runcast._run.changes import RedactedKeys, RepeatWatch, tell_changes
 from runcast._run.inputs import SessionInputs
 from runcast._run.other_ranks import Ranks
 from runcast._run.output import RunOutput
+from runcast._run.restoring import LiveRunError
 from runcast._run.session import RunSession
 from runcast._run.settings import Settings, check_id, new_id
 from runcast._status import is_of_peer
@@ -150,8 +151,8 @@ class RunState:
         self._earlier_status: Status | None = None
         self._was_replaced = self._is_displaced = False
         self._next_attempt = 0.0
-        self._asked_for: set[Path] = set()
-        """The folders whose runs the mirror has been asked for."""
+        self._asked_for: dict[Path, LiveRunError | None] = {}
+        """The folders whose runs the mirror has been asked for, and why one may not be taken."""
         self.process = process
         process.add(self)
 
@@ -195,11 +196,16 @@ class RunState:
         """From the mirror, before the run opens. The mirror is asked once for each folder."""
         with self._lock:
             if self.settings.mirror and folder.path not in self._asked_for and self.is_primary:
-                is_new = self.settings.take_history(folder, self.errors, uid)
-                self._asked_for.add(folder.path)
+                self._asked_for[folder.path] = None
+                try:
+                    is_new = self.settings.take_history(folder, self.errors, uid)
+                except LiveRunError as error:
+                    self._asked_for[folder.path], is_new = error, False
                 if is_new and folder.path == self.folder.path:
                     definitions, self._index = self._index.definitions, JournalIndex()
                     self._index.definitions = definitions
+            if refusal := self._asked_for.get(folder.path):
+                raise refusal
 
     def wake_delivery(self) -> None:
         """At a checkpoint, from which training may go on when this machine is gone."""

@@ -14,9 +14,8 @@ class RunUnderRay:
         self._state = state
         self._deadline = 0.0
 
-    def standing(self) -> tuple[str, int | None]:
-        state = self._state
-        return state.folder.id, state.last_step if state.session else None
+    def last_step(self) -> int | None:
+        return self._state.last_step if self._state.session else None
 
     def expect(self, status: Status, error: BaseException | None) -> None:
         """A fit that has failed stays so, though the function has caught that."""

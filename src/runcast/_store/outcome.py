@@ -43,3 +43,20 @@ def main_result(curves: CurveIndex) -> Result | None:
     for key in sorted(last, key=lambda key: ("loss" not in key.lower(), key in COUNTERS)):
         return Result(key, last[key][1], last[key][0], False)
     return next((Result(key, value, None, False) for key, value in index.summary.items()), None)
+
+
+class Glance(NamedTuple):
+    """What a listing shows beside a run's status."""
+
+    began: float = 0.0
+    metric: str = ""
+    value: float = math.nan
+
+    @classmethod
+    def of(cls, curves: CurveIndex) -> Glance:
+        result, began = main_result(curves), next(iter(curves.index.starts), (0, 0))[1]
+        return (
+            cls(began, f"{'best ' * result.is_best}{result.key}", result.value)
+            if result
+            else cls(began)
+        )

@@ -49,7 +49,8 @@ def read_snapshot(journal: Path, start: int, stop: int | None) -> Snapshot | Non
     path = snapshot_path(journal)
     with contextlib.suppress(OSError, ValueError, TypeError, AttributeError):
         stop = journal.stat().st_size if stop is None else stop
-        if stop - start >= SMALLEST_GAIN and path.is_file() and not path.is_symlink():
+        is_worth_it = stop - start >= SMALLEST_GAIN and filled(journal, 0, 1)
+        if is_worth_it and path.is_file() and not path.is_symlink():
             position, parts, checksum = msgpack.unpackb(path.read_bytes())
             if start < position <= stop and checksum == _checksum(journal, position, parts):
                 return Snapshot(position, parts)

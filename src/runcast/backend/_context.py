@@ -12,7 +12,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from runcast._errors import ErrorReporter, describe, log
+from runcast._errors import ErrorReporter, OutdatedCopyError, describe, log
 from runcast._media.embeddings import load_vectors
 from runcast._media.fallbacks import MediaFallbacks
 from runcast._media.pending import EncodeContext
@@ -22,6 +22,7 @@ from runcast._store.folder import RunFolder, store_media
 from runcast._store.index import JournalIndex
 from runcast._store.journal import make_durable, read_event_ending_at, read_events
 from runcast._store.ranking import surplus_among
+from runcast._store.summary import summarize
 from runcast._store.unstored import State, Unstored, kind_of
 from runcast._store.writer import WriterInfo
 from runcast._values.redaction import redact_text
@@ -136,6 +137,23 @@ class Context:
         own = {c.id for c in (*self._index.checkpoints, *self._ahead.checkpoints)}
         self.state[_EARLIER] = earlier.to_json(summary, (c for c in checkpoints if c.id not in own))
         self._errors.notice(earlier.notice_of(self.run.id), topic=earlier.TOPIC)
+
+    def check_is_latest(self, opened: float, position: int, *, has_finished: bool = False) -> None:
+        """In `open`, before any change: raises if `sync` would undo what a longer copy has sent.
+
+        Args:
+            opened: The time of the `Start` of the last job that the destination has heard from.
+            position: How far that job had sent its journal.
+            has_finished: Whether that job has told it that the run finished.
+        """
+        if not (self.is_sync and self.openings):
+            return
+        later_by = round(1000 * opened) - round(1000 * self.openings[-1][1])
+        lacks_end = has_finished and summarize(self._folder).state in ("running", "crashed")
+        if later_by > 0 or (
+            later_by == 0 and (position > self._folder.journal_size() or lacks_end)
+        ):
+            raise OutdatedCopyError("it has a later part of the run than this copy of its folder")
 
     def save_state(self) -> None:
         """Save `state` now, as after creating something remote that must not be created twice."""
