@@ -57,6 +57,8 @@ nav:
   - Overview: index.md
   - tutorial.md
   - install.md
+  - upgrading.md
+  - tested.md
   - Moving over: migrating.md
   - Logging:
       - runs.md
