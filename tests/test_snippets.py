@@ -173,11 +173,12 @@ def test_a_snippet_of_the_readme_runs_as_it_stands(title, project):
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
-def test_an_example_of_a_docstring_runs_without_a_warning(name, monkeypatch, recwarn):
+def test_an_example_of_a_docstring_runs_without_a_warning(name, project, monkeypatch, recwarn):
     if name != "runcast.download_checkpoint":
         monkeypatch.setenv("RUNCAST_DELIVERY", "later")
     Path("model.ckpt").write_bytes(b"weights")
-    with runcast.Run("wandb", project="digits", id="my-id") as run:
+    # In a project of its own, since the server still has the run "my-id" of a page's snippets.
+    with runcast.Run("wandb", project=project, id="my-id") as run:
         run.log_metrics({"train/loss": 0.5}, 1)
         run.log_checkpoint("model.ckpt", aliases=["best"])
     is_paddle = ".paddle." in name
@@ -193,5 +194,5 @@ def test_an_example_of_a_docstring_runs_without_a_warning(name, monkeypatch, rec
         "logger": for_lightning.RunLogger([]),
         "callback": for_paddle.RunCallback([]),
     }
-    execute(EXAMPLES[name], names)
+    execute(EXAMPLES[name].replace("digits", project), names)
     assert [str(w.message) for w in recwarn if w.category is runcast.RuncastWarning] == []
