@@ -130,8 +130,8 @@ tune.Tuner(
 ).fit()
 """)
     runs = runcast.read_runs()
-    loser, fork, winner = sorted(runs, key=lambda run: run.hparams["lr"])[:3]
-    winner = next(run for run in runs if run.hparams["lr"] == 9)
+    loser, winner = (next(run for run in runs if run.hparams["lr"] == lr) for lr in (1, 9))
+    [fork] = (run for run in runs if run.parent and run.parent.step == 1)
     assert (loser.status, loser.metrics["score"]) == ("pruned", [(0, 1), (1, 1)])
     assert winner.metrics["score"] == [(step, 9) for step in range(4)]
     assert fork.metrics["score"] == [(0, 9), (1, 9), (2, 5), (3, 5)]
