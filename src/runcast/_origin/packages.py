@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import glob
 import json
 import os
 import re
+import subprocess
 import sys
-from collections.abc import Iterable, Iterator
-from importlib import metadata
+from collections.abc import Container, Iterable, Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
 
+from runcast._origin import survey
 from runcast._values.redaction import redact_url
 
 # Paddle 3 has one index for each CUDA version, and their builds share version numbers.
@@ -20,27 +22,48 @@ _PADDLE_INDEX = "https://www.paddlepaddle.org.cn/packages/stable/cu{}/"
 _OTHERS_FOLDERS = (f"{Path(os.__file__).parent}{os.sep}", f"{Path(__file__).parents[1]}{os.sep}")
 _FRAMEWORKS = ("runcast", "torch", "paddle", "numpy")
 """They are listed even if another package brings them, since their versions matter most."""
+_SURVEY_SECONDS = 60
 _INSTALLERS = ("pip", "setuptools", "wheel")
 _IMPORT = re.compile(rb"^[ \t]*(?:from[ \t]+(\w+)|import[ \t]+([\w., \t]+))", re.MULTILINE)
 
 
-def requirements(search_path: Iterable[str]) -> list[str]:
-    return [line for lines in _installed(search_path).values() for line in lines]
+def requirements(search_path: Iterable[str], only: Container[str] | None = None) -> list[str]:
+    """From folder names, since parsing each package's metadata would hold the GIL for long."""
+    found: dict[str, list[str]] = {}
+    for site in search_path:
+        for info in glob.glob("*.dist-info", root_dir=site):
+            name, _, version = info.removesuffix(".dist-info").partition("-")
+            if (name := survey.normalized(name)) not in found:
+                index = _paddle_index(Path(site)) if name == "paddlepaddle-gpu" else []
+                is_direct = os.path.exists(os.path.join(site, info, "direct_url.json"))
+                direct = _direct(name, Path(site, info)) if is_direct else None
+                found[name] = [*index, direct or f"{name}=={version}"]
+    if "paddlepaddle-gpu" in found:
+        found.pop("paddlepaddle", None)  # It would overwrite the GPU build's files.
+    return [line for name in sorted(found) if only is None or name in only for line in found[name]]
 
 
 def needed(
-    search_path: Iterable[str], files: Iterable[str], loaded: Iterable[str], sdks: Iterable[str]
+    search_path: Iterable[str],
+    files: Iterable[str],
+    loaded: Iterable[str],
+    sdks: Iterable[str],
+    *,
+    can_start_python: bool,
 ) -> list[str]:
     """What the user's files import, and each loaded package that none of the others brings."""
+    providers, dependencies = _survey(can_start_python)
+
+    def packages_of(modules: Iterable[str]) -> set[str]:
+        return {name for module in modules for name in providers.get(module, ())}
+
     tops = {module.partition(".")[0] for module in loaded}
     wanted = {*_imported_in(files), *tops.intersection(_FRAMEWORKS)}
     wanted |= {module.partition(".")[0] for module in sdks}
-    in_use = _packages_of(tops | wanted)
-    brought = {name for package in in_use for name in _dependencies(package)}
-    names = (_packages_of(wanted) | (in_use - brought)).difference(_INSTALLERS)
-    return [
-        line for name, lines in _installed(search_path).items() if name in names for line in lines
-    ]
+    in_use = packages_of(tops | wanted)
+    brought = {name for package in in_use for name in dependencies.get(package, ())}
+    names = (packages_of(wanted) | (in_use - brought)).difference(_INSTALLERS)
+    return requirements(search_path, only=names)
 
 
 def is_users_file(path: object) -> bool:
@@ -62,19 +85,6 @@ def users_modules() -> Iterator[ModuleType]:
             yield module
 
 
-def _installed(search_path: Iterable[str]) -> dict[str, list[str]]:
-    """From folder names, since parsing each package's metadata would hold the GIL for long."""
-    found: dict[str, list[str]] = {}
-    for info in (info for entry in search_path for info in Path(entry).glob("*.dist-info")):
-        name, _, version = info.stem.partition("-")
-        name = _normalized(name)
-        index = _paddle_index(info.parent) if name == "paddlepaddle-gpu" else []
-        found.setdefault(name, [*index, _direct(name, info) or f"{name}=={version}"])
-    if "paddlepaddle-gpu" in found:
-        found.pop("paddlepaddle", None)  # It would overwrite the GPU build's files.
-    return dict(sorted(found.items()))
-
-
 def _imported_in(files: Iterable[str]) -> Iterator[str]:
     """From their text, since an import in a function may not have run yet."""
     for file in files:
@@ -84,24 +94,20 @@ def _imported_in(files: Iterable[str]) -> Iterator[str]:
                 yield from (name.decode() for name in names)
 
 
-def _packages_of(modules: Iterable[str]) -> set[str]:
-    return {_normalized(name) for module in modules for name in _providers().get(module, ())}
-
-
-_providers = functools.cache(metadata.packages_distributions)
-
-
 @functools.cache
-def _dependencies(package: str) -> list[str]:
-    """Less those of its extras."""
-    with contextlib.suppress(metadata.PackageNotFoundError):
-        lines = (line for line in metadata.requires(package) or () if "extra" not in line)
-        return [_normalized(re.split(r"[^\w.-]", line)[0]) for line in lines]
-    return []
-
-
-def _normalized(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name).lower()
+def _survey(can_start_python: bool) -> Sequence[dict[str, list[str]]]:
+    """By another process, since parsing all metadata would hold the GIL for many training steps."""
+    if can_start_python:
+        command = [sys.executable, "-I", "-S", survey.__file__, *sys.path]
+        with contextlib.suppress(Exception):  # An audit hook or a sandbox may refuse with any.
+            printed = subprocess.check_output(
+                command,
+                stdin=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                timeout=_SURVEY_SECONDS,
+            )
+            return list(json.loads(printed))
+    return survey.of_packages()
 
 
 def _direct(name: str, info: Path) -> str | None:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+from runcast._delivery.process import can_start_python
 from runcast._machine.load import describe_hardware
 from runcast._origin import command
 from runcast._origin.packages import needed, users_modules
@@ -29,7 +30,9 @@ def source_of(
     def describe() -> Source:
         fields: dict[str, Any] = {**describe_source(origin.program, origin.folder), **start}
         if is_rerun:
-            fields["needed"] = needed(import_path(), files, loaded, sdks)
+            fields["needed"] = needed(
+                import_path(), files, loaded, sdks, can_start_python=can_start_python()
+            )
         if is_rerun and "system" in capture:
             fields["hardware"] = describe_hardware()
         return Source(time.time(), **fields)
