@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import os
 import pickletools
 import re
+import sys
 import zipfile
 from collections.abc import Iterator
 from concurrent.futures import Future
@@ -14,8 +16,9 @@ from typing import IO, Any, Literal
 
 import fsspec
 
-from runcast.adapter import Adapter
-from runcast.callbacks.lightning._bases import is_model_checkpoint
+from runcast.adapter import Adapter, CheckpointLog
+from runcast.callbacks._helpers import Hook, Patches
+from runcast.callbacks.lightning._bases import PACKAGE_NAMES, is_model_checkpoint
 from runcast.callbacks.lightning._steps import running_trainer
 
 _DESCRIBED = (
@@ -24,6 +27,7 @@ _DESCRIBED = (
 )
 Progress = Literal["written", "unwritten", "unknown"]
 
+_OWN_CODE = ("lightning.", "lightning_fabric.", "pytorch_lightning.")
 _ZIP_MAGIC = b"PK\x03\x04"
 # Lightning puts the step second, after the epoch.
 _MOST_OPCODES = 64
@@ -104,6 +108,28 @@ def _step_in(file: IO[bytes]) -> int | None:
     return None
 
 
+def _delay_overwriting(patches: Patches) -> None:
+    """No hook of Lightning's comes before every save."""
+
+    def before_save(call: Any) -> contextlib.nullcontext[None]:
+        CheckpointLog._wait_to_write([call.named()["filepath"]])
+        return contextlib.nullcontext()
+
+    for package in filter(None, map(sys.modules.get, PACKAGE_NAMES)):
+        patches.around(package.Trainer, "save_checkpoint", before_save)
+
+
+_save_hook = Hook(_delay_overwriting)
+
+
+def _is_saved_by_lightning(trainer: Any, callback: Any) -> bool:
+    """Anyone else's code might write where `_save_hook` does not see it."""
+    strategy = trainer.strategy
+    savers = (trainer, strategy, strategy.checkpoint_io)
+    methods = (callback._save_checkpoint, *(saver.save_checkpoint for saver in savers))
+    return all(str(getattr(method, "__module__", "")).startswith(_OWN_CODE) for method in methods)
+
+
 class SaveFinder:
     """Owns the saves that are announced and not passed on yet.
 
@@ -144,7 +170,11 @@ class SaveFinder:
                 self._queued.append((save, callback.state_key, task))
             else:
                 self._is_written_late |= any("Async" in type(p).__name__ for p in plugins)
-                self._take_announced(save)
+                sees_writes = bool(trainer) and not self._is_written_late and os.path.isfile(path)
+                if sees_writes := sees_writes and _is_saved_by_lightning(trainer, callback):
+                    _save_hook.hold(self)
+                with self._adapter.checkpoints._copying_later(sees_writes):
+                    self._take_announced(save)
 
     def collect(self) -> None:
         """Pass on the saves that have been written since they were announced."""
@@ -166,6 +196,7 @@ class SaveFinder:
                 else:
                     self._report_missed(save)
         self._adapter.checkpoints.flush()
+        _save_hook.release(self)
 
     def _wait_for_discarded(self, callback: Any) -> None:
         """The callback deletes what it no longer keeps once this returns, written or not."""

@@ -1,6 +1,8 @@
 """A checkpoint is recorded only when that very save is complete, and with its own step."""
 
+import errno
 import io
+import os
 import threading
 import time
 from pathlib import Path
@@ -15,6 +17,7 @@ from runcast.backend import Backend
 from runcast.callbacks.lightning import ResumeRun, RunLogger
 from runcast.events import Checkpoint
 from support import lit
+from support.slow_copies import slow_copies
 
 SAVE_SECONDS = 0.1
 
@@ -142,3 +145,23 @@ def test_the_best_from_before_a_resume_has_its_own_step_whatever_its_name():
         trainer.fit(lit.Model(), lit.loader(), lit.loader(), ckpt_path=last)
         logger.run.finish("interrupted")
     assert store.steps[0] == (8, 8)
+
+
+@pytest.mark.parametrize(("plugin", "late"), [(TorchCheckpointIO, 3), (InPlace, 0)])
+def test_a_save_waits_for_the_copy_of_the_file_that_it_overwrites(plugin, late, monkeypatch):
+    def across_disks(source, target, rename=os.rename):
+        """As when the temporary folder is on another disk: Lightning writes into the old file."""
+        if str(target).endswith(".ckpt"):
+            raise OSError(errno.EXDEV, os.strerror(errno.EXDEV))
+        rename(source, target)
+
+    monkeypatch.setattr(os, "rename", across_disks)
+    copied = slow_copies(monkeypatch, lambda: time.sleep(3 * SAVE_SECONDS))
+    logger = RunLogger([store := Store()], log_model="all")
+    saves = ModelCheckpoint("saves", "model", enable_version_counter=False, save_weights_only=True)
+    lit.trainer(logger, callbacks=[saves], plugins=[plugin()], max_epochs=3).fit(
+        lit.Model(), lit.loader()
+    )
+    Path("saves/model.ckpt").write_text("the script's own")
+    logger.run.finish()
+    assert (store.steps, len(copied)) == ([(4, 4), (8, 8), (12, 12)], late)

@@ -1,3 +1,4 @@
+import time
 from pathlib import Path
 
 import paddle
@@ -7,6 +8,7 @@ from runcast.callbacks import paddle as ours
 from runcast.callbacks.paddle import RunCallback
 from support import pad, trackers
 from support.processes import only_run, python, script
+from support.slow_copies import slow_copies
 
 
 def steps(key):
@@ -136,6 +138,21 @@ def test_log_model_all_uploads_each_save():
     callback = RunCallback([], log_model="all")
     pad.fit(pad.model(), callback, save_dir="out")
     assert [(c.name, c.step) for c in only_run().checkpoints] == [("0", 3), ("1", 6), ("final", 6)]
+
+
+def test_a_save_waits_for_the_copy_of_the_files_that_it_overwrites(monkeypatch):
+    class Saving(paddle.callbacks.Callback):
+        def on_epoch_end(self, epoch, logs=None):
+            self.model.save("model")
+            saved.append(Path("model.pdparams").read_bytes())
+
+    saved, copied = [], slow_copies(monkeypatch, lambda: time.sleep(0.2))
+    with RunCallback("clearml", log_model="all", delivery="later") as callback:
+        pad.fit(pad.model(), callback, Saving())
+        Path("model.pdparams").write_text("the script's own")
+    copies = [callback.run.dir / "staged" / c.id / "model.pdparams" for c in only_run().checkpoints]
+    assert [path.read_bytes() for path in copies] == saved
+    assert (len(set(saved)), len(copied)) == (2, 4)
 
 
 def test_with_records_a_failure():

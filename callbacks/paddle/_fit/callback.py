@@ -164,6 +164,7 @@ class RunCallback(Callback, Reporter):
         if self._has_stopped_fit:
             self.model.stop_training = False  # Paddle would end the next fit after one epoch.
         self._saves.stop_after_final()
+        self._adapter.checkpoints._wait_for_copies()
         self._adapter.expect("finished")
         self._adapter.save()
 
@@ -240,7 +241,9 @@ class RunCallback(Callback, Reporter):
         scores = self._evaluation.summary() if self._evaluation and goal else {}
         if (score := scores.get(key.removeprefix("eval/"))) is not None:
             metadata.update(monitor=key, score=score)
-        self._note_save(files_of(prefix), self._step, aliases=aliases, metadata=metadata, goal=goal)
+        with self._adapter.checkpoints._copying_later(self._is_fitting):
+            files = files_of(prefix)
+            self._note_save(files, self._step, aliases=aliases, metadata=metadata, goal=goal)
         if "final" in aliases:
             self._adapter.checkpoints.flush()
 

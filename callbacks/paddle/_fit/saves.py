@@ -11,6 +11,9 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from runcast.adapter import CheckpointLog
+from runcast.callbacks.paddle._store import files_of
+
 
 class SaveWatch:
     """Watches one model at a time, for as long as the owner of `on_save` lives."""
@@ -57,6 +60,7 @@ class _WatchedSave:
         self._save = model.save
 
     def __call__(self, path: Any, training: bool = True) -> None:
+        CheckpointLog._wait_to_write(files_of(os.fspath(path)))
         self._save(path, training)
         for listener in list(self.listeners) if training else ():
             if saved := listener():

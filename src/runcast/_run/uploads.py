@@ -8,6 +8,7 @@ import os
 import secrets
 import time
 from collections.abc import Iterable, Mapping
+from contextvars import ContextVar
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -16,7 +17,7 @@ from typing import Any
 from runcast._delivery.registry import recorded
 from runcast._files import StrPath
 from runcast._run.state import RunState, now
-from runcast._store import ranking, staging
+from runcast._store import late_copies, ranking, staging
 from runcast._store.curves import value_at
 from runcast._store.digests import unhashed
 from runcast._store.hashing import Hashing
@@ -25,8 +26,15 @@ from runcast._values.redaction import redact_url
 from runcast._values.scalars import to_float
 from runcast.events import Checkpoint, Goal, UploadFile
 
+_NOT_COPIED = (
+    "A checkpoint or artifact is not copied for upload, because {}. It is uploaded from your own "
+    "files instead, which works only if they have not changed by then."
+)
+
 logged_files: dict[str, tuple[float, set[str]]] = {}
 """When this process last logged each file, and the outlets that it went to."""
+sees_next_write = ContextVar("sees_next_write", default=False)
+"""Whether the caller has `late_copies.wait_to_write` precede the next write of its files."""
 
 
 def fields_of_upload(
@@ -55,7 +63,7 @@ def fields_of_upload(
                 f"{link} is a link to a folder, so it is left out of the upload. To include it, "
                 "give its path too, in a list."
             )
-        _hash_in_background(state, id, files)
+        _finish_in_background(state, id, files)
     for source in (*map(str, paths), *(file["source"] for file in files)):
         logged_files[source] = (time.monotonic(), outlets_of(state))
     location = redact_url(locations[0]) if is_remote else str(paths[0])
@@ -120,26 +128,31 @@ def _secure(
     specs = recorded(state.index().backends) if settings.attached_to else settings.backends
     if not any(spec.build().uploads_checkpoints for spec in specs):
         return staging.describe_files(files, may_defer=is_open)
+    late_copies.wait_for(lambda copies: copies.folder == state.folder)  # The limit counts them.
+    # Windows cannot delete an open file.
+    may_wait = is_open and sees_next_write.get() and os.name == "posix"
     try:
         _make_room(state, staging.size_of(files.values()), {"latest", *aliases})
-        return staging.stage(state.folder, id, files, settings.staging_limit, may_link=immutable)
+        limit = settings.staging_limit
+        return staging.stage(state.folder, id, files, limit, may_link=immutable, may_wait=may_wait)
     except OSError as error:
-        state.errors.report(
-            f"A checkpoint or artifact is not copied for upload, because {error}. It is uploaded "
-            "from your own files instead, which works only if they have not changed by then.",
-            topic="staging",
-            cause=error,
-        )
+        state.errors.report(_NOT_COPIED.format(error), topic="staging", cause=error)
         return staging.describe_files(files, may_defer=is_open)
 
 
-def _hash_in_background(state: RunState, id: str, files: list[UploadFile]) -> None:
+def _finish_in_background(state: RunState, id: str, files: list[UploadFile]) -> None:
     """If the disk fails meanwhile, whoever needs the hashes works them out."""
     if not (unhashed(files) and (session := state.open())):
         return
     hashing, errors = Hashing(state.folder, id, files), state.errors
+    copies = late_copies.LateCopies(state.folder, id, files)
 
     def save() -> None:
+        try:
+            copies.make()
+        except OSError as error:
+            errors.report_later(_NOT_COPIED.format(error), topic="staging", cause=error)
+        hashing.use_copies()
         with contextlib.suppress(OSError):
             if not all(hashing.save().values()):
                 errors.notice(
@@ -149,8 +162,11 @@ def _hash_in_background(state: RunState, id: str, files: list[UploadFile]) -> No
                 )
 
     with contextlib.suppress(OSError):
-        hashing.claim()
+        hashing.claim()  # The workers wait for its lock, and so for the copies too.
         session.start_task("hash", save)
+        copies.announce()
+        return
+    copies.make()
 
 
 def _make_room(state: RunState, size: int, taken_over: set[str]) -> None:

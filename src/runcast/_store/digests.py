@@ -51,12 +51,16 @@ def describe(name: str, source: Path, content: Path, *, may_defer: bool = False)
     with content.open("rb") as file:
         status = os.fstat(file.fileno())
         described = UploadFile(name=name, source=str(source), size=status.st_size, sha256="")
-        # A file system that keeps whole seconds would hide a write within the same second.
-        if not (may_defer and status.st_mtime_ns % 10**9):
+        if not (may_defer and shows_writes(status)):
             return {**described, "sha256": sha256_of(file), "size": file.tell()}
     if abs(time.time() - status.st_mtime) < _CLOCK_TICK_SECONDS:
         time.sleep(_CLOCK_TICK_SECONDS)  # So that the next write gets another time.
     return cast(UploadFile, {**described, "stamp": stamp_of(status)})
+
+
+def shows_writes(status: os.stat_result) -> bool:
+    """A file system that keeps whole seconds would hide a write within the same second."""
+    return bool(status.st_mtime_ns % 10**9)
 
 
 def stamp_of(status: os.stat_result) -> list[int]:

@@ -44,6 +44,12 @@ class Hashing:
         self._opened = {file["name"]: self._open(file) for file in self._files[:_MOST_OPEN_FILES]}
         return True
 
+    def use_copies(self) -> None:
+        """After copies were made since `claim`. Their originals may be written into from now on."""
+        for file in filter(self._copy_of, self._files):
+            if opened := self._opened.pop(file["name"], None):
+                opened.close()
+
     def compute(self) -> dict[str, str]:
         """By name. A file that has changed since the call has an empty hash."""
         return {file["name"]: self._hash(file) for file in self._files}

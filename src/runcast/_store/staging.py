@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from runcast._files import replacing
-from runcast._store.digests import describe, describe_soon
+from runcast._store.digests import LARGE_BYTES, describe, describe_soon, shows_writes
 from runcast._store.folder import RunFolder
 from runcast.events import Upload, UploadFile
 
@@ -66,9 +66,18 @@ def describe_files(files: Mapping[str, Path], *, may_defer: bool = False) -> lis
 
 
 def stage(
-    folder: RunFolder, id: str, files: Mapping[str, Path], limit: int, *, may_link: bool
+    folder: RunFolder,
+    id: str,
+    files: Mapping[str, Path],
+    limit: int,
+    *,
+    may_link: bool,
+    may_wait: bool = False,
 ) -> list[UploadFile]:
-    """Copy the files aside. Raises OSError, and leaves nothing, if there is no room for them."""
+    """Copy the files aside. Raises OSError, and leaves nothing, if there is no room for them.
+
+    With `may_wait`, a large file gets only its stamp, and is left for `LateCopies`.
+    """
     size = size_of(files.values())
     if not folder.holds(folder.staged):
         raise OSError(f"{folder.staged} is a link that leads out of the run's folder")
@@ -78,10 +87,9 @@ def stage(
     if shutil.disk_usage(folder.path).free < 3 * size:
         raise OSError(f"the disk of {folder.path} is nearly full")
     try:
-        copies = {name: folder.staged / id / name for name in files}
-        for name, copy in copies.items():
-            _copy(files[name], copy, may_link)
-        return describe_soon(files, copies)
+        place = folder.staged / id
+        contents = {n: _copy(path, place / n, may_link, may_wait) for n, path in files.items()}
+        return describe_soon(files, contents)
     except BaseException:
         discard(folder, id)
         raise
@@ -186,18 +194,20 @@ def _are_safe(*names: str) -> bool:
     return not any(Path(name).anchor or ".." in Path(name).parts for name in names)
 
 
-def _copy(source: Path, target: Path, may_link: bool) -> None:
-    """A clone or a link takes no time, whatever the size."""
+def _copy(source: Path, target: Path, may_link: bool, may_wait: bool) -> Path:
+    """Returns where the bytes are. A clone or a link takes no time, whatever the size."""
     target.parent.mkdir(parents=True, exist_ok=True)
     if sys.platform == "linux":
         import fcntl
 
         with contextlib.suppress(OSError), source.open("rb") as old, target.open("wb") as new:
             fcntl.ioctl(new, _FICLONE, old.fileno())
-            return
+            return target
         target.unlink(missing_ok=True)
     if may_link:
         with contextlib.suppress(OSError):
             target.hardlink_to(source.resolve())
-            return
-    shutil.copyfile(source, target)
+            return target
+    if may_wait and (status := source.stat()).st_size >= LARGE_BYTES and shows_writes(status):
+        return source
+    return shutil.copyfile(source, target)

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from runcast._errors import warn
 from runcast._files import StrPath
 from runcast._run.run import Run
+from runcast._run.uploads import sees_next_write
+from runcast._store import late_copies
 from runcast._values.checks import check_choice, check_count
 from runcast.events import Goal
 
@@ -114,6 +117,7 @@ class CheckpointLog:
         self.collect(is_last=True)
         while self._waiting:  # Each upload takes the alias `latest`, and the latest is last.
             self._upload(self._waiting.pop(next(iter(self._waiting))))
+        self._wait_for_copies()  # After training, the script may do anything to the files.
 
     def warn_if_unused(self, fix: str) -> None:
         """After a training, warn once if it saved nothing. `fix` says how to have it save."""
@@ -121,6 +125,18 @@ class CheckpointLog:
             self._is_unused = False
             if not self._run._state.index().checkpoints:  # A resume may improve on none.
                 warn(f"log_model={self._log_model!r} logged nothing, as nothing was saved. {fix}.")
+
+    _wait_for_copies = staticmethod(late_copies.wait_for)
+    _wait_to_write = staticmethod(late_copies.wait_to_write)
+
+    @contextlib.contextmanager
+    def _copying_later(self, sees_writes: bool = True) -> Iterator[None]:
+        """Around `add`, for a caller that has `_wait_to_write` precede each save until `flush`."""
+        token = sees_next_write.set(sees_writes)
+        try:
+            yield
+        finally:
+            sees_next_write.reset(token)
 
     def _forget(self, torn: Path) -> None:
         """Drop what is held of a file whose writing was cut short."""
