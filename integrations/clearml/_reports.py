@@ -44,7 +44,6 @@ _OF_GPU = {
 }
 
 
-@functools.lru_cache(maxsize=4096)
 def title_and_series(name: str) -> tuple[str, str]:
     title, _, series = name.rpartition("/")
     return (title, series) if title and series else (name, name)
@@ -57,6 +56,7 @@ class Reports:
         self._context = context
         self._target = target
         self._forms = context.forms(events.Video, events.Audio, events.Plot)
+        self._title_and_series = functools.cache(title_and_series)
         # The server tells points apart by title and series joined with a dash.
         self._names = SeriesNames(
             lambda: context.series,
@@ -141,7 +141,7 @@ class Reports:
                     topic=name,
                 )
                 name, value = f"{OWN_PREFIX}not finite/{name}", 1
-            title, series = title_and_series(name)
+            title, series = self._title_and_series(name)
             yield {**shared, "metric": title, "variant": series, "value": value}
 
     def _text(self, event: events.Text) -> Report:

@@ -44,6 +44,7 @@ def test_snapshots_and_segments_give_what_reading_everything_does(calls, segment
         patch.setattr(snapshot, "SMALLEST_GAIN", 0)
         patch.setattr(curves, "_SEGMENT_BYTES", segment_bytes)
         patch.setattr(curves, "_MOST_SEGMENTS", 4)
+        patch.setattr(curves, "_KEYS_FOR_A_PART", 2)
         with Run([], dir=root) as run:
             run.log_hparams({"sizes": [1, 2]})
             path = run.dir / "journal.bin"
@@ -109,6 +110,17 @@ def test_a_resume_reads_only_the_end(folder, decoded):
         adapter.run.log_metrics({"loss": 5})
         assert adapter.run.last_step == STEPS - 99
     assert len(decoded) < STEPS / 5
+
+
+def test_many_keys_are_not_gone_through_for_every_few_rows(monkeypatch):
+    with Run([]) as run:
+        for step in range(40):
+            run.log_metrics({f"layer/{key}": float(step) for key in range(6000)}, step)
+    snapshot.snapshot_path(run.dir / "journal.bin").unlink()
+    passes, extremes_of = [], curves._extremes_of
+    monkeypatch.setattr(curves, "_extremes_of", lambda rows: passes.append(1) or extremes_of(rows))
+    assert CurveIndex(run.dir / "journal.bin").best("layer/5999", "max") == (39, 39)
+    assert len(passes) <= 3
 
 
 def test_ranking_reads_only_around_the_best_step(folder, decoded):

@@ -6,6 +6,7 @@ A question about a step, or a rewind to it, reads only the segments that reach a
 
 from __future__ import annotations
 
+import itertools
 import math
 import time
 from collections import defaultdict
@@ -24,6 +25,7 @@ Points = dict[str, tuple[int, float]]
 """A step and a value for each key."""
 
 _SEGMENT_BYTES = 256 << 10
+_KEYS_FOR_A_PART, _MOST_PARTS = 600, 12
 _MOST_SEGMENTS = 64
 _MOST_EXTREMES = 20_000
 # A resume rewinds to a recent step, so the newest segments stay short.
@@ -74,8 +76,13 @@ class CurveIndex:
             for start, end, curves in snapshot.part("curves"):
                 extremes = {key: _Extremes(*fields) for key, fields in curves.items()}
                 self._segments.append(_Segment(start, end, extremes))
-        for batch in read_batches(journal, self.index.position, stop, _SEGMENT_BYTES):
-            self._add(batch)
+        parts = read_batches(journal, self.index.position, stop, _SEGMENT_BYTES)
+        for part in parts:
+            # A segment costs as much for each key as twenty rows do, so many keys get long ones.
+            more = min(len(self.index.latest) // _KEYS_FOR_A_PART, _MOST_PARTS - 1)
+            for later in itertools.islice(parts, more):
+                part.extend(later)
+            self._add(part)
             if time.monotonic() >= deadline:
                 break
 
