@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import array
 import re
-from collections.abc import Callable, Mapping
+import struct
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,35 @@ HPARAMS_TAG = "_hparams_/session_start_info"
 _MARKUP = re.compile(r"[\\`*_\[\]<>&|]")
 PROJECTOR_CONFIG = "projector_config.pbtxt"
 _FLOAT_BYTES = 4
+_VALUE_TAG = 0x15
+_MARK = -3.4028234663852886e38
+"""Its bytes begin with FF FF, which no name in UTF-8 holds."""
+
+
+class ScalarEvents:
+    """Encodes rows with the same names as protobuf would, by packing values into a template."""
+
+    def __init__(self, *names: str) -> None:
+        from tensorboard.compat.proto.event_pb2 import Event
+
+        items = [{"tag": name, "simple_value": _MARK} for name in names]
+        template = Event(summary={"value": items}).SerializeToString()
+        between = template.split(struct.pack("<Bf", _VALUE_TAG, _MARK))[:-1]
+        self._parts: list[Any] = [x for part in between for x in (part + bytes([_VALUE_TAG]), 0)]
+        self._pack = struct.Struct("<" + "".join(f"{len(part) + 1}sf" for part in between)).pack
+        self._head = Event()
+
+    def messages(self, rows: Iterable[events.Scalars]) -> Iterator[bytes]:
+        head, parts, pack = self._head, self._parts, self._pack
+        for row in rows:
+            head.wall_time, head.step = row.time, row.step
+            parts[1::2] = row.values.values()
+            try:
+                summary = pack(*parts)
+            except OverflowError:  # A cast makes such values infinite, as protobuf does.
+                parts[1::2] = array.array("f", parts[1::2])
+                summary = pack(*parts)
+            yield head.SerializeToString() + summary
 
 
 def of(event: events.Media, content_of: Callable[[str], bytes]) -> Fields:

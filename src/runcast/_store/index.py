@@ -256,7 +256,8 @@ class JournalIndex:
     def surviving(self, journal: Path, stop: int) -> Iterator[Event]:
         """The events up to `stop`, less the points that a rewind up to there superseded."""
         rewinds = [rewind for rewind in self.rewinds if rewind.position <= stop]
-        return _without_superseded(read_events(journal, stop=stop), rewinds)
+        found = read_events(journal, stop=stop)
+        return _without_superseded(found, rewinds) if rewinds else found
 
     def surviving_between(self, journal: Path, start: int, stop: int) -> Iterator[Event]:
         """The events between two positions, less the points that any known rewind superseded."""

@@ -153,13 +153,21 @@ def read_events(path: Path, start: int = 0, stop: int | None = None) -> Iterator
         size = os.fstat(file.fileno()).st_size
         stop = filled(path, start, size if stop is None else min(stop, size))
         position = file.seek(start)
-        while position < stop:
-            payload = _read_payload(file, stop - position)
-            if payload is None:
+        # It runs once for each record, where every call or lookup shows.
+        read, size, unpack_header, crc32 = file.read, _HEADER.size, _HEADER.unpack, zlib.crc32
+        while position + size < stop and len(header := read(size)) == size:
+            marker, length, checksum = unpack_header(header)
+            end = position + size + length
+            if not (
+                marker == _MARKER
+                and 0 < length <= MAX_RECORD_BYTES
+                and end <= stop
+                and crc32(payload := read(length)) == checksum
+            ):
                 position = file.seek(_next_marker(file, position + 1, stop))
-                continue
-            position += _HEADER.size + len(payload)
-            if isinstance(event := _decode(payload, position), Upload):
+            elif type(event := _decode(payload, position := end)) is Scalars:
+                yield event
+            elif isinstance(event, Upload):
                 yield with_saved_digests(RunFolder(path.parent), event)
             elif event:
                 yield event
@@ -186,17 +194,6 @@ def read_event_ending_at(path: Path, position: int) -> Event | None:
     return None
 
 
-def _read_payload(file: BinaryIO, available: int) -> bytes | None:
-    header = file.read(_HEADER.size)
-    if len(header) < _HEADER.size:
-        return None
-    marker, length, checksum = _HEADER.unpack(header)
-    if marker != _MARKER or not 0 < length <= min(MAX_RECORD_BYTES, available - _HEADER.size):
-        return None
-    payload = file.read(length)
-    return payload if zlib.crc32(payload) == checksum else None
-
-
 def _next_marker(file: BinaryIO, start: int, stop: int) -> int:
     for offset in range(start, stop, _SEARCH_BYTES):
         file.seek(offset)
@@ -210,7 +207,15 @@ def _decode(payload: bytes, position: int) -> Event | None:
     try:
         record = msgpack.unpackb(payload)
         if record[0] == "scalars" and len(record) == 4:
-            return _plain_scalars(record, position)
+            # Nearly every record is one, and a frozen dataclass's `__init__` takes twice as long.
+            row = object.__new__(Scalars)
+            _set_time(row, record[1])
+            _set_step(row, record[2])
+            _set_values(row, record[3])
+            _set_axes(row, None)
+            _set_position(row, position)
+            _set_attached(row, None)
+            return row
         attached = None
         if record[0] == _ATTACHED:
             attached, record = (str(record[1]), int(record[2])), record[3:]
@@ -218,15 +223,3 @@ def _decode(payload: bytes, position: int) -> Event | None:
         return kind(*record[1:length], position=position, attached=attached)
     except (ValueError, TypeError, LookupError):
         return None
-
-
-def _plain_scalars(record: list[Any], position: int) -> Scalars:
-    """Nearly every record is one, and a frozen dataclass's `__init__` takes twice as long."""
-    row = object.__new__(Scalars)
-    _set_time(row, record[1])
-    _set_step(row, record[2])
-    _set_values(row, record[3])
-    _set_axes(row, None)
-    _set_position(row, position)
-    _set_attached(row, None)
-    return row
