@@ -1,16 +1,16 @@
 """The cost of single calls. Each function runs in a process of its own."""
 
 import contextlib
+import importlib
 import time
-from functools import partial
 
 import numpy as np
 import psutil
 
 from benchmarks.contestants import build, check_arrival
 
-WARM_UP = 20
-PAUSE = 0.003
+STEP_SECONDS = 0.003
+MIB = 1 << 20
 
 
 def metrics_of(keys):
@@ -26,15 +26,16 @@ def cpu_seconds():
             return sum(sum(p.cpu_times()[:4]) for p in (me, *me.children(recursive=True)))
 
 
-def timed(call, value, steps, pause):
-    """The pauses let the background work overlap the calls, as it does in training."""
+def timed(call, value, steps):
+    """Between the calls lie steps of pure Python, which never let go of the GIL by themselves."""
     seconds, clock = [], time.perf_counter
     for step in steps:
         started = clock()
         if call:
             call(value, step)
-        seconds.append(clock() - started)
-        time.sleep(pause)
+        seconds.append((ended := clock()) - started)
+        while clock() < ended + STEP_SECONDS:
+            sum(number * number for number in range(100))
     return seconds
 
 
@@ -46,63 +47,56 @@ def beside_floor(name, scale, count=100):
     metrics, logger, floor = metrics_of(10), build(name), build("floor")
     logger.log_metrics(metrics, 0)
     logger.settle()
-    samples, blocks = [], max(1, round(10 * scale))
+    samples, blocks = [], max(1, round(5 * scale))
     for start in range(1, 1 + blocks * count, count):
         steps = range(start, start + count)
-        timer = np.median(timed(None, metrics, steps, PAUSE))
-        ours = np.median(timed(logger.log_metrics, metrics, steps, PAUSE)) - timer
-        least = np.median(timed(floor.log_metrics, metrics, steps, PAUSE)) - timer
+        timer = np.median(timed(None, metrics, steps))
+        ours = np.median(timed(logger.log_metrics, metrics, steps)) - timer
+        least = np.median(timed(floor.log_metrics, metrics, steps)) - timer
         samples.append({"ratio": ours / least, "floor": least})
     check_arrival(logger.close(), 1 + blocks * count)
     return samples
 
 
-def scalars(name, scale, keys=10, count=1000):
-    metrics, count = metrics_of(keys), max(1, round(count * scale))
-    started = time.perf_counter()
+def scalars(name, scale):
+    """Every call counts, from the job's first on."""
+    count, before, started = max(1, round(1000 * scale)), cpu_seconds(), time.perf_counter()
     logger = build(name)
-    logger.log_metrics(metrics, 0)
-    first = time.perf_counter() - started
-    for step in range(1, WARM_UP):
-        logger.log_metrics(metrics, step)
-    logger.settle()
-    before = cpu_seconds()
-    seconds = timed(logger.log_metrics, metrics, range(WARM_UP, WARM_UP + count), PAUSE)
+    building = time.perf_counter() - started
+    seconds = timed(logger.log_metrics, metrics_of(10), range(count))
     trackers = logger.close()
-    cpu = (cpu_seconds() - before) / count
-    check_arrival(trackers, WARM_UP + count)
-    return {
-        "median": np.median(seconds),
-        "p99": np.quantile(seconds, 0.99),
-        "cpu": cpu,
-        "first": first,
-    }
+    cpu = cpu_seconds() - before - count * STEP_SECONDS
+    check_arrival(trackers, count)
+    median, p99 = np.quantile(seconds, [0.5, 0.99])
+    return {"median": median, "p99": p99, "cpu": cpu, "first": building + seconds[0]}
 
 
-def thousand_keys(name, scale):
-    return scalars(name, scale, keys=1000, count=30)
+def wide_steps(name, scale):
+    """100 steps, from building the logger to the end of its closing. `name` is "family:keys"."""
+    family, _, keys = name.partition(":")
+    metrics, started = metrics_of(max(1, round(int(keys) * scale))), time.perf_counter()
+    logger = build(family)
+    for step in range(100):
+        logger.log_metrics(metrics, step)
+    trackers = logger.close()
+    seconds = time.perf_counter() - started
+    # The other three readers would take minutes over a million points.
+    check_arrival([tracker for tracker in trackers if tracker == "clearml"], 100)
+    return {"seconds": seconds}
 
 
-def media(name, scale):
-    steps = range(max(1, round(15 * scale)))
-    random = np.random.default_rng(0)
-    pixels = random.integers(0, 256, (256, 256, 3), dtype=np.uint8)
-    values = random.normal(size=1_000_000).astype(np.float32)
-    logger = build(name)
-    logger.log_metrics(metrics_of(1), 0)
+def memory(name, scale):
+    """What logging adds to a job that has loaded Lightning, in all of its processes."""
+
+    def sizes():
+        me = psutil.Process()
+        parts = [p.memory_full_info() for p in (me, *me.children(recursive=True))]
+        return np.sum([(part.rss, getattr(part, "pss", part.uss)) for part in parts], axis=0) / MIB
+
+    importlib.import_module("lightning.pytorch.loggers")
+    count, before, logger = max(1, round(1000 * scale)), sizes(), build(name)
+    timed(logger.log_metrics, metrics_of(10), range(count))
     logger.settle()
-    image = timed(partial(logger.log_image, "image"), pixels, steps, pause=0.05)
-    histogram = timed(partial(logger.log_histogram, "values"), values, steps, pause=0.05)
-    check_arrival(logger.close(), 1)
-    return {"image": np.median(image), "histogram": np.median(histogram)}
-
-
-def trials(name, scale):
-    """A sweep's short runs in one process, each from its building to its end."""
-    seconds = []
-    for _ in range(1 + max(1, round(3 * scale))):
-        started, logger = time.perf_counter(), build(name)
-        timed(logger.log_metrics, metrics_of(10), range(300), PAUSE)
-        logger.close()
-        seconds.append(time.perf_counter() - started)
-    return {"first": seconds[0], "later": np.median(seconds[1:])}
+    rss, pss = sizes() - before
+    check_arrival(logger.close(), count)
+    return {"rss": rss, "pss": pss}

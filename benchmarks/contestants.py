@@ -1,5 +1,6 @@
-"""Ways to log, all with the same four methods. W&B and ClearML are offline."""
+"""Ways to log, all with the same three methods. Every tracker is offline or local."""
 
+import importlib.util
 import json
 import os
 import subprocess
@@ -12,19 +13,19 @@ import msgpack
 import runcast
 
 FOUR = ("visualdl", "tensorboard", "wandb", "clearml")
+PEERS = ("swanlab", "trackio")
 COUNTED_KEY = "train/m0"
 
 
 def build(name):
-    """Such as "runcast", "runcast:thread", "runcast:wandb", "stock:tuned" or "stock:wandb"."""
-    family, _, variant = name.partition(":")
-    trackers = [variant] if variant in FOUR else FOUR
-    if family == "floor":
-        return Floor()
-    if family == "runcast":
-        delivery = variant if variant in ("thread", "process") else None
-        return Ours(trackers, delivery=delivery, rank=int(variant == "rank1"))
-    return Stock(trackers)
+    """One of "runcast", "stock", "swanlab", "trackio" and "floor"."""
+    kinds = {"runcast": Ours, "stock": Stock, "swanlab": SwanLab, "trackio": Trackio}
+    return kinds.get(name, Floor)()
+
+
+def is_missing(name):
+    """runcast depends on neither of the peers."""
+    return name in PEERS and not importlib.util.find_spec(name)
 
 
 class Floor:
@@ -45,12 +46,9 @@ class Floor:
 
 
 class Ours:
-    def __init__(self, trackers, **options):
-        self._trackers = trackers
-        self.run = runcast.Run(trackers, close_timeout=600, **options)
+    def __init__(self):
+        self.run = runcast.Run(FOUR, close_timeout=600)
         self.log_metrics = self.run.log_metrics
-        self.log_image = self.run.log_image
-        self.log_histogram = self.run.log_histogram
 
     def settle(self):
         self.run.flush()
@@ -58,59 +56,68 @@ class Ours:
     def close(self):
         """Returns the trackers that must have every point."""
         self.run.finish()
-        return self._trackers if self.run.is_primary else []
+        return FOUR
 
 
 class Stock:
     """Lightning's W&B and TensorBoard loggers, VisualDL's writer and ClearML's logger."""
 
-    def __init__(self, trackers):
+    def __init__(self):
         from lightning.pytorch.loggers import TensorBoardLogger, WandbLogger
+        from visualdl import LogWriter
 
-        self._trackers = trackers
-        self._wandb = WandbLogger() if "wandb" in trackers else None
-        self._tensorboard = TensorBoardLogger("tensorboard") if "tensorboard" in trackers else None
-        self._task = start_task() if "clearml" in trackers else None
-        self._writer = None
-        if "visualdl" in trackers:
-            from visualdl import LogWriter
-
-            self._writer = LogWriter("visualdl")
+        self._wandb, self._tensorboard = WandbLogger(), TensorBoardLogger("tensorboard")
+        self._task, self._writer = start_task(), LogWriter("visualdl")
 
     def log_metrics(self, metrics, step):
-        for logger in filter(None, (self._wandb, self._tensorboard)):
-            logger.log_metrics(metrics, step)
-        for key, value in metrics.items() if self._writer else ():
+        self._wandb.log_metrics(metrics, step)
+        self._tensorboard.log_metrics(metrics, step)
+        for key, value in metrics.items():
             self._writer.add_scalar(key, value, step)
-        if self._task:
-            report_scalars(self._task, metrics, step)
-
-    def log_image(self, key, pixels, step):
-        self._wandb.log_image(key, [pixels], step)
-        self._tensorboard.experiment.add_image(key, pixels, step, dataformats="HWC")
-        self._writer.add_image(key, pixels, step)
-        self._task.get_logger().report_image(key, key, step, image=pixels)
-
-    def log_histogram(self, key, values, step):
-        import wandb
-
-        histogram = wandb.Histogram(values)
-        self._wandb.log_metrics({key: histogram}, step)
-        self._tensorboard.experiment.add_histogram(key, values, step)
-        self._writer.add_histogram(key, values, step)
-        self._task.get_logger().report_histogram(key, key, histogram.histogram, step)
+        report_scalars(self._task, metrics, step)
 
     def settle(self):
         time.sleep(0.5)
 
     def close(self):
-        if self._wandb:
-            self._wandb.experiment.finish()
-        if self._tensorboard:
-            self._tensorboard.finalize("success")
-        for owner in filter(None, (self._writer, self._task)):
-            owner.close()
-        return self._trackers
+        self._wandb.experiment.finish()
+        self._tensorboard.finalize("success")
+        self._writer.close()
+        self._task.close()
+        return FOUR
+
+
+class SwanLab:
+    """Offline, it writes to one local file."""
+
+    def __init__(self):
+        import swanlab
+
+        self._run = swanlab.init(project="bench", mode="offline")
+
+    def log_metrics(self, metrics, step):
+        self._run.log(metrics, step=step)
+
+    def close(self):
+        self._run.finish()
+        return ["swanlab"]
+
+
+class Trackio:
+    """With no Space and no server, it writes to one local database."""
+
+    def __init__(self):
+        os.environ["TRACKIO_DIR"] = os.path.abspath("trackio-data")
+        import trackio
+
+        self._run = trackio.init(project="bench", name="bench")
+
+    def log_metrics(self, metrics, step):
+        self._run.log(metrics, step=step)
+
+    def close(self):
+        self._run.finish()
+        return ["trackio"]
 
 
 def start_task():
@@ -132,6 +139,16 @@ def report_scalars(task, metrics, step):
 
 def count_points(tracker, key):
     """How many points of a key the tracker's files below the working directory hold."""
+    if tracker == "swanlab":
+        from swanlab.proto.swanlab.record.v1.record_pb2 import Record
+        from swanlab.sdk.internal.core_python.store import DataStoreReader
+
+        (reader := DataStoreReader()).open(next(Path().rglob("*.swanlab")))
+        return sum(Record.FromString(record).scalar.key == key for record in reader)
+    if tracker == "trackio":
+        from trackio.sqlite_storage import SQLiteStorage
+
+        return sum(key in row for row in SQLiteStorage.get_logs("bench", "bench"))
     if tracker == "visualdl":
         from visualdl import LogReader
 

@@ -7,7 +7,7 @@ from pathlib import Path
 CONFIDENCE = 0.95
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 
-_PER_UNIT = {"ms": 1e3, "µs": 1e6, "kB": 1e-3}
+_PER_UNIT = {"ms": 1e3, "µs": 1e6}
 
 
 def interval(values):
@@ -27,7 +27,9 @@ def line_of(row, rounds):
         for samples in rounds
         for below in (_values(samples, row.over)[:1] if row.over else [1])
         for value in _values(samples, row.figure)
-    ] or [math.nan]
+    ]
+    if not values:
+        return f"| {row.label} | not measured |"
     figure = f"{_rounded(statistics.median(values))} {row.unit}"
     spread = " to ".join(map(_rounded, interval(values)))
     return f"| {row.label} | {figure}{f' ({spread})' * (len(values) > 1)} |"

@@ -4,20 +4,17 @@ Fits with and without the logger take turns in one process, and each logged fit 
 two beside it.
 """
 
-import itertools
-
 import lightning.pytorch as pl
 import numpy as np
 import paddle
 import torch
 
-from benchmarks.calls import metrics_of
+from benchmarks.calls import STEP_SECONDS, metrics_of
 from benchmarks.clock import Clock
 from benchmarks.contestants import FOUR, build, check_arrival, report_scalars, start_task
 from runcast.callbacks.lightning import RunLogger
 from runcast.callbacks.paddle import RunCallback
 
-STEP_SECONDS = 0.003
 TURNS = 4
 METRICS = metrics_of(10)
 
@@ -26,12 +23,11 @@ def clocks_for(name, scale):
     """Workers wake once a second, so runcast's fits need a lead-in and several seconds.
 
     The stock callbacks close with their fit, and are too far off to need more than one.
-    A delivery that is not the default gets a third of the turns.
     """
     turns = max(1, round(TURNS * scale))
-    if name.startswith("runcast"):
-        return [Clock(300, 700) for _ in range(turns if name == "runcast" else -(-turns // 3))]
-    return [Clock(20, 300) for _ in range(1 if name.startswith("stock") else -(-turns // 2))]
+    if name == "runcast":
+        return [Clock(100, 700) for _ in range(turns)]
+    return [Clock(20, 300) for _ in range(1 if name == "stock" else -(-turns // 2))]
 
 
 def slowdowns(fit, fit_logged, clocks):
@@ -49,8 +45,7 @@ def slowdowns(fit, fit_logged, clocks):
         fit_logged(size, clock)
         after = bare(size)
         usual, before = (before + after) / 2, after
-        cpu = {f"cpu of {thread}": seconds for thread, seconds in clock.cpu.items()}
-        samples.append({"ratio": clock.step_seconds / usual, "bare": usual, **cpu})
+        samples.append({"ratio": clock.step_seconds / usual})
     return samples
 
 
@@ -78,7 +73,7 @@ def paddle_model(name, scale):
     count = sum(clock.total for clock in clocks)
     if name == "none":
         return slowdowns(_fit_paddle, _fit_paddle, clocks)
-    if name.startswith("stock"):
+    if name == "stock":
         samples = slowdowns(_fit_paddle, _fit_stock_paddle, clocks)
         check_arrival(FOUR, count, "train/loss")
         return samples
@@ -93,29 +88,6 @@ def paddle_model(name, scale):
     samples = slowdowns(_fit_paddle, fit_logged, clocks)
     check_arrival(contestant.close(), count, "train/loss")
     return samples
-
-
-def plain_loop(name, scale):
-    """The step is pure Python, so it holds the GIL throughout."""
-    clocks, contestant = clocks_for(name, scale), build(name)
-    contestant.log_metrics(METRICS, 0)
-    contestant.settle()
-    steps = itertools.count(1)
-
-    def fit_logged(size, clock):
-        _fit_plain(size, clock, lambda: contestant.log_metrics(METRICS, next(steps)))
-        contestant.settle()
-
-    samples = slowdowns(_fit_plain, fit_logged, clocks)
-    check_arrival(contestant.close(), next(steps))
-    return samples
-
-
-def _fit_plain(size, clock, log=lambda: None):
-    for _ in range(clock.total):
-        sum(number * number for number in range(100 * size))
-        log()
-        clock.tick()
 
 
 def _fit_stock_paddle(size, clock):
