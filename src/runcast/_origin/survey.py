@@ -23,5 +23,5 @@ def normalized(name: str) -> str:
 
 
 if __name__ == "__main__":
-    sys.path[:0] = sys.argv[1:]
+    sys.path += sys.argv[1:]  # Last, so that no file of the user's passes for a standard module.
     json.dump(of_packages(), sys.stdout)
