@@ -106,7 +106,7 @@ class TensorBoardBackend(RecordFileBackend):
         from tensorboard.compat.proto.event_pb2 import Event
 
         self._event_type, self._crc32c = Event, google_crc32c.value
-        self._template = functools.lru_cache(_MOST_TEMPLATES)(self._new_template)
+        self._template = functools.lru_cache(_MOST_TEMPLATES)(_summaries.ScalarEvents)
         self._header = functools.lru_cache(_MOST_TEMPLATES)(self._new_header)
         super()._attach_to(context, state)
 
@@ -138,17 +138,7 @@ class TensorBoardBackend(RecordFileBackend):
         )
 
     def _scalars(self, rows: Iterable[Scalars], names: Sequence[str]) -> Iterator[bytes]:
-        message, items = self._template(*names)
-        for row in rows:
-            message.wall_time, message.step = row.time, row.step
-            for item, value in zip(items, row.values.values(), strict=True):
-                item.simple_value = value
-            yield message.SerializeToString()
-
-    def _new_template(self, *names: str) -> tuple[Any, list[Any]]:
-        """A loop logs the same keys again and again, and filling a message beats building one."""
-        message = self._event_type(summary={"value": [{"tag": name} for name in names]})
-        return message, list(message.summary.value)
+        return self._template(*names).messages(rows)
 
     def _media(self, event: Media) -> Iterator[bytes]:
         match event:

@@ -56,7 +56,8 @@ def fingerprint(model: Any) -> str:
     for parameter in model.parameters() if paddle.in_dynamic_mode() else ():
         if size := math.prod(parameter.shape):
             sample = parameter.detach().flatten()[:: max(1, size // _FINGERPRINT_SAMPLES)]
-            digest.update(to_numpy(sample).tobytes())
+            # Without the clone, Paddle would copy the whole parameter to convert this view of it.
+            digest.update(to_numpy(sample.clone()).tobytes())
     return digest.hexdigest()[:32]
 
 

@@ -186,7 +186,10 @@ class Mirror(Backend):
         writer = WriterInfo.read(folder)
         # The job writes no heartbeat into a spare folder, which is in use only while it lives.
         alive_at = time.time() if isinstance(folder, SpareFolder) else writer.alive_at
-        unsent = {name.split("/")[1] for name in self._copies().keys() - self._staged.copy().keys()}
+        copies, staged = self._copies(), self._staged.copy()
+        unsent = {name.split("/")[1] for name in copies.keys() - staged.keys()}
+        # A large copy is made in the background.
+        unsent |= staging.staged_ids(folder) - {name.split("/")[1] for name in copies}
         writer = dataclasses.replace(
             writer,
             alive_at=0 if status else alive_at,

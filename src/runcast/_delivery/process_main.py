@@ -140,6 +140,9 @@ def main() -> None:
     # On a busy machine a low priority would have `finish` wait longer than it does for threads.
     if hasattr(os, "nice") and not is_shared:
         os.nice(_NICENESS)
+    with contextlib.suppress(AttributeError, OSError):  # Its share stays, but it preempts nobody.
+        if os.sched_getscheduler(0) == os.SCHED_OTHER:
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     workers = _Workers(replies, around)
     with contextlib.suppress(OSError):  # A parent that was killed has still left its requests.
         replies.write(GREETING)
