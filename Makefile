@@ -12,7 +12,7 @@ test: tools
 	$(TOX) run-parallel --parallel-live
 
 test-suites: tools
-	$(TOX) run -m suites
+	$(TOX) run-parallel --parallel 2 --parallel-no-spinner -m suites
 
 test-install: tools
 	$(TOX) run -m install

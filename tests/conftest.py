@@ -19,7 +19,19 @@ _INHERITED = (
     *("CLEARML_", "TRAINS_", "WANDB_", "RUNCAST_", "XDG_"),
     *("SLURM_", "OMPI_", "PMI", "PADDLE_"),
 )
-_SLOWEST = {"test_launchers", "test_resume", "test_outages", "test_examples", "test_jobs"}
+_SLOWEST = {
+    "test_ray",
+    "test_launchers",
+    "test_edits",
+    "test_resume",
+    "test_outages",
+    "test_crashes",
+}
+# These mostly wait for outside programs: launchers, agents and sweeps.
+_OUTSIDE = (
+    *("agent/*", "setups/*", "sweeps/test_agents.py", "sweeps/test_optuna.py", "test_examples.py"),
+    *("delivery/test_stopping.py", "lightning/test_launchers.py", "paddle/test_*jobs.py"),
+)
 
 
 def pytest_addoption(parser):
@@ -53,8 +65,12 @@ def pytest_configure(config):
     )
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """The slowest files go first, so that the workers end together."""
+    for item in items:
+        if any(item.path.match(f"tests/{pattern}") for pattern in _OUTSIDE):
+            item.add_marker("outside")
     items.sort(key=lambda item: item.path.stem not in _SLOWEST)
 
 

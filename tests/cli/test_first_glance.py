@@ -61,7 +61,8 @@ def test_a_name_works_wherever_an_id_does(name):
     assert command("rm", name, "--yes")[0]["dir"] == str(run.dir)
 
 
-def test_show_begins_with_the_outcome(in_terminal):
+def test_show_begins_with_the_outcome(in_terminal, monkeypatch):
+    monkeypatch.setattr(sys.modules["__main__"], "__file__", "train.py", raising=False)
     lines = in_terminal("show", train("mine").id)
     assert [line.split()[0] for line in lines[:5]] == [
         "status",

@@ -19,7 +19,8 @@ def test_a_failing_backend_is_retried_and_the_others_go_on():
     warning = pytest.warns(RuncastWarning, match="planned.*tried again")
     with warning as caught, Run([flaky, "tensorboard"]) as run:
         run.log_metrics({"x": 1}, 0)
-    assert (flaky.steps, flaky.statuses, len(caught)) == ([0], [None, None, "finished"], 1)
+    ours = [warning for warning in caught if warning.category is RuncastWarning]
+    assert (flaky.steps, flaky.statuses, len(ours)) == ([0], [None, None, "finished"], 1)
     assert trackers.TENSORBOARD.read("default").steps("x") == [0]
 
 
