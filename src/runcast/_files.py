@@ -7,12 +7,46 @@ import json
 import os
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 StrPath = str | os.PathLike[str]
 Mark = tuple[int, int, int]
+
+IS_WINDOWS = sys.platform == "win32"
+
+_PATIENCE_SECONDS = 2.0
+_READ_AND_APPEND = 0x120089 | 0x4  # Windows's FILE_GENERIC_READ and FILE_APPEND_DATA.
+
+_Result = TypeVar("_Result")
+
+
+def patiently(act: Callable[[], _Result]) -> _Result:
+    """Windows refuses to replace a file while it is read, and to read it while it is replaced."""
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while IS_WINDOWS and time.monotonic() < deadline:
+        with contextlib.suppress(PermissionError):
+            return act()
+        time.sleep(0.002)
+    return act()
+
+
+def open_to_append(path: Path) -> BinaryIO:
+    """Each write goes to the end, also while other processes append. It can be read too."""
+    file = path.open("a+b", buffering=0)
+    if sys.platform == "win32":
+        import _winapi
+        import msvcrt
+
+        # Windows's C library seeks and then writes, unless the handle may do nothing but append.
+        with file:
+            process, whole = _winapi.GetCurrentProcess(), msvcrt.get_osfhandle(file.fileno())
+            handle = _winapi.DuplicateHandle(process, whole, process, _READ_AND_APPEND, False)
+        return open(msvcrt.open_osfhandle(handle, os.O_NOINHERIT), "a+b", buffering=0)
+    return file
 
 
 @contextlib.contextmanager
@@ -31,7 +65,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(path)
+        patiently(lambda: draft.replace(path))
     finally:
         draft.unlink(missing_ok=True)
 
@@ -44,7 +78,7 @@ def write_json(path: Path, data: Any) -> None:
 def read_json(path: Path) -> dict[str, Any]:
     """The object in a file. Empty if the file is missing or holds anything else."""
     try:
-        data = json.loads(path.read_bytes())
+        data = json.loads(patiently(path.read_bytes))
     except (FileNotFoundError, NotADirectoryError, ValueError):
         return {}
     return data if isinstance(data, dict) else {}

@@ -11,6 +11,7 @@ from runcast._cli.options import json_option, one_run, repeated_option, run_argu
 from runcast._cli.standing import standings
 from runcast._cli.sync import sync
 from runcast._errors import say
+from runcast._files import open_to_append
 from runcast._store.folder import RunFolder, relabelling, write_labels
 from runcast._store.journal import encode, make_durable
 from runcast._store.summary import RunSummary
@@ -50,7 +51,7 @@ def _relabel(run: Path, as_json: bool, **labels: Any) -> None:
     try:
         change = relabelling(**labels)
         record = encode(change)
-        with folder.journal.open("ab", buffering=0) as journal:
+        with open_to_append(folder.journal) as journal:
             if journal.write(record) != len(record):
                 raise OSError("the disk is full")
         make_durable(folder.journal)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import secrets
 import sys
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from runcast._cli.standing import describe
 from runcast._delivery.cursor import BusyError, exclusive_use
 from runcast._delivery.registry import backend_class
 from runcast._errors import say
-from runcast._files import delete
+from runcast._files import IS_WINDOWS, delete
 from runcast._store.folder import RunFolder, runs_below
 
 Row = dict[str, Any]
@@ -90,8 +91,13 @@ def _delete(run: Row, force: bool) -> None:
         if folder.path.is_symlink():
             raise OSError(f"it is a link. Give the folder itself, {folder.path.resolve()}")
         # A job may have taken the run up while the question was open.
-        with contextlib.nullcontext() if force else exclusive_use(folder):
-            delete(folder.path)
+        with contextlib.nullcontext() if force and not IS_WINDOWS else exclusive_use(folder):
+            if not IS_WINDOWS:
+                delete(folder.path)
+        if IS_WINDOWS:
+            # It deletes no open file, not even our locks. Nor does it rename a folder that has
+            # one, so a run that is in use stays whole.
+            delete(folder.path.rename(folder.path.with_name(f".{secrets.token_hex(4)}")))
         run["is_deleted"] = True
     except (BusyError, OSError) as error:
         run["refusal"] = str(error)

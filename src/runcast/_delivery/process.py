@@ -19,6 +19,7 @@ from typing import NamedTuple
 
 from runcast._delivery.remote import RemoteHandle
 from runcast._errors import ErrorReporter, RuncastError, describe, log
+from runcast._files import IS_WINDOWS
 from runcast._hooks.debug_log import LOG_VARIABLE
 from runcast._origin.process import import_path, working_dir
 from runcast._threads import deadline_in, start_thread
@@ -113,12 +114,17 @@ class DeliveryProcess:
         outbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         outbox.put(pickle.dumps((os.getpid(), self._is_shared, around)))
         self._outbox = outbox
+        python, environ = sys.executable, around.environ
+        if IS_WINDOWS and sys.prefix != sys.base_prefix:
+            # As `multiprocessing` does: a venv's python.exe is a launcher, and would be the parent.
+            python = getattr(sys, "_base_executable", python)
+            environ = {**environ, "__PYVENV_LAUNCHER__": sys.executable}
         self._process = process = DeliveryPopen(
-            [sys.executable, "-c", _START, *around.import_path],
+            [python, "-c", _START, *around.import_path],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             bufsize=0,
-            env=around.environ,
+            env=environ,
             cwd=around.working_dir,
             creationflags=0
             if self._is_shared

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import socket
 import time
 from collections.abc import Sequence
@@ -17,7 +18,7 @@ from runcast._store.lock import FileLock, is_locked
 from runcast._values.redaction import redact_text
 from runcast.events import Console, Failure
 
-_FATAL = "Fatal Python error: "
+_FATAL = re.compile("(Fatal Python error: |Windows fatal exception: )")
 _MOST_BYTES = 1 << 20
 
 
@@ -45,9 +46,7 @@ class LastLines:
     def close(self) -> None:
         if file := self._lock.file:
             stop_tracing_in(file)
-            with contextlib.suppress(OSError):  # First, so that nobody finds it without its lock.
-                self.path.unlink()
-            self._lock.release()
+            self._lock.delete()
             remove(self.path)
 
 
@@ -88,7 +87,7 @@ def last_words(path: Path, at: float, memory_kills: Sequence[Any]) -> tuple[Cons
     text = ""
     with contextlib.suppress(OSError), path.open("rb") as file:
         text = file.read(_MOST_BYTES).decode(errors="replace")
-    lines, is_fatal, trace = text.partition(_FATAL)
+    lines, is_fatal, trace = [*_FATAL.split(text, 1), "", ""][:3]
     kind, message = "Killed", "the process was killed, or its machine went down"
     if is_fatal:
         kind, message = "Crashed", trace.partition("\n")[0]

@@ -6,6 +6,7 @@ block a requeued job. Here a child closes its copies at once, and without unlock
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import sys
 import time
@@ -13,6 +14,7 @@ import weakref
 from pathlib import Path
 from typing import BinaryIO
 
+from runcast._files import patiently
 from runcast._hooks.exits import call_at_fork
 
 _POLL_SECONDS = 0.05
@@ -55,6 +57,16 @@ class FileLock:
         if file is not None:
             file.close()
 
+    def delete(self) -> None:
+        """And release it. Windows deletes no open file, so there it is briefly without its lock."""
+        with contextlib.suppress(OSError):
+            self._path.unlink()
+            self.release()
+            return
+        self.release()
+        with contextlib.suppress(OSError):
+            patiently(self._path.unlink)
+
 
 def is_locked(path: Path) -> bool | None:
     """Whether a live process has the lock. None if the file system cannot tell."""
@@ -74,12 +86,21 @@ def _release_all() -> None:
 
 
 if sys.platform == "win32":
+    import ctypes
     import msvcrt
 
     _TAKEN = errno.EACCES
+    _AT_ONCE, _EXCLUSIVE, _LOCK_VIOLATION = 1, 2, 33
+    _kernel = ctypes.WinDLL("kernel32", use_last_error=True)
 
     def _lock(descriptor: int, shared: bool = False) -> None:
-        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+        """`msvcrt.locking` has no shared locks. The byte is far off, as nobody else can read it."""
+        handle = ctypes.c_void_p(msvcrt.get_osfhandle(descriptor))
+        overlapped = (ctypes.c_uint64 * 4)(0, 0, 1 << 62, 0)
+        flags = _AT_ONCE if shared else _AT_ONCE | _EXCLUSIVE
+        if not _kernel.LockFileEx(handle, flags, 0, 1, 0, overlapped):
+            is_taken = ctypes.get_last_error() == _LOCK_VIOLATION
+            raise OSError(_TAKEN if is_taken else errno.ENOLCK, "cannot lock the file")
 
 else:
     import fcntl

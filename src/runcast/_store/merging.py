@@ -14,6 +14,7 @@ from dataclasses import fields, replace
 from pathlib import Path
 
 from runcast import events
+from runcast._files import open_to_append
 from runcast._status import is_cause
 from runcast._store.folder import RunFolder
 from runcast._store.index import JournalIndex
@@ -125,7 +126,7 @@ def settle(folder: RunFolder, *, asks_ranks: bool = False) -> bool:
 def take_leftovers(folder: RunFolder, writer: WriterInfo | None) -> None:
     """In one's turn, while no process appends. `writer` is that of a job that may have died."""
     index = JournalIndex().catch_up(folder.journal)
-    with folder.journal.open("ab", buffering=0) as journal:
+    with open_to_append(folder.journal) as journal:
 
         def append(record: bytes) -> bool:
             return journal.write(record) == len(record)

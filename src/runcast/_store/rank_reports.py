@@ -15,7 +15,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from runcast._files import read_json
+from runcast._files import patiently, read_json
 from runcast._status import causes_first, is_cause
 from runcast._store.last_lines import has_died, host_of, last_words, remove
 from runcast.events import Failure, SystemSample
@@ -57,7 +57,7 @@ def write_report(path: Path, fields: dict[str, Any]) -> None:
     """Without `fsync`, since a thousand ranks may do this every few seconds."""
     draft = path.with_name(f".{path.name}")
     draft.write_text(json.dumps(fields))
-    draft.replace(path)
+    patiently(lambda: draft.replace(path))
 
 
 def failures_of_ranks(
