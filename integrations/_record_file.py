@@ -16,7 +16,6 @@ import itertools
 import json
 import os
 import re
-import shlex
 import tempfile
 import time
 from abc import abstractmethod
@@ -27,7 +26,7 @@ from typing import Any, BinaryIO, ClassVar, cast
 import numpy as np
 
 from runcast import events
-from runcast.backend import OWN_PREFIX, Backend, Context, SeriesNames, replacing
+from runcast.backend import OWN_PREFIX, Backend, Context, SeriesNames, for_shell, replacing
 from runcast.events import Event, Media, Scalars, Status
 from runcast.integrations._common import record_of, table_of
 
@@ -105,7 +104,7 @@ class RecordFileBackend(Backend):
             os.truncate(self._path, self._state["size"])
         elif self._position:
             self._rebuild()
-        return f"{self.name} --logdir {shlex.quote(str(context.run_dir.parent.parent))}"
+        return f"{self.name} --logdir {for_shell(context.run_dir.parent.parent)}"
 
     def write(self, batch: Sequence[Event]) -> None:
         self._position = batch[-1].position

@@ -13,6 +13,10 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
+if sys.platform == "win32":
+    import _winapi
+    import msvcrt
+
 StrPath = str | os.PathLike[str]
 Mark = tuple[int, int, int]
 
@@ -38,9 +42,6 @@ def open_to_append(path: Path) -> BinaryIO:
     """Each write goes to the end, also while other processes append. It can be read too."""
     file = path.open("a+b", buffering=0)
     if sys.platform == "win32":
-        import _winapi
-        import msvcrt
-
         # Windows's C library seeks and then writes, unless the handle may do nothing but append.
         with file:
             process, whole = _winapi.GetCurrentProcess(), msvcrt.get_osfhandle(file.fileno())

@@ -70,7 +70,7 @@ def current_origin() -> Origin:
         host=socket.gethostname(),
         pid=os.getpid(),
         user=user,
-        system=f"{platform.system()}-{platform.release()}-{platform.machine()}",
+        system=_system(),
         python=platform.python_version(),
         executable=sys.executable,
         folder=folder,
@@ -78,6 +78,13 @@ def current_origin() -> Origin:
         module=spec and spec.name.removesuffix(".__main__"),
         arguments=tuple(redact_arguments((sys.argv or [])[1:])),
     )
+
+
+def _system() -> str:
+    if sys.platform == "win32":  # There `platform` starts a shell, which it cannot at shutdown.
+        machine = os.environ.get("PROCESSOR_ARCHITECTURE", "")
+        return "Windows-{}.{}.{}-{}".format(*sys.getwindowsversion()[:3], machine)
+    return f"{platform.system()}-{platform.release()}-{platform.machine()}"
 
 
 def start_time() -> float:

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from runcast._files import IS_WINDOWS
 from runcast._hooks.crashes import stop_tracing_in, trace_crashes_in
 from runcast._hooks.imports import import_safely
 from runcast._machine.load import count_of_kills
@@ -20,6 +21,7 @@ from runcast.events import Console, Failure
 
 _FATAL = re.compile("(Fatal Python error: |Windows fatal exception: )")
 _MOST_BYTES = 1 << 20
+_DELETING_SECONDS = 0.1
 
 
 class LastLines:
@@ -63,7 +65,12 @@ def is_gone(path: Path) -> bool | None:
     locked, pid = is_locked(path), path.stem.rsplit("-", 2)[-2:][0]
     if locked or host_of(path) != socket.gethostname():
         return False if locked else None
-    return locked is False or not (pid.isdecimal() and import_safely("psutil").pid_exists(int(pid)))
+    if locked is False and not IS_WINDOWS:
+        return True
+    has_pid = pid.isdecimal() and import_safely("psutil").pid_exists(int(pid))
+    if has_pid and locked is False:
+        time.sleep(_DELETING_SECONDS)  # There a process that ends well lets go before it deletes.
+    return locked is False or not has_pid
 
 
 def has_died(path: Path, silent_seconds: float) -> bool:

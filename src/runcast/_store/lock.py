@@ -14,7 +14,7 @@ import weakref
 from pathlib import Path
 from typing import BinaryIO
 
-from runcast._files import patiently
+from runcast._files import IS_WINDOWS, patiently
 from runcast._hooks.exits import call_at_fork
 
 _POLL_SECONDS = 0.05
@@ -58,14 +58,12 @@ class FileLock:
             file.close()
 
     def delete(self) -> None:
-        """And release it. Windows deletes no open file, so there it is briefly without its lock."""
-        with contextlib.suppress(OSError):
-            self._path.unlink()
+        """The file goes first, so that nobody finds it without its lock. Windows forbids that."""
+        if IS_WINDOWS:
             self.release()
-            return
-        self.release()
         with contextlib.suppress(OSError):
             patiently(self._path.unlink)
+        self.release()
 
 
 def is_locked(path: Path) -> bool | None:
