@@ -13,6 +13,8 @@ from pathlib import Path
 import psutil
 
 TESTS = Path(__file__).parents[1]
+IS_WINDOWS = os.name == "nt"
+_CONTROL_C_EXIT = 0xC000013A
 
 
 @contextlib.contextmanager
@@ -20,8 +22,13 @@ def started(*arguments, **environ):
     """A Python process that is killed, with its children, when the block ends."""
     # With this variable a child would lean on the W&B service of the tests' own process.
     inherited = {name: value for name, value in os.environ.items() if name != "WANDB_SERVICE"}
+    python = sys.executable
+    if IS_WINDOWS:  # Past the venv's launcher, so that the pid is the job's.
+        python, inherited["__PYVENV_LAUNCHER__"] = sys._base_executable, sys.executable
+        if "HOME" in environ:
+            inherited["USERPROFILE"] = str(environ["HOME"])
     process = subprocess.Popen(
-        [sys.executable, *map(str, arguments)],
+        [python, *map(str, arguments)],
         env={**inherited, "PYTHONPATH": str(TESTS), **{k: str(v) for k, v in environ.items()}},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
@@ -32,15 +39,28 @@ def started(*arguments, **environ):
     try:
         yield process
     finally:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
+        _kill_with_children(process)
         process.wait()
         for pipe in (process.stdin, process.stdout, process.stderr):
             pipe.close()
 
 
+def _kill_with_children(process):
+    with contextlib.suppress(ProcessLookupError, psutil.Error):
+        if not IS_WINDOWS:
+            os.killpg(process.pid, signal.SIGKILL)
+        elif process.poll() is None:
+            children = psutil.Process(process.pid).children(recursive=True)
+            process.kill()
+            for child in children:
+                with contextlib.suppress(psutil.Error):
+                    child.kill()
+
+
 def finished(process, code=0):
     stdout, stderr = process.communicate(timeout=240)
+    if IS_WINDOWS and code and code < 0:  # No other signal has an exit code of its own there.
+        code = _CONTROL_C_EXIT if code == -signal.SIGINT else process.returncode or code
     assert code is None or process.returncode == code, f"{process.returncode}\n{stdout}\n{stderr}"
     return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
 
