@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import json
 import os
 import secrets
@@ -46,7 +47,7 @@ def open_to_append(path: Path) -> BinaryIO:
         with file:
             process, whole = _winapi.GetCurrentProcess(), msvcrt.get_osfhandle(file.fileno())
             handle = _winapi.DuplicateHandle(process, whole, process, _READ_AND_APPEND, False)
-        return open(msvcrt.open_osfhandle(handle, os.O_NOINHERIT), "a+b", buffering=0)
+        return io.FileIO(msvcrt.open_osfhandle(handle, os.O_NOINHERIT), "a+")
     return file
 
 

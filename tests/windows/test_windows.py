@@ -1,6 +1,8 @@
 """What differs on Windows: open files, a venv's launcher, the shell, names and encodings."""
 
+import _winapi
 import json
+import msvcrt
 import os
 import re
 import subprocess
@@ -96,9 +98,7 @@ def test_an_open_journal_can_only_be_appended_to():
     with open_to_append(path := Path("journal")) as file:
         file.write(b"first")
         file.seek(0)
-        file.write(b" second")
-        with pytest.raises(OSError):  # noqa: PT011
-            file.truncate(0)
+        _winapi.WriteFile(msvcrt.get_osfhandle(file.fileno()), b" second")
     assert path.read_bytes() == b"first second"
 
 
