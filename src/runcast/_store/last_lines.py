@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import socket
 import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from runcast._files import IS_WINDOWS
 from runcast._hooks.crashes import stop_tracing_in, trace_crashes_in
 from runcast._hooks.imports import import_safely
 from runcast._machine.load import count_of_kills
@@ -17,8 +19,9 @@ from runcast._store.lock import FileLock, is_locked
 from runcast._values.redaction import redact_text
 from runcast.events import Console, Failure
 
-_FATAL = "Fatal Python error: "
+_FATAL = re.compile("(Fatal Python error: |Windows fatal exception: )")
 _MOST_BYTES = 1 << 20
+_DELETING_SECONDS = 0.1
 
 
 class LastLines:
@@ -45,9 +48,7 @@ class LastLines:
     def close(self) -> None:
         if file := self._lock.file:
             stop_tracing_in(file)
-            with contextlib.suppress(OSError):  # First, so that nobody finds it without its lock.
-                self.path.unlink()
-            self._lock.release()
+            self._lock.delete()
             remove(self.path)
 
 
@@ -64,7 +65,12 @@ def is_gone(path: Path) -> bool | None:
     locked, pid = is_locked(path), path.stem.rsplit("-", 2)[-2:][0]
     if locked or host_of(path) != socket.gethostname():
         return False if locked else None
-    return locked is False or not (pid.isdecimal() and import_safely("psutil").pid_exists(int(pid)))
+    if locked is False and not IS_WINDOWS:
+        return True
+    has_pid = pid.isdecimal() and import_safely("psutil").pid_exists(int(pid))
+    if has_pid and locked is False:
+        time.sleep(_DELETING_SECONDS)  # There a process that ends well lets go before it deletes.
+    return locked is False or not has_pid
 
 
 def has_died(path: Path, silent_seconds: float) -> bool:
@@ -88,7 +94,7 @@ def last_words(path: Path, at: float, memory_kills: Sequence[Any]) -> tuple[Cons
     text = ""
     with contextlib.suppress(OSError), path.open("rb") as file:
         text = file.read(_MOST_BYTES).decode(errors="replace")
-    lines, is_fatal, trace = text.partition(_FATAL)
+    lines, is_fatal, trace = [*_FATAL.split(text, 1), "", ""][:3]
     kind, message = "Killed", "the process was killed, or its machine went down"
     if is_fatal:
         kind, message = "Crashed", trace.partition("\n")[0]
