@@ -4,11 +4,15 @@ import atexit
 import gc
 import os
 import pkgutil
+import signal
 import sys
 
 # A quarter of a framework's import, and of its exit, is the collector walking objects that stay.
 gc.set_threshold(100_000)
 atexit.register(lambda: {"torch", "paddle", "clearml", "wandb"} & set(sys.modules) and gc.freeze())
+
+if os.name == "nt":  # There `os.kill` ends a process at once, whichever signal it is given.
+    signal.SIGKILL = signal.SIGTERM
 
 # A test shortens a wait with TEST_WAITS="_run.session.TIMER_SECONDS=0.1 ...".
 for assignment in os.environ.get("TEST_WAITS", "").split():

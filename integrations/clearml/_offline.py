@@ -56,7 +56,9 @@ class _Session(Target):
 
     def upload(self, file: Path, key: str) -> str:
         (target := self._folder / "data" / key).parent.mkdir(parents=True, exist_ok=True)
-        return str(shutil.copyfile(file, target))
+        shutil.copyfile(file, target)
+        # The import cuts off exactly this start, also on Windows, and makes a URL of the rest.
+        return os.path.join(self._folder, "data/") + key
 
     def _keep(self, upload: events.Upload) -> tuple[Path | None, bool]:
         """One lasting file with the upload's bytes, and whether it is a package of several."""

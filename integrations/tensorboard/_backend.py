@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import shlex
 import struct
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from runcast import events
-from runcast.backend import Context, UnavailableError
+from runcast.backend import Context, UnavailableError, for_shell
 from runcast.events import Media, Point, Scalars, Status
 from runcast.integrations._record_file import Hparams, RecordFileBackend
 from runcast.integrations.tensorboard import _summaries
@@ -73,11 +72,11 @@ class TensorBoardBackend(RecordFileBackend):
         if self._url:
             url = self._url.replace("{id}", context.run.id)
             self._copy = RemoteCopy(self._folder, url, context.run.uid)
-            return f"{self.name} --logdir {shlex.quote(url)}"
+            return f"{self.name} --logdir {for_shell(url)}"
         if self._folder == context.run_dir:  # The folders above it may be anything.
             is_version = self._folder.name == context.run.id
             top = self._folder.parent if is_version else self._folder
-            return f"{self.name} --logdir {shlex.quote(str(top))}"
+            return f"{self.name} --logdir {for_shell(top)}"
         return command
 
     def flush(self) -> None:

@@ -1,4 +1,5 @@
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -21,7 +22,7 @@ def command(monkeypatch, tmp_path):
     registry._installed.cache_clear()
 
     def run(*arguments, code=0, **environ):
-        path, waits = f"{TESTS}:{info.parent}", "_delivery.resending._LAST_PAUSE=0.01"
+        path, waits = f"{TESTS}{os.pathsep}{info.parent}", "_delivery.resending._LAST_PAUSE=0.01"
         done = cli(*arguments, "--json", code=code, PYTHONPATH=path, TEST_WAITS=waits, **environ)
         return json.loads(done.stdout)
 

@@ -16,8 +16,10 @@ from runcast._store import writer
 from support.processes import cli, only_run, python, script
 
 JOB = """
-    import ctypes, os, resource, sys, runcast
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    import ctypes, os, sys, runcast
+    if os.name == "posix":
+        import resource
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     print("before the first call")
     run = runcast.Run([], id="job")
     print("loading")

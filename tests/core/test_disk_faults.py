@@ -18,7 +18,7 @@ from support.processes import only_run, python, script, wait_until
 
 
 def stale():
-    return OSError(errno.ESTALE, os.strerror(errno.ESTALE))
+    return OSError(errno.ESTALE, "Stale file handle")
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from runcast import Run, RuncastError, download_checkpoint
+from runcast.backend import for_shell
 from support.plugin import stored
 from support.processes import cli
 
@@ -39,7 +40,7 @@ def colleagues_run(command, monkeypatch, tmp_path):
 def test_a_place_that_only_the_folder_names_needs_leave(flags, environ, colleagues_run, command):
     colleagues_run("a store")
     [outcome] = command("sync", "--allow=another", code=1)
-    assert "--allow='a store', or name it in RUNCAST_ALLOW" in outcome["detail"]
+    assert f"--allow={for_shell('a store')}, or name it in RUNCAST_ALLOW" in outcome["detail"]
     assert not Path("a store").exists()
 
     command("sync", *flags, **environ)

@@ -22,7 +22,7 @@ SNAPSHOTS = """
             "streams": [repr((stream, vars(stream))) for stream in (sys.stdout, sys.stderr)],
             "hooks": repr((sys.exit, sys.excepthook, threading.excepthook, wakeup)),
             "threads": sorted(thread.name for thread in threading.enumerate()),
-            "descriptors": len(os.listdir("/proc/self/fd")),
+            "descriptors": sum(map(os.path.exists, range(256))),
             "environment": [dict(os.environ), sys.argv],
         }}
 

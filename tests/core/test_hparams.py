@@ -179,7 +179,7 @@ def test_odd_values_become_plain():
     }
     config["cycle"] = config
     assert plain(config) == {
-        "1": "a/b",
+        "1": str(Path("a/b")),
         "enum": "FAST",
         "numbers": [0.5, "inf", str(2**70), [0, 1]],
         "big": "ndarray of shape (20, 20)",

@@ -49,7 +49,7 @@ def test_a_frame_has_a_row_for_each_run_or_step():
 
 def test_what_cannot_be_read_is_named(tmp_path):
     (tmp_path / "runs/digits/b/run.json").write_text("{")
-    with pytest.warns(RuncastWarning, match="b/run.json is damaged"):
+    with pytest.warns(RuncastWarning, match=r"b[/\\]run.json is damaged"):
         assert [run.id for run in runcast.read_runs()] == ["a", "c"]
     with pytest.raises(RuncastError, match="There is no folder"):
         runcast.read_runs("nowhere")

@@ -6,7 +6,6 @@ import contextlib
 import itertools
 import json
 import math
-import shlex
 import statistics
 import sys
 import time
@@ -40,6 +39,7 @@ from runcast._store.summary import summarize
 from runcast._store.writer import WriterInfo
 from runcast._values.checks import suggest
 from runcast._values.hparams import flatten
+from runcast._values.text import for_shell
 from runcast.events import Console, Event, Failure
 
 _MOST_CHARTS = 3
@@ -125,7 +125,7 @@ def _print_labels(run: dict[str, Any], result: Result | None) -> None:
         "result": result and str(result),
         "best": best and "{location}, of step {step}".format(**best),
         "duration": time_in_words(run["seconds"]),
-        "command": run["command"] and shlex.join(map(str, run["command"])),
+        "command": run["command"] and " ".join(map(for_shell, run["command"])),
         "step": run["last_step"],
         **{field: run[field] for field in ("id", "name", "project", "group")},
         "tags": ", ".join(run["tags"]),

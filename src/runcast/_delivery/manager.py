@@ -6,9 +6,7 @@ import contextlib
 import functools
 import json
 import os
-import shlex
 import shutil
-import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -25,6 +23,7 @@ from runcast._hooks.imports import forestall_half_imports
 from runcast._store.folder import RunFolder
 from runcast._store.spare import SpareFolder
 from runcast._threads import deadline_in
+from runcast._values.text import for_shell
 from runcast.backend import OFFLINE, Backend
 from runcast.events import Status
 
@@ -269,5 +268,4 @@ def sync_command(folder: RunFolder) -> str:
 
 
 def command_line(*words: str) -> str:
-    join = subprocess.list2cmdline if os.name == "nt" else shlex.join
-    return join(["runcast", *words])
+    return " ".join(map(for_shell, ["runcast", *words]))

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from runcast._errors import log
 from runcast._store.folder import RunFolder
+from runcast._values.text import for_shell
 from runcast.backend import Backend, UnavailableError
 
 ALLOW_VARIABLE = "RUNCAST_ALLOW"
@@ -47,7 +48,7 @@ def check_places(backend: Backend, allowed: Collection[str] = ()) -> None:
         if not (place in allowed or _is_chosen(place) or backend.is_own_place(place))
     ]
     if foreign:
-        flags = " ".join(f"--allow={shlex.quote(place)}" for place in foreign)
+        flags = " ".join(f"--allow={for_shell(place)}" for place in foreign)
         raise UnavailableError(
             f"the run's folder asks for {', '.join(map(repr, foreign))}, which none of your "
             f"settings names, so nothing was sent. If you trust it with your key and the run's "

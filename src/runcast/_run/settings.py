@@ -18,6 +18,7 @@ from runcast._config.environment import default_dir, default_project
 from runcast._delivery import notifying
 from runcast._delivery.registry import Backends, BackendSpec, join_trials, resolve
 from runcast._errors import ErrorReporter, OnError, RuncastError
+from runcast._files import IS_WINDOWS
 from runcast._hooks.imports import is_installed
 from runcast._mirror.copies import cached_run
 from runcast._mirror.place import is_url
@@ -39,7 +40,10 @@ Delivery = Literal["auto", "thread", "process", "later"]
 
 _ID = re.compile(r"\w(?:[\w.=+-]{0,98}[\w=+-])?", re.ASCII)
 _UNSAFE_IN_FOLDER = re.compile(r'[\x00-\x1f%/\\:*?"<>|]|^[. ]|[. ]$')
+_DEVICE = re.compile(r"(?i)(con|conin\$|conout\$|prn|aux|nul|(com|lpt)[0-9¹²³]) *(\..*)?")
 _MAX_FOLDER_BYTES = 200
+# W&B's files have the id three times in their path, which Windows limits to 260 characters.
+_MAX_SLUG = 12 if IS_WINDOWS else 32
 
 
 @dataclass(frozen=True)
@@ -209,6 +213,10 @@ def make_settings(
                 "id that `runcast ls` lists. A new run exists once it has logged something."
             )
         return replace(settings, attached_to=host, name=None, allows_stop=False)
+    if IS_WINDOWS and id:
+        known = (settings.project_dir / id).resolve().name
+        if known != id and known.lower() == id.lower():
+            raise ValueError(f"Windows cannot tell id={id!r} from {known!r}. Choose another id.")
     if settings.id and settings.is_other_trials(settings.folder_of(settings.id)):
         settings = replace(settings, id=f"{settings.id[:90]}-{trial.suffix}")
     if fork_from is None:
@@ -240,12 +248,14 @@ def check_id(id: object) -> str:
             f"id={id!r} cannot name a folder and a run in every tracker. Use up to 100 ASCII "
             "letters, digits and _ . = + -, and put free text in name=."
         )
+    if _is_device(str(id)):
+        raise ValueError(f"id={id!r} names a device on Windows, and no folder. Choose another id.")
     return str(id)
 
 
 def new_id(name: str | None) -> str:
     """The time in UTC, the name, and a random part that leaves the seeded generators alone."""
-    slug = re.sub(r"[^A-Za-z0-9_]+", "-", name or "")[:32].strip("-")
+    slug = re.sub(r"[^A-Za-z0-9_]+", "-", name or "")[:_MAX_SLUG].strip("-")
     parts = (time.strftime("%Y%m%d-%H%M%S", time.gmtime()), slug, secrets.token_hex(4))
     return "-".join(filter(None, parts))
 
@@ -287,6 +297,12 @@ def _absolute(root: Path) -> Path:
 
 def _folder_name(project: str) -> str:
     name = _UNSAFE_IN_FOLDER.sub(lambda found: f"%{ord(found[0]):02X}", project)
+    if _is_device(name):
+        name = f"%{ord(name[0]):02X}{name[1:]}"
     if len(name.encode()) > _MAX_FOLDER_BYTES:
         raise ValueError(f"project is over {_MAX_FOLDER_BYTES} bytes long. Choose a shorter name.")
     return name
+
+
+def _is_device(name: str) -> bool:
+    return IS_WINDOWS and bool(_DEVICE.fullmatch(name))

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from runcast._delivery.registry import recorded
-from runcast._files import StrPath
+from runcast._files import IS_WINDOWS, StrPath
 from runcast._run.state import RunState, now
 from runcast._store import late_copies, ranking, staging
 from runcast._store.curves import value_at
@@ -123,21 +123,22 @@ def _secure(
 ) -> list[UploadFile]:
     """Describe the files, copying them if need be."""
     settings = state.settings
-    is_open = state.open() is not None
+    # On Windows the job could not replace a file that is open here, under any of its names.
+    may_defer = state.open() is not None and not IS_WINDOWS
+    may_link = immutable and not IS_WINDOWS
     state.restore_folder()
     specs = recorded(state.index().backends) if settings.attached_to else settings.backends
     if not any(spec.build().uploads_checkpoints for spec in specs):
-        return staging.describe_files(files, may_defer=is_open)
+        return staging.describe_files(files, may_defer=may_defer)
     late_copies.wait_for(lambda copies: copies.folder == state.folder)  # The limit counts them.
-    # Windows cannot delete an open file.
-    may_wait = is_open and sees_next_write.get() and os.name == "posix"
+    may_wait = may_defer and sees_next_write.get()
     try:
         _make_room(state, staging.size_of(files.values()), {"latest", *aliases})
         limit = settings.staging_limit
-        return staging.stage(state.folder, id, files, limit, may_link=immutable, may_wait=may_wait)
+        return staging.stage(state.folder, id, files, limit, may_link=may_link, may_wait=may_wait)
     except OSError as error:
         state.errors.report(_NOT_COPIED.format(error), topic="staging", cause=error)
-        return staging.describe_files(files, may_defer=is_open)
+        return staging.describe_files(files, may_defer=may_defer)
 
 
 def _finish_in_background(state: RunState, id: str, files: list[UploadFile]) -> None:

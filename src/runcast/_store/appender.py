@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from runcast._errors import ErrorReporter, describe
-from runcast._files import read_json
+from runcast._files import open_to_append, read_json
 from runcast._store.folder import RunFolder
 from runcast._store.spare import SMALLEST_ROOM, SpareFolder, free_bytes
 
@@ -72,7 +72,7 @@ class JournalAppender:
         self._folder, self.path = folder, path
         self._pending = pending
         self._errors = errors
-        self._file = path.open("a+b", buffering=0)
+        self._file = open_to_append(path)
         self._identity = os.fstat(self._file.fileno())
         self._uid = read_json(folder.manifest).get("uid")
         self._has_failed = False
@@ -130,7 +130,7 @@ class JournalAppender:
         if read_json(self._folder.manifest).get("uid") != self._uid:
             raise FileNotFoundError("the run's folder is gone, or holds another run now")
         with contextlib.ExitStack() as undo:
-            file = undo.enter_context(self.path.open("a+b", buffering=0))
+            file = undo.enter_context(open_to_append(self.path))
             identity = os.fstat(file.fileno())
             if not os.path.samestat(identity, self._identity):
                 with self.path.open("ab") as copy, _unless_stale():

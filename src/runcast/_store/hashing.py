@@ -58,7 +58,7 @@ class Hashing:
         """After `claim`. It computes the hashes, and lets go of everything."""
         try:
             write_json(self._path, found := self.compute())
-            self._path.with_suffix(".lock").unlink(missing_ok=True)
+            self._lock.delete()
             return found
         finally:
             self.close()

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import re
+import shlex
 import unicodedata
+
+from runcast._files import IS_WINDOWS
 
 
 def aligned(cells: list[list[str]]) -> str:
@@ -23,6 +27,23 @@ def text_of(cell: object) -> str:
         assert [text_of(cell) for cell in (None, 1.5)] == ["", "1.5"]
     """
     return "" if cell is None else " ".join(str(cell).splitlines())
+
+
+def for_shell(word: object) -> str:
+    """One word of a command that the user is to type, quoted for this system's shell.
+
+    Example::
+
+        print(f"tensorboard --logdir {for_shell('my runs')}")
+    """
+    text = str(word)
+    if not IS_WINDOWS:
+        return shlex.quote(text)
+    if re.fullmatch(r"[\w:/\\.=+-]+", text):
+        return text
+    # Only double quotes serve both cmd and PowerShell, which must not run what is between them.
+    text = re.sub("[$`\u201c-\u201e]", r"`\g<0>", text)
+    return '"' + re.sub(r'(\\*)("|\Z)', r"\1\1\2\2", text) + '"'
 
 
 def width_of(text: str) -> int:

@@ -15,7 +15,7 @@ from runcast._origin.process import Origin
 from runcast._store.folder import RunInfo
 from runcast._values.hparams import flatten, merge
 from runcast._values.secrets import REDACTED
-from runcast._values.text import text_of
+from runcast._values.text import for_shell, text_of
 from runcast.backend._base import OFFLINE, Backend, NotUploadedError, Trial, UnavailableError
 from runcast.backend._context import Context
 from runcast.backend._names import SeriesNames
@@ -36,6 +36,7 @@ __all__ = [
     "Trial",
     "UnavailableError",
     "flatten",
+    "for_shell",
     "merge",
     "replacing",
     "text_of",

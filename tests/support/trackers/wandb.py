@@ -177,7 +177,7 @@ def _add_row(seen, row, fetch):
 
 def _text_of(item, fetch):
     page = fetch(item["path"]).decode()
-    return html.unescape(re.sub(r"<[^>]*>", "", page))
+    return html.unescape(re.sub(r"<[^>]*>", "", page)).replace("\r\n", "\n")  # As browsers do.
 
 
 def _table_of(item, fetch):
