@@ -158,6 +158,16 @@ class WandbLogger(RunLogger, MediaMethods, StockWandbLogger):
         """runcast 0.1 had checkpoints in the run's folder, and a resume must find them there."""
         return bool((self._first_options("wandb") or {}).get("set_global"))
 
+    def _log_gallery(self, key: str, images: list[tuple[Any, Any]], step: int | None) -> bool:
+        if any(hasattr(image, "to_plotly_json") for image, _ in images):
+            return False
+        experiment = self.experiment
+        if isinstance(experiment, WandbExperiment) and not experiment._is_gallery(images):
+            return False
+        wrap = import_safely("wandb").Image
+        self._log_as_wandb({key: [wrap(image, **options) for image, options in images]}, step)
+        return True
+
     def _log_wandbs_cells(self, key: str, columns: Any, rows: Any, step: int | None) -> None:
         """Only the SDK can show such cells as a `wandb.Audio`."""
         self._log_as_wandb({key: import_safely("wandb").Table(columns=columns, data=rows)}, step)

@@ -117,6 +117,8 @@ class WandbExperiment(Native):
             at = self._default_step(run.last_step)
             at = (run.last_step or 0) if at is None else at
         for key in () if is_whole else list(others):
+            if is_wandbs(others[key]) and self._is_gallery(others[key]):
+                continue
             with contextlib.suppress(AttributeError):  # The SDK itself still knows its objects.
                 if log_media(run, key, others[key], at):
                     del others[key]
@@ -136,6 +138,13 @@ class WandbExperiment(Native):
         _wandb_globals.withdraw(self)
         if adopted is not None:
             adopted.finish(exit_code)
+
+    def _is_gallery(self, items: object) -> bool:
+        """Whether they go to the SDK, which alone shows several under one key. It must be online."""
+        if not (isinstance(items, (list, tuple)) and len(items) > 1):
+            return False
+        self.__getattr__("log")
+        return self._fetched is not None and not self._is_offline()
 
     def _is_offline(self) -> bool:
         """As of the last use of the SDK's run, unless that is the user's own."""

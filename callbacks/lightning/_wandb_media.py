@@ -18,13 +18,14 @@ import numpy as np
 import PIL.Image
 
 from runcast import Run
-from runcast.callbacks._helpers import CHANNEL_COUNTS, is_data_frame, is_figure, to_numpy
+from runcast.callbacks._helpers import CHANNEL_COUNTS, is_array, is_data_frame, is_figure, to_numpy
 from runcast.events import AUDIO_TYPES
 
 _ONLY_OF_WANDB = {"mode", "grouping", "file_type", "normalize"}
 _SUFFIXES = {"Audio": tuple(AUDIO_TYPES), "Video": (".mp4", ".gif", ".webm")}
 _MOST_ROWS = 10_000  # The trackers are sent no more of a table, and the SDK itself sends more.
 _MOST_VALUES = 10_000_000
+_MOST_STANDARDISED = 5
 
 
 class MediaMethods:
@@ -48,8 +49,10 @@ class MediaMethods:
         if not (has_figure or is_wandbs(images) or _are_wandbs(kwargs)):
             self.run.log_image(self._prefixed(key), images, step, **kwargs)
             return
-        for name, item, options in _items(self._prefixed(key), images, kwargs):
-            _log_image(self.run, name, item, step, options)
+        items = _items(self._prefixed(key), images, kwargs)
+        if not self._log_gallery(key, [(item, options) for _, item, options in items], step):
+            for name, item, options in items:
+                _log_image(self.run, name, item, step, options)
 
     def log_audio(
         self, key: str, audios: list[Any], step: int | None = None, **kwargs: Any
@@ -85,6 +88,10 @@ class MediaMethods:
             self.run.log_table(self._prefixed(key), rows, step, columns=columns)
 
     log_text = log_table
+
+    def _log_gallery(self, key: str, images: list[tuple[Any, Any]], step: int | None) -> bool:
+        """Returns whether it could put these images, each with its options, under the one key."""
+        return False
 
     def _log_wandbs_cells(self, key: str, columns: Any, rows: Any, step: int | None) -> None:
         log_cells(self.run, self._prefixed(key), columns, rows, step)
@@ -203,8 +210,12 @@ def _described(
         figure = image if hasattr(image, "savefig") else image.figure
         figure.savefig(buffer := io.BytesIO(), format="png")
         image = PIL.Image.open(buffer)
+    plain = {"image": image, "caption": caption}
+    # W&B takes floats from 0 to 255 too. Standardised values stay below this.
+    if is_array(image) and to_numpy(image).max(initial=0) > _MOST_STANDARDISED:
+        plain["value_range"] = (0, 255)
     if not (boxes or masks):
-        return {"image": image, "caption": caption}
+        return plain
     names: dict[int, str] = {}
     layers: dict[str, dict[str, Any]] = {"masks": {}, "boxes": {}}
     for name, layer in (masks or {}).items():
@@ -227,7 +238,7 @@ def _described(
         }
     given = {entry["id"]: entry["name"] for entry in getattr(classes, "_class_set", classes) or ()}
     marks = {kind: found or None for kind, found in layers.items()}
-    return {"image": image, "caption": caption, **marks, "classes": {**_named(given), **names}}
+    return {**plain, **marks, "classes": {**_named(given), **names}}
 
 
 def _named(labels: Mapping[Any, str]) -> dict[int, str]:

@@ -102,9 +102,7 @@ def test_figures_and_text_are_logged_as_by_lightning(project):
         [run] = wandb.Api().runs(f"lab/{project}-{side}")
         rows = run.history(pandas=False)
         logged = {k: (row.get("trainer/global_step"), row[k]) for row in rows for k in row}
-        plots = [logged[key] for key in sorted(logged) if key.startswith("plots")]
-        captions = [text for _, item in plots for text in item.get("captions", item.get("caption"))]
-        outcomes.append((logged["phase"], plots[0][0], captions))
+        outcomes.append((logged["phase"], logged["plots"][0], logged["plots"][1]["captions"]))
     assert outcomes == [((2, "warm-up"), 2, ["a", "b"])] * 2
 
 

@@ -7,7 +7,9 @@ import pytest
 import torch
 
 import runcast
+from runcast._store.journal import read_events
 from runcast.callbacks.lightning import WandbLogger
+from runcast.events import Image
 from support import trackers
 from support.commands import standing, sync
 from support.processes import only_run, python, script
@@ -87,6 +89,30 @@ def test_all_of_it_reaches_the_server(how, project):
     )
     assert (seen.hparams, seen.summary["noted"]) == ({"size": 3}, 5)
     assert (seen.axes["score"], standing()["state"]) == ([(70, 0.5)], "delivered")
+
+
+@pytest.mark.filterwarnings("error::runcast.RuncastWarning")
+@pytest.mark.parametrize("options", [{}, {"offline": True}, {"delivery": "later"}], ids=str)
+def test_several_images_share_their_key_where_the_sdk_is_online(options, project):
+    import wandb
+
+    logger = WandbLogger(project=project, settings=QUICK, **options)
+    logger.log_image("marked", [IMAGE, IMAGE], 1, masks=[marks()["masks"]] * 2)
+    logger.experiment.log({"objects": [wandb.Image(IMAGE), wandb.Image(IMAGE)]}, step=2)
+    logger.run.finish()
+    sync()
+    counts = {key: item.get("count", 1) for key, item in media_of(project).items()}
+    apart = {f"{key}/{index}": 1 for key in ("marked", "objects") for index in range(2)}
+    assert counts == (apart if options else {"marked": 2, "objects": 2})
+
+
+@pytest.mark.parametrize("image", [IMAGE / 1, IMAGE / 255], ids=["to 255", "to 1"])
+def test_floats_with_wandbs_masks_keep_their_brightness(image, project):
+    logger = WandbLogger(project=project, settings=QUICK, delivery="later")
+    logger.log_image("image", [image], 1, masks=[marks()["masks"]])
+    logger.run.finish()
+    [event] = (e for e in read_events(logger.run.dir / "journal.bin") if isinstance(e, Image))
+    np.testing.assert_equal(pixels_of((logger.run.dir / event.file).read_bytes()), IMAGE)
 
 
 def test_what_has_no_event_is_kept_in_its_nearest_form(project):
