@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import numbers
 import os
 import time
@@ -95,13 +96,11 @@ class TrainerReporter(Reporter):
             self._log.advance(state.global_step)
         else:
             self._log.step = self._first_step = self.run.last_step or 0
-        values = {}
-        for key, value in _by_stage(logs or {}).items():
-            # Such as an evaluation of the best model, after the last step has had its own.
-            if not self._is_training and key.startswith("eval/") and self._has_point(key):
-                key = key.replace("eval/", "final/", 1)
-            if not self._has_point(key):
-                values[key], self._logged_at[key] = value, self._log.step
+        values = _by_stage(logs or {})
+        if not self._is_training:
+            values = self._set_apart(self._set_apart(values, "eval", "final"), "test", "test")
+        values = {key: value for key, value in values.items() if not self._has_point(key)}
+        self._logged_at.update(dict.fromkeys(values, self._log.step))
         self._log.log(values)
 
     def on_save(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
@@ -122,6 +121,13 @@ class TrainerReporter(Reporter):
 
     def _folder(self, args: Any, state: Any) -> str:
         return os.path.abspath(os.path.join(args.output_dir, f"checkpoint-{state.global_step}"))
+
+    def _set_apart(self, values: dict[str, Any], stage: str, spare: str) -> dict[str, Any]:
+        """Under a prefix that is free at this step, which may have several evaluations."""
+        names = {key: key.removeprefix(stage) for key in values if key.startswith(f"{stage}/")}
+        prefixes = itertools.chain((stage, spare), (f"{spare}-{n}" for n in itertools.count(2)))
+        free = next(p for p in prefixes if not any(self._has_point(p + n) for n in names.values()))
+        return {free + names[key] if key in names else key: v for key, v in values.items()}
 
     def _has_point(self, key: str) -> bool:
         """At this step. Each line that the trainer logs repeats some keys."""

@@ -69,6 +69,21 @@ def test_report_to_gives_a_run_with_the_trainers_own_figures(monkeypatch):
         assert seen[key] == [(row["step"], pytest.approx(row[theirs])) for row in rows]
 
 
+def test_each_evaluation_after_training_keeps_its_own_numbers():
+    with TrainerCallback([]) as callback:
+        job = trainer(callback, steps=2)
+        job.train()
+        losses = {"eval/loss": job.state.log_history[-2]["eval_loss"]}
+        for data, evaluated, tested in (
+            (DATA[:1], "final", "test"),
+            (DATA[1:2], "final-2", "test-2"),
+        ):
+            losses[f"{evaluated}/loss"] = job.evaluate(data)["eval_loss"]
+            losses[f"{tested}/loss"] = job.predict(data).metrics["test_loss"]
+    metrics = only_run().metrics
+    assert {key: metrics.get(key) for key in losses} == {k: [(2, v)] for k, v in losses.items()}
+
+
 @pytest.mark.parametrize(("log_model", "steps"), [("all", [2, 4, 6]), (True, [4, 6])])
 def test_the_best_checkpoint_is_the_trainers(log_model, steps, recwarn):
     best = {"metric_for_best_model": "score", "load_best_model_at_end": True}
