@@ -229,9 +229,7 @@ def labels_of(checkpoint: Checkpoint) -> dict[str, int]:
     """The ids of the metadata's `classes`. The server keeps the names as keys in MongoDB."""
     names = checkpoint.metadata.get("classes")
     numbered = enumerate(names if isinstance(names, list) else ())
-    return {
-        n: id for id, n in numbered if isinstance(n, str) and re.fullmatch(r"[^$.\0][^.\0]*", n)
-    }
+    return {n: id for id, n in numbered if isinstance(n, str) and re.fullmatch(r"[^$\0][^\0]*", n)}
 
 
 def is_uploaded(uri: str, task: str, checkpoint: str) -> bool:

@@ -66,3 +66,13 @@ def test_keep_prunes_older_versions_but_not_the_best(store, project):
     else:
         assert sorted(kept) == [b"1", b"3", b"4"]
     assert Path("model.ckpt").read_text() == "4"
+
+
+def test_class_names_are_a_clearml_models_labels(store, project):
+    if store.name != "clearml" or store.is_offline:
+        pytest.skip("it has no labels")
+    names = ["cat", "St. Bernard", "$", "", ".", "道路"]
+    with Run(store.backends, project=project) as run:
+        run.log_checkpoint(save("1"), metadata={"classes": names})
+    [model] = store.read(project).native.get_models()["output"]
+    assert model.labels == {"cat": 0, "St. Bernard": 1, ".": 4, "道路": 5}

@@ -133,6 +133,8 @@ class ClearMLServer(Loopback):
                 raise Refusal("Data validation error: name=String value is too short", 800)
             if "" in data.get("metadata", ()):  # As server 2.3.0 answers.
                 raise Refusal("Validation error (Field 'key' is required)", 12)
+            if any(name[:1] in ("", "$") for name in data.get("labels", ())):  # A dot is allowed.
+                raise Refusal("Data validation error: labels=Invalid dictionary key name", 800)
             if data.get("task"):  # services/models.py, validate_task: in any status.
                 self._task(data)
             id = uuid.uuid4().hex
