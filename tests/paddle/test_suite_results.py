@@ -8,6 +8,7 @@ from runcast import Run, RuncastWarning
 from runcast._store.journal import read_events
 from runcast.callbacks.paddle._suites.results import Results, speed_in
 from runcast.events import Image
+from support import trackers
 from support.processes import only_run
 
 
@@ -43,3 +44,15 @@ def test_a_cap_that_is_no_number_lets_no_picture_out(monkeypatch):
 def test_the_speed_is_read_with_or_without_a_unit():
     line = "[Iter: 3/9]loss: 1.5, batch_cost: 0.25s, ips: 8.0 samples/s, eta: 0:00:07"
     assert speed_in(line) == {"batch_cost": 0.25, "ips": 8.0}
+
+
+def test_a_prediction_that_is_only_a_caption_is_written_above_its_picture(project):
+    results = Results()
+    PIL.Image.new("RGB", (400, 400), "grey").save("a.png")
+    for caption in ("cat (truth: dog)", "dog (truth: dog)"):
+        results.add_picture("a.png", caption)
+    with Run("tensorboard", project=project) as run:
+        results.log(run, "test/", 1)
+    [[(_, cat)], [(_, dog)]] = trackers.TENSORBOARD.read(project).images.values()
+    assert (cat[:-400] != dog[:-400]).any()
+    assert (cat[-400:, :, :3] == 128).all()

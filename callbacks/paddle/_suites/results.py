@@ -9,6 +9,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import PIL.Image
 import PIL.ImageOps
 
@@ -43,6 +44,7 @@ class Results:
 
     def add_picture(self, image: Any, caption: str | None, **layers: Any) -> None:
         if self.room > 0:
+            layers = layers or {"boxes": {"": {"boxes": np.empty((0, 4))}}}  # Its caption is drawn.
             self.pictures.append({"value": image, "caption": caption, **layers})
 
     def log(self, run: Run, prefix: str, step: int | None) -> None:

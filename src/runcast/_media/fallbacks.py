@@ -130,7 +130,7 @@ class MediaFallbacks:
 
     def _with_layers_drawn(self, event: events.Image) -> events.Image:
         draw = functools.partial(overlays.drawn, event, self._file)
-        shown = self._drawing(event, (event.file, event.layers, event.classes), draw)
+        shown = self._drawing(event, (event.file, event.layers, event.classes, event.caption), draw)
         if shown is None:
             return dataclasses.replace(event, layers=[])
         caption = "\n".join(filter(None, (event.caption, shown.caption)))
@@ -159,7 +159,7 @@ class MediaFallbacks:
         for (row, column), image in cells.items():
             texts[row][column] = image.caption or ""
             if image.layers:
-                picture, note = overlays.drawn(image, self._file)
+                picture, note = overlays.drawn(dataclasses.replace(image, caption=None), self._file)
                 notes += [f"row {row}, {texts[0][column]}: {note}"] * bool(note)
             else:
                 scale = max(1, _SMALLEST_CELL_SIDE / max(image.width, image.height))

@@ -22,12 +22,13 @@ Find = Callable[[str], Path]
 _SMALLEST_SIDE, _LARGEST_SIDE = 400, 2000
 _MASK_OPACITY = 120
 _MOST_LABELS = _MOST_IN_LEGEND = 200
+_MOST_WORDS = 50
 _SHADES = ((0.9, 1.0), (1.0, 0.7), (0.55, 1.0), (0.5, 0.65))
 _GOLDEN_TURN = (math.sqrt(5) - 1) / 2
 
 
 def drawn(event: Image, find: Find) -> tuple[PIL.Image.Image, str]:
-    """A panel for each layer, over a legend. And a caption with what could not be written."""
+    """Its caption, a panel for each layer and a legend. And the text that could not be written."""
     area = math.sqrt(event.width * event.height)
     scale = min(max(1, _SMALLEST_SIDE / area), _LARGEST_SIDE / max(event.width, event.height))
     plain = on_white(find(event.file), scale)
@@ -41,7 +42,12 @@ def drawn(event: Image, find: Find) -> tuple[PIL.Image.Image, str]:
     # As near to a square as it gets, since viewers shrink a picture to the width of a card.
     columns = min(len(panels), math.ceil(math.sqrt(len(panels) * plain.height / plain.width / 1.5)))
     rows = [_beside(panels[at : at + columns]) for at in range(0, len(panels), columns)]
-    return _stacked([*rows, painter.legend(rows[0].width)]), painter.lettering.caption
+    # These trackers show a caption only on another page, and it may be the prediction itself.
+    words = (
+        event.caption.split()[:_MOST_WORDS] if event.caption and can_write(event.caption) else []
+    )
+    title = painter.strip(((word, None) for word in words), rows[0].width)
+    return _stacked([title, *rows, painter.legend(rows[0].width)]), painter.lettering.caption
 
 
 def on_white(file: Path, scale: float = 1) -> PIL.Image.Image:
