@@ -140,7 +140,7 @@ class WandbExperiment(Native):
             adopted.finish(exit_code)
 
     def _is_gallery(self, items: object) -> bool:
-        """Whether they go to the SDK, which alone shows several under one key. It must be online."""
+        """Whether they go to the SDK: only that shows several under one key, and only online."""
         if not (isinstance(items, (list, tuple)) and len(items) > 1):
             return False
         self.__getattr__("log")
