@@ -332,3 +332,12 @@ def test_the_records_of_earlier_releases_open(tmp_path):
     (tmp_path / "old").write_bytes(b"".join(journal._frame(journal.pack(r)) for r in records))
     image, table = journal.read_events(tmp_path / "old")
     assert (image.layers, image.files, table.images) == ([], ["media/a.png"], {})
+
+
+def test_a_drawn_table_has_six_digits_and_the_table_has_all():
+    def drawn(number):
+        run, forms = shown("table", [[SMALL, number]])
+        return pixels(run, forms["runcast/tables/key"].file), forms["key"].rows[0][1]
+
+    (picture, number), (rounded, _) = drawn(1 / 3), drawn(0.333333)
+    assert (np.array_equal(picture, rounded), number) == (True, 1 / 3)

@@ -114,7 +114,7 @@ class MediaFallbacks:
                 # VisualDL's page runs the lines of any text together.
                 is_small = len(rows) <= _MOST_DRAWN_ROWS and len(cells[0]) <= _MOST_DRAWN_COLUMNS
                 if is_small and event.columns and not event.pictures:
-                    picture, caption = sketch_table(cells, {})
+                    picture, caption = sketch_table(_briefly([event.columns, *rows]), {})
                     if not caption:  # Else the text says it better.
                         yield self._picture(event, np.asarray(picture), "tables")
             case events.MediaFile():
@@ -141,7 +141,7 @@ class MediaFallbacks:
         rows, cells = self.first_rows(event, event.rows, _MOST_DRAWN_ROWS), event.images
         for page, first in enumerate(range(0, len(rows), _PICTURE_ROWS_A_PAGE), 1):
             part = [event.columns, *rows[first : first + _PICTURE_ROWS_A_PAGE]]
-            texts = [[text_of(cell) for cell in row[:_MOST_DRAWN_COLUMNS]] for row in part]
+            texts = _briefly([row[:_MOST_DRAWN_COLUMNS] for row in part])
             here = {
                 (row - first + 1, column): image
                 for (row, column), image in cells.items()
@@ -232,6 +232,11 @@ class MediaFallbacks:
     def _note(self, event: events.MediaFile, reason: str) -> Media:
         self._encoding.notice(f"{event.key!r} is shown as the path of its file: {reason}")
         return _as(events.Text, event, "files", text=event.file)
+
+
+def _briefly(rows: list[Any]) -> list[list[str]]:
+    """A viewer shrinks a wide picture until nobody can read it. The table itself has all digits."""
+    return [[text_of(float(f"{c:.6g}") if type(c) is float else c) for c in row] for row in rows]
 
 
 def _layer_table(event: events.Graph) -> Table:
