@@ -74,7 +74,7 @@ class Sampler:
                 raise RuntimeError("the model is sharded, so every rank needs this LogSamples")
             with Network(model).evaluating(gradients=False):
                 drawn = call(self._draw, model) if is_collective and call else self._draw(model)
-            has_keys = isinstance(drawn, Mapping) and not is_annotated(drawn)
+            has_keys = isinstance(drawn, Mapping)
             for key, value in drawn.items() if has_keys else [(self._key, drawn)]:
                 for run in runs if value is not None else ():
                     self._log_one(run, key, value, step)

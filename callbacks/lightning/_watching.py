@@ -41,7 +41,7 @@ class LogSamples(SampleSettings, _Watcher):
 
     Args:
         fn: Returns images, figures, text, a number, a DataFrame, or a dict of those. An image with
-            boxes or masks is a dict of "image" and the options of `Run.log_image`.
+            boxes or masks is, under its key, a dict of "image" and `Run.log_image`'s options.
         every_n_epochs: How often to call it. By default 1, unless `every_n_steps` is given.
         every_n_steps: How often to call it, in training steps.
         key: The name to log the result under, unless it is a dict.

@@ -161,3 +161,17 @@ def test_its_nan_is_not_the_trainings():
     assert "NaN" not in cli("ls").stdout
     with pytest.warns(RuncastWarning, match="'loss' is nan"), run:
         run.log_metrics({"loss": np.nan}, 10)
+
+
+def test_an_evaluation_of_other_weights_is_no_result_at_the_best_step():
+    with Run([], id="job") as run:
+        run.define_metric("loss", goal="min")
+        for step, loss in enumerate([3, 2, 1]):
+            run.log_metrics({"loss": loss}, step)
+    with Run(id="job", attach=True, delivery="later") as evaluator:
+        evaluator.log_metrics({"early": 5}, 1)
+        evaluator.log_metrics({"exact": 7}, 2)
+    summary = runcast.read(run.dir).summary
+    assert {name: v for name, v in summary.items() if "at_best" in name} == {
+        "at_best/loss/exact": 7
+    }

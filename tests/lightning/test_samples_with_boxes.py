@@ -1,4 +1,3 @@
-import pytest
 import torch
 
 from runcast.callbacks.lightning import LogSamples, RunLogger
@@ -6,19 +5,19 @@ from support import lit
 from support.processes import only_run
 
 
-@pytest.mark.parametrize("key", ["samples", "found"])
-def test_a_sample_may_have_boxes_and_masks(key):
+def test_a_sample_may_have_boxes_and_masks():
     def draw(module):
         found = [{"boxes": torch.tensor([[1.0, 2, 3, 4]]), "labels": torch.tensor([0])}] * 2
         images, logits = -torch.ones(2, 3, 8, 8), torch.rand(2, 5, 8, 8)
         sample = {"image": images, "boxes": found, "masks": logits, "classes": ["cat"]}
-        return sample if key == "samples" else {key: sample, "image": images}
+        return {"found": sample, "image": images, "masks": images}
 
     logger = RunLogger([])
     samples = LogSamples(draw, every_n_epochs=2, value_range=(-1, 1))
     lit.trainer(logger, callbacks=[samples]).fit(lit.Model())
     logger.run.finish()
-    [image] = only_run().media[key]
+    assert list(only_run().images) == ["found", "image", "masks"]
+    [image] = only_run().media["found"]
     [layer] = image.layers
     assert [box["points"][0] for box in layer["boxes"]] == [[1, 2], [9, 2]]
     assert (len(image.files), image.classes) == (2, {"0": "cat"})

@@ -44,7 +44,7 @@ class LogSamples(SampleSettings, _Watcher):
     Args:
         fn: Takes the network. It returns images, figures, text, a number or a DataFrame, or a
             mapping from keys to those. Images have the shapes that `Run.log_image` takes. One with
-            boxes or masks is a dict of "image" and that method's options.
+            boxes or masks is, under its key, a dict of "image" and that method's options.
         every_n_epochs: The epochs between calls. By default 1, unless `every_n_steps` is given.
         every_n_steps: The training batches between calls.
         key: The key to log under, if the result is not a mapping.

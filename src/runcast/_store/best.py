@@ -106,7 +106,13 @@ class RunningSummary:
         for key, (step, value) in self._best.items():
             summary.update({f"best/{key}": value, f"best_step/{key}": step})
             points = self._as_of.get(key, {})
-            others = (name for name in self._latest if name != key and name in points)
+            # An evaluator's result at another step is that of other weights.
+            others = (
+                name
+                for name in self._latest
+                if name != key and name in points
+                if points[name][0] == step or not self._index.latest[name].attached
+            )
             for name in itertools.islice(others, MOST_OTHER_METRICS):
                 summary[f"at_best/{key}/{name}"] = points[name][1]
         return {**summary, **self._index.summary}
