@@ -236,3 +236,10 @@ def test_a_mirror_must_be_a_url_and_an_empty_one_switches_it_off(mirror):
         Run([], mirror="/mnt/runs")
     train("runs", [0], mirror="")
     assert runcast.read_runs(mirror) == []
+
+
+def test_a_fork_that_is_started_again_elsewhere_goes_on(mirror):
+    train("first", [0, 1])
+    for step, disk in [(2, "second"), (3, "third")]:
+        train(disk, [step], id="branch", fork_from="job")
+    assert steps_of(f"{mirror}/default/branch") == [0, 1, 2, 3]

@@ -34,6 +34,7 @@ from runcast.backend import Backend, Context, UnavailableError
 from runcast.events import Event, Status
 
 _GLANCE_SECONDS = 30.0
+_UNFINISHED = re.compile(r"^\.|\.lock$")
 
 
 class Mirror(Backend):
@@ -156,12 +157,8 @@ class Mirror(Backend):
         if status or time.monotonic() > self._glance_due_at:
             self._glance = Glance.of(CurveIndex(folder.journal, index.position))
             self._glance_due_at = deadline_in(_GLANCE_SECONDS if self._glance.metric else 0)
-        head = self._head_of(cursors, status)
-        if (
-            self._head
-            and head.encode() == self._head.encode()
-            and not (status and self._pieces[1:])
-        ):
+        is_known = self._head and self._head.encode() == self._head_of(cursors, status).encode()
+        if is_known and not (status and self._pieces[1:]):
             return
         if layout.head_names(self._place.entries())[:1] != self._head_names[:1]:
             self._take_folder()
@@ -215,28 +212,18 @@ class Mirror(Backend):
 
     def _own_files(self) -> dict[str, Path]:
         """The folder that has each, by its path. A spare folder's are mostly at home."""
-        tops = [
-            self._folder,
-            *([self._folder.home] if isinstance(self._folder, SpareFolder) else []),
-        ]
-        files = {}
+        tops = {self._folder.path, getattr(self._folder, "home", self._folder).path}
+        files: dict[str, Path] = {}
         for top, below in itertools.product(tops, FILES):
             with contextlib.suppress(FileNotFoundError):
-                names = (
-                    name
-                    for name in os.listdir(top.path / below)
-                    if not re.search(r"^\.|\.lock$", name)
-                )
-                files.update({f"{below}/{name}": top.path for name in names})
+                names = itertools.filterfalse(_UNFINISHED.search, os.listdir(top / below))
+                files.update((f"{below}/{name}", top) for name in names)
         return files
 
     def _unsent_files(self) -> list[tuple[str, Path]]:
-        unsent = [
-            (name, top / name) for name, top in self._own_files().items() if name not in self._files
-        ]
-        return [
-            (name, path) for name, path in unsent if path.is_file() and self._folder.holds(path)
-        ]
+        tops, holds = self._own_files(), self._folder.holds
+        unsent = ((name, tops[name] / name) for name in tops.keys() - self._files.keys())
+        return [(name, path) for name, path in unsent if path.is_file() and holds(path)]
 
     def _upload(self, file: tuple[str, Path]) -> None:
         name, path = file

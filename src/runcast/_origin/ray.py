@@ -125,9 +125,8 @@ class _TuneTrial(RayTask):
             self._status = "finished" if metrics.get("done") else "pruned"
             if self._status == "finished":
                 raise
-            for (
-                run
-            ) in self.runs.values():  # One that is collected as the function unwinds ends so too.
+            # One that is collected as the function unwinds must end so too.
+            for run in self.runs.values():
                 run.expect("pruned", None)
             raise TrialPruned(0) from None
 

@@ -10,6 +10,7 @@ import json
 import subprocess
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from runcast._delivery.process import DeliveryPopen, Surroundings, can_start_python
@@ -95,3 +96,24 @@ def take_history(project: str, folder: RunFolder, uid: str | None, errors: Error
     if found and found[1]:
         raise LiveRunError(found[0])
     return bool(found)
+
+
+class Histories:
+    """Remembers which runs one `Run` has asked the mirror for, under the run's lock."""
+
+    def __init__(self, project: str, errors: ErrorReporter) -> None:
+        self._project, self._errors = project, errors
+        self._refusals: dict[Path, LiveRunError | None] = {}
+
+    def take_once(self, folder: RunFolder, uid: str | None) -> bool:
+        """As `take_history`. A run that was live is refused again, without another wait."""
+        if refusal := self._refusals.get(folder.path):
+            raise refusal
+        if folder.path in self._refusals:
+            return False
+        self._refusals[folder.path] = None
+        try:
+            return take_history(self._project, folder, uid, self._errors)
+        except LiveRunError as error:
+            self._refusals[folder.path] = error
+            raise

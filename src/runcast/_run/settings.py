@@ -17,14 +17,13 @@ from runcast._config import environment
 from runcast._config.environment import default_dir, default_project
 from runcast._delivery import notifying
 from runcast._delivery.registry import Backends, BackendSpec, join_trials, resolve
-from runcast._errors import ErrorReporter, OnError, RuncastError
+from runcast._errors import OnError, RuncastError
 from runcast._files import IS_WINDOWS
 from runcast._hooks.imports import is_installed
 from runcast._mirror.copies import cached_run
 from runcast._mirror.place import is_url
 from runcast._origin import hydra, ray
 from runcast._ranks.rank import is_primary, requested_rank
-from runcast._run import restoring
 from runcast._run.alerts import shortest_silence
 from runcast._run.forks import check_fork, find_run
 from runcast._store.folder import RunFolder, RunInfo
@@ -102,14 +101,6 @@ class Settings:
             for spec in self.backends
             if spec.options.get("trial")
         )
-
-    def take_history(
-        self, folder: RunFolder, errors: ErrorReporter, uid: str | None = None
-    ) -> bool:
-        """From the mirror, if that has more of the run than the folder."""
-        if self.mirror is None:
-            return False
-        return restoring.take_history(self.project_url, folder, uid, errors)
 
     def new_info(self, id: str) -> RunInfo:
         return RunInfo(id, self.project, self.name, self.tags, self.group, secrets.token_hex(8))
@@ -232,8 +223,7 @@ def make_settings(
 def _as_fork(settings: Settings, given: str | os.PathLike[str], step: int | None) -> Settings:
     parent = find_run(given, settings.project_dir)
     if not settings.is_disabled and is_primary(settings.rank):  # Another node may not see it.
-        if own := settings.folder_of(settings.id) if settings.id else None:
-            settings.take_history(own, ErrorReporter())
+        own = settings.folder_of(settings.id) if settings.id else None
         if is_url(given):
             parent = cached_run(str(given))
         elif settings.mirror and not (parent.exists() or (own and own.exists())):

@@ -25,7 +25,7 @@ from runcast._run.changes import RedactedKeys, RepeatWatch, tell_changes
 from runcast._run.inputs import SessionInputs
 from runcast._run.other_ranks import Ranks
 from runcast._run.output import RunOutput
-from runcast._run.restoring import LiveRunError
+from runcast._run.restoring import Histories
 from runcast._run.session import RunSession
 from runcast._run.settings import Settings, check_id, new_id
 from runcast._status import is_of_peer
@@ -151,8 +151,7 @@ class RunState:
         self._earlier_status: Status | None = None
         self._was_replaced = self._is_displaced = False
         self._next_attempt = 0.0
-        self._asked_for: dict[Path, LiveRunError | None] = {}
-        """The folders whose runs the mirror has been asked for, and why one may not be taken."""
+        self._histories = Histories(self.settings.project_url, self.errors)
         self.process = process
         process.add(self)
 
@@ -195,17 +194,12 @@ class RunState:
     def take_history(self, folder: RunFolder, uid: str | None = None) -> None:
         """From the mirror, before the run opens. The mirror is asked once for each folder."""
         with self._lock:
-            if self.settings.mirror and folder.path not in self._asked_for and self.is_primary:
-                self._asked_for[folder.path] = None
-                try:
-                    is_new = self.settings.take_history(folder, self.errors, uid)
-                except LiveRunError as error:
-                    self._asked_for[folder.path], is_new = error, False
-                if is_new and folder.path == self.folder.path:
-                    definitions, self._index = self._index.definitions, JournalIndex()
-                    self._index.definitions = definitions
-            if refusal := self._asked_for.get(folder.path):
-                raise refusal
+            is_new = (
+                self.settings.mirror and self.is_primary and self._histories.take_once(folder, uid)
+            )
+            if is_new and folder.path == self.folder.path:
+                definitions, self._index = self._index.definitions, JournalIndex()
+                self._index.definitions = definitions
 
     def wake_delivery(self) -> None:
         """At a checkpoint, from which training may go on when this machine is gone."""
