@@ -1,6 +1,7 @@
 """What the installed packages provide and require. It also runs as a script, with no runcast."""
 
 import json
+import os
 import re
 import sys
 from importlib import metadata
@@ -23,5 +24,7 @@ def normalized(name: str) -> str:
 
 
 if __name__ == "__main__":
+    if hasattr(os, "nice"):  # Below training, but not so far that media waits long behind it.
+        os.nice(5)
     sys.path += sys.argv[1:]  # Last, so that no file of the user's passes for a standard module.
     json.dump(of_packages(), sys.stdout)

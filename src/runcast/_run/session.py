@@ -14,6 +14,7 @@ from runcast._delivery.manager import DeliveryManager, sync_command
 from runcast._errors import RunInUseError, describe, log, say, say_once
 from runcast._files import delete
 from runcast._hooks.console import ConsoleCapture
+from runcast._hooks.imports import import_safely
 from runcast._machine.load import sample_until_closed
 from runcast._origin.command import agents
 from runcast._run.alerts import SilenceWatch
@@ -379,6 +380,7 @@ class RunSession:
                 close_timeout=settings.close_timeout,
             )
         if "system" in settings.capture:
+            import_safely("psutil")  # Now, since a thread would take the GIL from several steps.
             sampling = (self.folder.path, self._closes_within, self._record_sample)
             start_thread("system", lambda: sample_until_closed(*sampling), self._errors)
         if "source" in settings.capture:
