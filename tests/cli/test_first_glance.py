@@ -49,6 +49,7 @@ def test_ls_gives_a_line_for_each_run_and_marks_only_what_is_behind(in_terminal)
     assert lines[1].split()[0].endswith("-end")
     assert lines[1].endswith("tensorboard")
     assert [command("show", line.split()[1])["id"] for line in lines[2:4]] == [r.id for r in twins]
+    assert command("show", lines[4].split()[0])["id"] == unnamed.id
     assert lines[4].split()[-2:] == ["train/loss", "0.25"]
 
 

@@ -30,7 +30,7 @@ def print_overview(folders: list[RunFolder], runs: list[dict[str, Any]], room: i
         )
         row = {
             "project": run["project"] if has_projects else None,
-            "name": run["name"] or run["id"],
+            "name": run["name"] or _short(run["id"]),
             "id": _short(run["id"]) if run["name"] and names[run["name"]] > 1 else None,
             "status": run["status"] + " (NaN)" * run["has_nan"],
             "step": run["last_step"],
