@@ -106,7 +106,7 @@ def is_wandbs(value: object) -> bool:
     """Whether it is one of W&B's own objects, such as a `wandb.Image`, or a list with one."""
     if isinstance(value, (list, tuple)):
         return any(map(is_wandbs, value))
-    return type(value).__module__.startswith("wandb.")
+    return _kind(value) is not None
 
 
 def log_media(run: Run, key: str, value: Any, step: int | None) -> bool:

@@ -99,7 +99,6 @@ def fork(
     The run itself is not changed, and its checkpoints are not uploaded again.
     """
     parent, summary = one_run(run, takes_urls=True)
-    parent.complete()
     history = History(Cut(parent, step), _until(parent, rewind))
     if step is not None and not 0 <= step <= history.step:
         raise click.UsageError(f"--step: give one from 0 to {history.index.steps.last or 0}.")
@@ -194,8 +193,7 @@ def _portable(backend: str, options: dict[str, Any]) -> dict[str, Any]:
 
 def _redacted(event: Event, redaction: Redaction, parent: RunFolder, folder: RunFolder) -> Event:
     """Of the media files, only a figure holds text."""
-    file = parent.media / Path(event.file).name if isinstance(event, events.Plot) else None
-    if isinstance(event, events.Plot) and file and file.is_file() and parent.holds(file):
+    if isinstance(event, events.Plot) and (file := parent.media_file(event.file)):
         figure = json.dumps(redaction.of_data(json.loads(file.read_bytes())))
         event = dataclasses.replace(event, file=store_media(folder, figure.encode(), file.suffix))
     return redaction(event)

@@ -115,8 +115,8 @@ def write_fork(
 
 def _bring(parent: RunFolder, name: str, folder: RunFolder) -> None:
     """A media file never changes, so a link serves, and outlives the parent."""
-    source, target = parent.media / name, folder.media / name
-    if source.is_file() and parent.holds(source) and not target.exists():
+    source, target = parent.media_file(name), folder.media / name
+    if source and not target.exists():
         folder.media.mkdir(exist_ok=True)
         with contextlib.suppress(OSError):
             target.hardlink_to(source.resolve())
