@@ -1,6 +1,7 @@
 """Failures of the ranks that do not log. The real launchers are in the frameworks' tests."""
 
 import contextlib
+import shutil
 import signal
 from pathlib import Path
 
@@ -52,6 +53,15 @@ def test_a_job_that_goes_well_leaves_nothing_behind():
     with ranks("", "") as (zero, one):
         end(one), end(zero)
     assert (errors(), list(Path("runs").glob(".*"))) == (("finished", []), [])
+
+
+def test_a_rank_removes_the_folders_that_it_made_although_rank_zero_was_quicker_with_one():
+    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": 29500}
+    with started(script(JOB), "", RANK=1, LOCAL_RANK=1, **shared) as one:
+        one.stdout.readline()
+        shutil.rmtree("runs/.ranks")
+        end(one)
+    assert not Path("runs").exists()
 
 
 def test_the_cause_comes_before_what_it_has_caused():

@@ -121,8 +121,8 @@ class RankReporter:
             with ErrorReporter().surviving("tell rank zero of the failure through the mirror"):
                 report = str(self._lines.path.with_suffix(".json"))
                 ask_mirror(reports.send, mirror, report, seconds=_REPORT_SECONDS)
-        with contextlib.suppress(OSError):  # Another rank's files, or a run, may be there.
-            for path in self._made:
+        for path in self._made:
+            with contextlib.suppress(OSError):  # Another rank may be using it, or have removed it.
                 path.rmdir()
         if failure and not is_of_peer(failure):
             self._fail_ended_run(deadline)
