@@ -2,7 +2,6 @@
 
 import enum
 import json
-import warnings
 
 import numpy as np
 import pandas as pd
@@ -302,12 +301,10 @@ def test_a_mask_that_is_gone_leaves_the_plain_image():
     run, media = logged(masks=IDS)
     (run.dir / media["key"].layers[0]["mask"]).unlink()
     viewer = Viewer()
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
+    with pytest.warns(runcast.RuncastWarning, match="drawn from is gone"):  # noqa: SIM117
         with Run([viewer], id=run.id) as again:
             again.log_metrics({"x": 1})
     assert viewer.shown["key"].file == media["key"].file
-    assert "drawn from is gone" in str(caught[0].message)
 
 
 def test_a_fork_has_every_file():

@@ -83,6 +83,19 @@ def test_the_programs_own_faulthandler_stays(when):
     assert python(script(source), when).stdout == f"{when != 'never'}\n"
 
 
+def test_a_handler_that_is_set_during_a_run_stays_and_no_file_is_left_to_the_collector():
+    source = """
+        import signal, runcast
+        for _ in range(2):
+            with runcast.Run([]) as run:
+                run.log_metrics({"x": 1})
+                signal.signal(signal.SIGABRT, lambda *_: print("mine"))
+        signal.raise_signal(signal.SIGABRT)
+    """
+    job = python("-W", "always::ResourceWarning", script(source))
+    assert (job.stdout, "ResourceWarning" in job.stderr) == ("mine\n", False)
+
+
 def test_a_bar_that_runs_for_long_is_recorded_now_and_then(monkeypatch, capsys):
     monkeypatch.setattr(console, "BAR_SECONDS", 0)
     capture, found = console.ConsoleCapture(), []

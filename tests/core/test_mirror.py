@@ -144,7 +144,7 @@ def test_a_mirror_that_does_not_answer_at_the_resume_keeps_its_history(mirror, m
         outage.setattr(copies, "find_later_history", lambda *_: open("/no/answer"))  # noqa: SIM115
         with pytest.warns(RuncastWarning) as warned:
             train("second", [1])
-    assert "Cannot read run job from" in str(warned[0].message)
+    assert "Cannot read run job from" in str(warned.pop(RuncastWarning).message)
     assert [run.metrics["loss"] for run in runcast.read_runs(mirror)] == [[(0, 0)], [(1, 1)]]
 
 
@@ -228,7 +228,7 @@ def test_a_torn_head_gives_way_to_the_one_before_and_a_damaged_piece_is_refused(
     store.pipe(piece, store.cat(piece)[::-1])
     with pytest.warns(RuncastWarning) as warned:
         train("second", [1])
-    assert "is damaged" in str(warned[0].message)
+    assert "is damaged" in str(warned.pop(RuncastWarning).message)
 
 
 def test_a_mirror_must_be_a_url_and_an_empty_one_switches_it_off(mirror):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import faulthandler
+import functools
 import os
 import signal
 import weakref
@@ -61,7 +62,13 @@ def _disable() -> None:
     if _targets and _handlers() == _ours:
         faulthandler.disable()
     elif _targets:
-        _write_to(open(os.devnull, "wb"))  # noqa: SIM115
+        _write_to(_null_device())
+
+
+@functools.cache
+def _null_device() -> BinaryIO:
+    """It stays open to the very end, as a crash can come at any time."""
+    return open(os.open(os.devnull, os.O_WRONLY), "wb", closefd=False)
 
 
 def _handlers() -> list[int | None]:

@@ -53,7 +53,7 @@ def test_what_is_logged_while_it_finishes_waits_for_that_to_end(own, server, pro
         run.log_table("table", [[1]], 0, columns=["a"])
         with pytest.warns(RuncastWarning, match="flush timed out") as waited:
             run.flush(timeout=1)
-        assert len(waited) == 1
+        assert [found.category for found in waited].count(RuncastWarning) == 1
 
     own._teardown_hooks.append(TeardownHook(log_in_the_middle, TeardownStage.LATE))
     with warnings.catch_warnings(record=True) as caught:
