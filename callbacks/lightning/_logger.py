@@ -201,6 +201,7 @@ class RunLogger(MediaMethods, _bases.Logger, WatchMethod):
             return
         _steps.evaluated_step(attached)  # While the checkpoint is at hand.
         self._infer_goals(attached)
+        self._adapter.set_loss_scaling(getattr(attached, "precision", None) == "16-mixed")
         if not self._logs_graph and input_array is None and _steps.running_trainer():
             return
         inputs = getattr(model, "example_input_array", None) if input_array is None else input_array

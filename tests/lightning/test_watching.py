@@ -132,3 +132,39 @@ def test_scaled_gradients_are_logged_as_they_are_and_a_skipped_step_is_no_alarm(
     assert len(data.metrics["weights_norm"]) == 4
     assert not data.alerts
     assert not [warning for warning in recwarn if warning.category is RuncastWarning]
+
+
+class Overflowing(Scaled):
+    bad = ()
+
+    def training_step(self, batch):
+        loss = super().training_step(batch) * (np.nan if self.global_step in self.bad else 1)
+        self.log("train/loss", loss)
+        return loss
+
+    def val_dataloader(self):
+        return self.train_dataloader()
+
+    def validation_step(self, batch):
+        self.log("val/loss", np.nan if "val" in self.bad else 1.0)
+
+
+@pytest.mark.filterwarnings("ignore::runcast.RuncastWarning")
+@pytest.mark.parametrize(
+    ("bad", "precision", "alerts"),
+    [
+        ((0, 2), "16-mixed", []),
+        ((1, 2, 3), "16-mixed", [(2, "train/loss is nan")]),
+        (("val",), "16-mixed", [(3, "val/loss is nan")]),
+        ((1,), "bf16-mixed", [(1, "train/loss is nan")]),
+    ],
+    ids=str,
+)
+def test_a_nan_loss_is_an_alarm_unless_the_scaler_gets_over_it(bad, precision, alerts):
+    model = Overflowing(False)
+    model.bad = bad
+    scaler = torch.amp.GradScaler("cpu") if precision == "16-mixed" else None
+    plugins = [MixedPrecision(precision, "cpu", scaler)]
+    data = fit(model, LogHistograms(1), plugins=plugins, max_epochs=1)
+    assert [(alert.step, alert.title) for alert in data.alerts] == alerts
+    assert model.loss_head.isfinite().all() == (scaler is not None)

@@ -71,11 +71,12 @@ def test_histograms_see_the_gradients_before_they_are_cleared(accumulate, steps)
     assert "clear_gradients" not in vars(model.network)
 
 
-def test_histograms_have_the_gradients_unscaled_and_unclipped_but_not_those_of_an_overflow():
+@pytest.mark.parametrize("overflow", [1e37, float("inf")], ids=["of gradients", "of the loss"])
+def test_histograms_have_the_gradients_unscaled_and_unclipped_but_not_an_overflows(overflow):
     model = paddle.Model(paddle.nn.Linear(2, 2))
     clip = paddle.nn.ClipGradByGlobalNorm(0.1)
     optimizer = paddle.optimizer.Adam(parameters=model.parameters(), grad_clip=clip)
-    factors = itertools.chain([1e37], itertools.repeat(1))
+    factors = itertools.chain([overflow], itertools.repeat(1))
     model.prepare(optimizer, lambda out, _: out.mean(0).sum() * next(factors), amp_configs="O1")
     # Paddle switches its scaler off unless it sees a GPU, though the kernels run on the CPU.
     with mock.patch("paddle.amp.grad_scaler._dygraph_tracer"):

@@ -107,6 +107,7 @@ class RunCallback(Callback, Reporter):
         # Paddle crashes after a fit of no epochs, which must not mark a finished run failed.
         if self.run.is_primary and self.params.get("epochs") != 0:
             self._adapter.prepare()
+            self._adapter.set_loss_scaling(_model.scales_loss(self.model))
             self._find_place()
             self.run.log_hparams({"fit": _model.describe_fit(self.model, self.params)})
             self._goals = list(_goals_beside(self))

@@ -225,6 +225,7 @@ class Experiment:
         last, *intervals = _schedule_of(self.config)  # `setup_model` may have changed it.
         self._signals = HeldSignals()
         self._adapter.prepare()
+        self._adapter.set_loss_scaling(self.scaler is not None)
         with self._signals as signals:
             try:
                 while self.iteration < last:

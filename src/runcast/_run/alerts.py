@@ -7,7 +7,9 @@ import os
 import re
 import time
 from collections.abc import Mapping
+from pathlib import Path
 
+from runcast._store.curves import CurveIndex
 from runcast._store.definitions import Definitions
 
 VARIABLE = "RUNCAST_SILENCE_MINUTES"
@@ -16,14 +18,22 @@ KEY = "alerts"
 
 # Not the norm of a layer's gradient, as in Lightning's "grad_2.0_norm/loss_head.weight".
 _LOSS = re.compile(r"(?!.*grad[^/]*norm[^/]*/).*loss", re.IGNORECASE | re.DOTALL)
+_OF_EVALUATION = re.compile(r"(?<![a-z])(eval|val(?![a-z])|valid|test)", re.IGNORECASE)
 _SHORTEST_SILENCE = 30.0
 _TIMES_THE_LONGEST = 5
 
 
-def first_nan(values: Mapping[str, float], definitions: Definitions) -> str | None:
-    """Its key. Other metrics, such as a gradient's norm under loss scaling, may be NaN at times."""
+def nan_keys(values: Mapping[str, float], definitions: Definitions) -> list[str]:
+    """Other metrics, such as a gradient's norm under loss scaling, may be NaN at times."""
     keys = (key for key, value in values.items() if not math.isfinite(value))
-    return next((key for key in keys if _LOSS.match(key) or definitions.goal_of(key)), None)
+    return [key for key in keys if _LOSS.match(key) or definitions.goal_of(key)]
+
+
+def unless_skipped(keys: list[str], step: int, journal: Path) -> list[str]:
+    """A loss scaler skips a step whose loss is NaN. Only a second in a row shows a divergence."""
+    before = CurveIndex(journal).as_of(step - 1, keys)
+    again = {key for key, (_, value) in before.items() if not math.isfinite(value)}
+    return [key for key in keys if key in again or _OF_EVALUATION.search(key)]
 
 
 def shortest_silence() -> float:

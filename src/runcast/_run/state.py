@@ -112,6 +112,7 @@ class RunState:
         """The folder of the fork that this process has written."""
         self.media_step: Callable[[int | None], int | None] | None = None
         """From the last step, the one for media that is given none."""
+        self.scales_loss = False
         self._as_current = contextlib.ExitStack()
         self._ranks = Ranks(settings, self.owner_token, is_copy=owner_token is not None)
         self.is_silent = False
@@ -512,7 +513,10 @@ class RunState:
         return session is not None and session.folder.path == folder.path
 
     def _alert_of_nan(self, step: int, values: dict[str, float]) -> None:
-        if not self._index.has_nan and (key := alerts.first_nan(values, self._index.definitions)):
+        keys = [] if self._index.has_nan else alerts.nan_keys(values, self._index.definitions)
+        if keys and self.scales_loss:
+            keys = alerts.unless_skipped(keys, step, self.journal)
+        for key in keys[:1]:
             self.alert(step, f"{key} is {values[key]}", "", "error", "nan")
             self.errors.notice(f"{key!r} is {values[key]} at step {step} of run {self.folder.id}.")
 

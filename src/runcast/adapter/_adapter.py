@@ -133,6 +133,10 @@ class Adapter(Closing):
         """
         self._state.media_step = step_of
 
+    def set_loss_scaling(self, is_on: bool) -> None:
+        """Say whether a loss scaler skips steps, whose NaN loss is then no reason for an alert."""
+        self._state.scales_loss = is_on
+
     def accompany(self, first: Run | None) -> None:
         """Say that this run records the same job as `first`, so that `ls` lists them as one.
 
