@@ -25,6 +25,8 @@ _KEY_FILES = ("training_args.bin", "trainer_state.json", "trainer_state.bin")
 class TrainerReporter(Reporter):
     """Owns the step and the saves of one trainer at a time, on the thread that trains."""
 
+    _trial_folder: str | None = None
+
     def __init__(
         self,
         backends: Backends = None,
@@ -120,7 +122,8 @@ class TrainerReporter(Reporter):
             self._log.finish()
 
     def _folder(self, args: Any, state: Any) -> str:
-        return os.path.abspath(os.path.join(args.output_dir, f"checkpoint-{state.global_step}"))
+        folder = self._trial_folder or args.output_dir
+        return os.path.abspath(os.path.join(folder, f"checkpoint-{state.global_step}"))
 
     def _set_apart(self, values: dict[str, Any], stage: str, spare: str) -> dict[str, Any]:
         """Under a prefix that is free at this step, which may have several evaluations."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 import traceback
 from typing import Any
@@ -35,7 +34,6 @@ class TrainerCallback(TrainerReporter):
             Trainer(model, args=args, train_dataset=train, callbacks=[callback]).train()
     """
 
-    _trial_folder: str | None = None
     _trials, _first_id = 0, ""
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
@@ -62,10 +60,6 @@ class TrainerCallback(TrainerReporter):
 
     def on_predict(self, args: Any, state: Any, control: Any, metrics: Any, **kwargs: Any) -> None:
         self.on_log(args, state, control, metrics)
-
-    def _folder(self, args: Any, state: Any) -> str:
-        folder = self._trial_folder or args.output_dir
-        return os.path.abspath(os.path.join(folder, f"checkpoint-{state.global_step}"))
 
 
 class ReportToCallback(TrainerCallback):

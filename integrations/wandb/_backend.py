@@ -18,9 +18,10 @@ from runcast.integrations.wandb._adoption import Turn
 from runcast.integrations.wandb._artifacts import download, model_names
 from runcast.integrations.wandb._confirmation import patience_of
 from runcast.integrations.wandb._resending import RecoveringSessions
-from runcast.integrations.wandb._server import Server, StopProbe
+from runcast.integrations.wandb._server import Server
 from runcast.integrations.wandb._session import relabel
 from runcast.integrations.wandb._start import RefusedError, identity_of
+from runcast.integrations.wandb._stop_probe import StopProbe
 from runcast.integrations.wandb._verify import verify
 
 _SHOWN = (

@@ -22,7 +22,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from runcast.integrations.wandb import _private, _service
+from runcast.integrations.wandb import _private
 from runcast.integrations.wandb._settings import key_of
 
 _TIMEOUT_SECONDS = 20.0
@@ -30,7 +30,6 @@ _FILES_AT_ONCE = 500
 _ROWS_AT_ONCE = 5000
 _FIRST_PAUSE = 1.0  # The docs ask for this much between requests.
 _LONGEST_PAUSE = 300.0
-_SDK_STOP_SECONDS = 15.0  # wandb/sdk/lib/run_stopping.py
 
 _OF_RUN = """query {name}($entity: String!, $project: String!, $name: String!{variables}) {{
   project(name: $project, entityName: $entity) {{ run(name: $name) {{ {fields} }} }}
@@ -283,39 +282,6 @@ class Server:
             login = f"Basic {base64.b64encode(f'api:{key_of(settings)}'.encode()).decode()}"
         ours = {"Content-Type": "application/json", "User-Agent": "runcast", "Authorization": login}
         return {**ours, **(_private.find(_private.HEADERS, settings) or {})}
-
-
-class StopProbe:
-    """Asks for W&B's Stop button, on a connection and a thread of its own.
-
-    Recent SDKs learn of it with no query, from the answers to their rows. Until they do, it asks
-    ever more seldom. With any other SDK it asks as often as the watch that it replaces.
-    """
-
-    def __init__(self, settings: Any, state: Mapping[str, Any], first_pause: float) -> None:
-        self._settings, self._state = settings, state
-        self._server: Server | None = None
-        self._was_running = self._was_told = False
-        self._pause, self._next = first_pause, 0.0
-
-    def __call__(self) -> bool:
-        """Only a change counts, in case a resumed run still has the flag of its last job."""
-        id = self._state["run"]["id"]
-        is_told = id in _service.told_to_stop
-        if time.monotonic() < self._next and is_told == self._was_told:
-            return False
-        if self._server is None or self._server.id != id:
-            self._server = Server(self._settings, self._state["run"])
-        is_watched = getattr(self._settings, "stop_fn", 1) is None and not is_told
-        self._pause = min(2 * self._pause, _LONGEST_PAUSE if is_watched else _SDK_STOP_SECONDS)
-        self._next, self._was_told = time.monotonic() + self._pause, is_told
-        try:
-            is_stopped = self._server.is_stopped()
-        except RateLimitError:  # Storing runs comes first.
-            self._next = time.monotonic() + (_SDK_STOP_SECONDS if is_told else _LONGEST_PAUSE)
-            raise
-        self._was_running |= not is_stopped
-        return is_stopped and self._was_running
 
 
 def _seconds_in(header: str | None) -> float:

@@ -3,8 +3,10 @@
 import json
 import random
 import shutil
+import sys
 import uuid
 from pathlib import Path
+from types import SimpleNamespace
 
 import fsspec
 import pytest
@@ -18,6 +20,7 @@ from runcast._mirror.place import Place
 from runcast._run import session
 from runcast._store import writer
 from runcast.adapter import Adapter
+from runcast.events import Console
 from support import trackers
 from support.commands import command
 
@@ -113,8 +116,10 @@ def test_a_run_that_is_live_elsewhere_is_refused_by_its_id_and_forked_by_its_che
         point = live.resume_point(0)
         live.run.flush()
         assert command("ls", mirror)[0]["status"] == "running"
-        with pytest.raises(RunInUseError, match="Another job is writing"):
-            train("second", [1], id=live.run.id)
+        second = Run([], id=live.run.id, dir="second")
+        for step in (1, 2):  # A program may catch the first refusal, and go on.
+            with pytest.raises(RunInUseError, match="Another job is writing"):
+                second.log_metrics({"loss": step}, step)
         with Adapter([], dir="second") as branch:
             branch.continue_run({**point, "dir": "gone"})
             branch.run.log_metrics({"loss": 1}, 1)
@@ -203,6 +208,30 @@ def test_show_logs_and_fork_take_a_url(mirror):
     for given in (url, "job"):
         assert steps_of(train("runs", [5], id=None, fork_from=given).dir) == [0, 1, 5]
     assert "Only ls, show" in CliRunner().invoke(main, ["rm", url]).output
+
+
+@pytest.mark.parametrize("fails", ["head-", "/journal/"])
+def test_following_the_logs_outlasts_an_outage(mirror, monkeypatch, fails):
+    run, read, refused = Run([], id="job", dir="node"), Place.read, []
+
+    def read_but_twice(place, *span):
+        if fails in place.path and len(refused) < 2:
+            refused.append(place)
+            raise ConnectionError("the store is down")
+        return read(place, *span)
+
+    def go_on(seconds):
+        if runcast.read(run.dir).status == "running":
+            run._state.record(Console(0, "second"))
+            run.finish()
+            monkeypatch.setattr(Place, "read", read_but_twice)
+
+    run._state.record(Console(0, "first"))
+    run.flush()
+    monkeypatch.setattr(sys.modules["runcast._cli.show"], "time", SimpleNamespace(sleep=go_on))
+    result = CliRunner().invoke(main, ["logs", "-f", f"{mirror}/default/job"])
+    assert (result.exit_code, result.stdout.split()[:2]) == (0, ["first", "second"])
+    assert (len(refused), result.stderr.count("Trying again")) == (2, 1)
 
 
 def test_a_mirror_is_someone_elses_folder(mirror, monkeypatch, tmp_path):

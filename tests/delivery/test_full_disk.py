@@ -12,7 +12,7 @@ from support.commands import command
 from support.processes import python, script
 
 MOUNTING = ["unshare", "--map-root-user", "--mount"]
-JOB = """
+SETUP = """
     import os, subprocess, sys, time, runcast
     from support.processes import wait_until
 
@@ -24,6 +24,8 @@ JOB = """
     fault = sys.argv[1]
     mode = "ro" if fault == "read-only" else "rw"
     subprocess.run(["mount", "-t", "tmpfs", "-o", f"size=48m,{mode}", "none", "disk"], check=True)
+"""
+JOB = """
     with runcast.Run(["wandb", "clearml"], project=sys.argv[2], dir="disk/runs") as run:
         for step in range(150):
             run.log_metrics({"loss": step, "padding" * 20: 0}, step)
@@ -39,16 +41,19 @@ JOB = """
 """
 
 
-@pytest.mark.parametrize("fault", ["full", "freed", "read-only"])
-def test_the_servers_get_every_point_and_the_true_ending(fault, project, tmp_path):
+def on_small_disk(job, *arguments, **environ):
     if subprocess.run([*MOUNTING, "true"], check=False).returncode:
         pytest.skip("this user cannot mount a disk")
     for name in ("disk", "tmp"):
         Path(name).mkdir()
-    words = [*MOUNTING, sys.executable, str(script(JOB)), fault, project]
+    words = [*MOUNTING, sys.executable, str(script(SETUP + job)), *arguments]
     launcher = f"import os; os.execvp('unshare', {words!r})"
-    result = python("-c", launcher, TMPDIR=tmp_path / "tmp")
+    return python("-c", launcher, TMPDIR=Path("tmp").absolute(), **environ)
 
+
+@pytest.mark.parametrize("fault", ["full", "freed", "read-only"])
+def test_the_servers_get_every_point_and_the_true_ending(fault, project):
+    result = on_small_disk(JOB, fault, project)
     for tracker, status in [(trackers.WANDB, "finished"), (trackers.CLEARML, "completed")]:
         seen = tracker.read(project)
         assert (seen.status, sorted(seen.steps("loss"))) == (status, list(range(150)))
@@ -62,3 +67,24 @@ def test_the_servers_get_every_point_and_the_true_ending(fault, project, tmp_pat
         assert str(spare) in result.stderr
         spare.replace("kept/journal.bin")
     assert len(runcast.read("kept").metrics["loss"]) == 150
+
+
+def test_the_mirror_gets_the_earlier_media_and_a_heartbeat_from_the_spare_folder(tmp_path):
+    job = """
+    from runcast._mirror.copies import cached_run
+
+    with runcast.Run([], id="job", dir="disk/runs") as run:
+        run.log_image("image", [[1]], 0)
+        wait_until(lambda: runcast.read(run.dir).images)
+        fill()
+        for step in range(100):
+            run.log_metrics({"loss": step, "padding" * 20: 0}, step)
+        run.flush()
+        moved_at, url = time.time(), os.environ["RUNCAST_MIRROR"] + "/default/job"
+        wait_until(lambda: run.flush() or cached_run(url).head.alive_at > moved_at)
+    """
+    mirror = (tmp_path / "mirror").as_uri()
+    on_small_disk(job, "full", RUNCAST_MIRROR=mirror)
+    data = runcast.read(f"{mirror}/default/job")
+    assert (data.status, len(data.metrics["loss"])) == ("finished", 100)
+    assert data.images["image"][0][1].read_bytes().startswith(b"\x89PNG")

@@ -17,7 +17,7 @@ from runcast._cli.cleaning import is_named
 from runcast._cli.options import Finder, folders_argument, json_option, repeated_option
 from runcast._cli.output import print_json, print_table, size_in_words, terminal_width
 from runcast._cli.overview import print_overview
-from runcast._cli.standing import Found, describe_jobs, trackers_in_words
+from runcast._cli.standing import Found, describe_jobs, status_in_words, trackers_in_words
 from runcast._store.curves import CurveIndex, Points
 from runcast._store.folder import RunFolder
 from runcast._store.index import JournalIndex
@@ -244,4 +244,4 @@ def _shown(index: JournalIndex, keys: Sequence[str], points: Points) -> dict[str
 
 
 def _status(run: Row) -> tuple[str, object]:
-    return "status", run["status"] + " (NaN)" * run["has_nan"]
+    return "status", status_in_words(run)

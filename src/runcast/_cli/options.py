@@ -106,9 +106,12 @@ class Finder:
                 self._report(str(error), str(error))
         return folders
 
-    def runs(self) -> list[tuple[RunFolder, RunSummary]]:
+    def runs(self, *, only_one: bool = False) -> list[tuple[RunFolder, RunSummary]]:
         """Raises if there is none."""
         folders, places = self.folders(), [*map(str, self.roots), *map(redact_text, self._urls)]
+        if only_one and len(folders) > 1:
+            locations = [folder.location for folder in folders]
+            raise click.ClickException(_several(f"{places[0]} holds", locations))
         if not folders:
             raise click.ClickException(
                 f"There is no run in {', '.join(places)}. Give a run's folder, one up to "
@@ -134,10 +137,7 @@ class Finder:
 
 
 def one_run(given: Path | str, *, takes_urls: bool = False) -> tuple[RunFolder, RunSummary]:
-    finder = Finder([given], takes_urls=takes_urls)
-    if len(folders := finder.folders()) > 1:
-        raise click.ClickException(_several(f"{given} holds", [f.location for f in folders]))
-    for run in finder.runs():
+    for run in Finder([given], takes_urls=takes_urls).runs(only_one=True):
         return run
     raise click.exceptions.Exit(1)  # The finder has said what is wrong with it.
 

@@ -7,6 +7,7 @@ from collections import Counter
 from typing import Any
 
 from runcast._cli.output import print_lines, time_in_words
+from runcast._cli.standing import status_in_words
 from runcast._errors import say
 from runcast._mirror.copies import CachedRun
 from runcast._store.curves import CurveIndex
@@ -32,7 +33,7 @@ def print_overview(folders: list[RunFolder], runs: list[dict[str, Any]], room: i
             "project": run["project"] if has_projects else None,
             "name": run["name"] or _short(run["id"]),
             "id": _short(run["id"]) if run["name"] and names[run["name"]] > 1 else None,
-            "status": run["status"] + " (NaN)" * run["has_nan"],
+            "status": status_in_words(run),
             "step": run["last_step"],
             "age": time_in_words(time.time() - began) if began else None,
             "metric": metric,

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import itertools
 import json
 import math
 import statistics
@@ -28,14 +26,15 @@ from runcast._cli.output import (
     time_in_words,
 )
 from runcast._cli.standing import describe, trackers_in_words
-from runcast._errors import RuncastError, printable, say
+from runcast._errors import RuncastError, printable, say, say_once
 from runcast._reading.run import RunData, read_folder
 from runcast._store.curves import CurveIndex
+from runcast._store.folder import RunFolder
 from runcast._store.index import JournalIndex
 from runcast._store.journal import read_events
 from runcast._store.merging import unrecorded
 from runcast._store.outcome import COUNTERS, Result, best_checkpoint, main_result
-from runcast._store.summary import summarize
+from runcast._store.summary import RunSummary, summarize
 from runcast._store.writer import WriterInfo
 from runcast._values.checks import suggest
 from runcast._values.hparams import flatten
@@ -64,10 +63,10 @@ _OF_ERROR = ("type", "message", "traceback")
 def show(run: Path, charted: tuple[str, ...], as_json: bool) -> None:
     """Show how one run went. A pipe, and --json, also get the machine's load."""
     folder, summary = one_run(run, takes_urls=True)
-    data, standing = read_folder(folder, summary, is_lazy=False), describe(folder, summary)
+    curves, origin = CurveIndex(folder.journal), WriterInfo.read(folder).origin
+    data, standing = read_folder(folder, summary, curves, is_lazy=False), describe(folder, summary)
     for key in (key for key in charted if key not in data.metrics):
         raise click.ClickException(f"The run has no metric {key!r}. {suggest(key, data.metrics)}")
-    curves, origin = CurveIndex(folder.journal), WriterInfo.read(folder).origin
     result, best = main_result(curves), best_checkpoint(curves.index)
     program = ["-m", origin.module] if origin.module else [origin.program]
     report = {
@@ -209,33 +208,44 @@ def _thinned(points: list[tuple[int, float]], parts: int) -> tuple[list[float], 
 def logs(run: Path, follow: bool, as_json: bool) -> None:
     """Print a run's console output and traceback."""
     folder, summary = one_run(run, takes_urls=True)
-    position, has_printed = 0, False
-
-    def late() -> Iterator[Event]:
-        if summary.state == "crashed":
-            index = JournalIndex().catch_up(folder.journal)
-            yield from unrecorded(folder, WriterInfo.read(folder), index)
-
+    has_printed = False
     try:
-        while True:
-            # The summary comes first, so that the lines of a run that ends just now are read.
-            for event in itertools.chain(read_events(folder.journal, position), late()):
-                position = event.position
-                if isinstance(event, Console) or (
-                    isinstance(event, Failure) and not event.is_in_console
-                ):
-                    has_printed = True
-                    if as_json:
-                        click.echo(json.dumps({"time": event.time, "text": event.text}))
-                    else:
-                        print_text(event.text)
-            if not follow or summary.state != "running":
-                break
-            time.sleep(_POLL_SECONDS)
-            with contextlib.suppress(RuncastError):  # A mirror may answer the next time.
-                folder.refresh()
-            summary = summarize(folder)
+        for event in _events_of(folder, summary, follow):
+            if isinstance(event, Console) or (
+                isinstance(event, Failure) and not event.is_in_console
+            ):
+                has_printed = True
+                if as_json:
+                    click.echo(json.dumps({"time": event.time, "text": event.text}))
+                else:
+                    print_text(event.text)
     except KeyboardInterrupt:
         raise click.exceptions.Exit(INTERRUPTED) from None
     if not has_printed:
         say("the run has recorded no output.")
+
+
+def _events_of(folder: RunFolder, summary: RunSummary | None, follow: bool) -> Iterator[Event]:
+    position = 0
+    while True:
+        try:
+            # The summary comes first, so that the lines of a run that ends just now are read.
+            if summary is None:
+                folder.refresh()
+                summary = summarize(folder)
+            for event in read_events(folder.journal, position):
+                position = event.position
+                yield event
+            if summary.state == "crashed":
+                index = JournalIndex().catch_up(folder.journal)
+                yield from unrecorded(folder, WriterInfo.read(folder), index)
+            if not follow or summary.state != "running":
+                return
+        except RuncastError as error:
+            cause = error.__cause__
+            is_outage = isinstance(cause, OSError) and not isinstance(cause, FileNotFoundError)
+            if not (follow and is_outage):
+                raise
+            say_once(f"{error} Trying again.")
+        summary = None
+        time.sleep(_POLL_SECONDS)

@@ -90,6 +90,10 @@ def _standing_of(folder: RunFolder, name: str, summary: RunSummary) -> dict[str,
     }
 
 
+def status_in_words(run: dict[str, Any]) -> str:
+    return f"{run['status']}{' (NaN)' * run['has_nan']}"
+
+
 def trackers_in_words(trackers: dict[str, dict[str, Any]]) -> str:
     def words(standing: dict[str, Any]) -> str:
         if standing["state"] != "behind":

@@ -19,7 +19,6 @@ from runcast._delivery.process import DeliveryPopen, Surroundings
 from runcast._delivery.registry import recorded_spec
 from runcast._delivery.worker import DeliveryWorker, SyncOptions
 from runcast._errors import ErrorReporter, say
-from runcast._mirror.copies import CachedRun
 from runcast._store.folder import RunFolder
 from runcast._store.lock import is_locked
 from runcast._store.summary import RunSummary, summarize
@@ -83,8 +82,7 @@ class CatchUp:
             except (ValueError, TypeError, ModuleNotFoundError) as error:
                 self._settled.append(Outcome(folder.location, name, "failed", str(error)))
                 continue
-            is_sent_there = isinstance(folder, CachedRun) and folder.is_sent_by_job(name)
-            if (is_sent_there and not summary.status) or (
+            if (folder.is_sent_by_job(name) and not summary.status) or (
                 not may_end and is_locked(lock_of(folder, name))
             ):
                 self._settled.append(
@@ -161,7 +159,7 @@ class CatchUp:
 
     def _horizon(self) -> int:
         """A shared disk can show zeros where another machine's writes have not yet landed."""
-        if isinstance(self.folder, CachedRun):
+        if self.folder.complete_until is not None:
             return self.folder.complete_until
         writer = WriterInfo.read(self.folder)
         is_whole = self._is_settled or writer.origin.is_this_machine

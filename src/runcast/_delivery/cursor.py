@@ -18,7 +18,6 @@ from runcast._store.folder import RunFolder
 from runcast._store.index import JournalIndex
 from runcast._store.journal import read_events
 from runcast._store.lock import FileLock
-from runcast._store.spare import SpareFolder
 from runcast._store.unstored import Unstored, from_json, to_json
 from runcast.backend import OFFLINE
 from runcast.events import Status
@@ -125,7 +124,7 @@ def server_cursors(folder: RunFolder) -> dict[str, Any]:
 
 def lock_of(folder: RunFolder, backend: str) -> Path:
     """Whoever delivers the run to this backend holds it."""
-    if isinstance(folder, SpareFolder) and os.access(lock_of(folder.home, backend), os.W_OK):
+    if folder.home and os.access(lock_of(folder.home, backend), os.W_OK):
         return lock_of(folder.home, backend)
     return folder.delivery / backend / "lock"
 

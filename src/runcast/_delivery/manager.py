@@ -21,7 +21,6 @@ from runcast._delivery.worker import DeliveryWorker
 from runcast._errors import ErrorReporter, RuncastError, say, say_once
 from runcast._hooks.imports import forestall_half_imports
 from runcast._store.folder import RunFolder
-from runcast._store.spare import SpareFolder
 from runcast._threads import deadline_in
 from runcast._values.text import for_shell
 from runcast.backend import OFFLINE, Backend
@@ -63,7 +62,7 @@ class DeliveryManager:
         self._movable: dict[str, BackendSpec] = {}
         self._moved: list[DeliveryHandle] = []
         """The handles that have let go of the run, or soon will."""
-        self._spares: list[SpareFolder] = []
+        self._spares: list[RunFolder] = []
         self._on_spare: list[BackendSpec] = []
         self._start(specs, folder)
 
@@ -126,9 +125,10 @@ class DeliveryManager:
 
     def move_to(self, folder: RunFolder) -> None:
         """Have the servers get the run from a spare folder, or from its own again."""
-        specs = self.for_servers() if isinstance(folder, SpareFolder) else self._on_spare
-        self._spares += [folder] if isinstance(folder, SpareFolder) else []
-        self._on_spare = specs if isinstance(folder, SpareFolder) else []
+        specs, self._on_spare = self._on_spare, []
+        if folder.home:
+            specs = self._on_spare = self.for_servers()
+            self._spares.append(folder)
         for handle in (self._handles[spec.name] for spec in specs):
             handle.ask_to_let_go()
             self._moved.append(handle)

@@ -26,7 +26,6 @@ from runcast._store.curves import CurveIndex, Indexer
 from runcast._store.index import JournalIndex
 from runcast._store.outcome import Glance
 from runcast._store.snapshot import snapshot_path
-from runcast._store.spare import SpareFolder
 from runcast._store.writer import WriterInfo
 from runcast._threads import deadline_in
 from runcast._values.redaction import redact_text
@@ -182,7 +181,7 @@ class Mirror(Backend):
         folder, index = self._folder, self._index
         writer = WriterInfo.read(folder)
         # The job writes no heartbeat into a spare folder, which is in use only while it lives.
-        alive_at = time.time() if isinstance(folder, SpareFolder) else writer.alive_at
+        alive_at = time.time() if folder.home else writer.alive_at
         copies, staged = self._copies(), self._staged.copy()
         unsent = {name.split("/")[1] for name in copies.keys() - staged.keys()}
         # A large copy is made in the background.
@@ -212,7 +211,7 @@ class Mirror(Backend):
 
     def _own_files(self) -> dict[str, Path]:
         """The folder that has each, by its path. A spare folder's are mostly at home."""
-        tops = {self._folder.path, getattr(self._folder, "home", self._folder).path}
+        tops = {self._folder.path, (self._folder.home or self._folder).path}
         files: dict[str, Path] = {}
         for top, below in itertools.product(tops, FILES):
             with contextlib.suppress(FileNotFoundError):

@@ -29,7 +29,6 @@ from runcast._store.folder import RunFolder
 from runcast._store.index import JournalIndex
 from runcast._store.journal import read_events
 from runcast._store.lock import FileLock
-from runcast._store.spare import SpareFolder
 from runcast._store.unstored import count_in_words
 from runcast._threads import Notifier, deadline_in, start_thread
 from runcast._values.redaction import redact_text
@@ -160,10 +159,9 @@ class DeliveryWorker(DeliveryHandle):
                 backoff = _FIRST_BACKOFF if has_progressed else min(2 * backoff, longest)
                 self._sleep(backoff)
         finally:
-            if isinstance(spare := self._folder, SpareFolder) and lock.file:
-                with contextlib.suppress(OSError):
-                    if spare.is_all_at_home:
-                        copy_cursors(spare, spare.home, self.name)
+            with contextlib.suppress(OSError):
+                if lock.file and (home := self._folder.home) and self._folder.is_all_at_home:
+                    copy_cursors(self._folder, home, self.name)
             lock.release()
             self.publish(is_done=True)
 
@@ -211,7 +209,7 @@ class DeliveryWorker(DeliveryHandle):
             time.sleep(_FIRST_BACKOFF)
         if self._is_let_go:
             return
-        if isinstance(folder, SpareFolder) and not Cursor.all_of(folder, name):
+        if folder.home and not Cursor.all_of(folder, name):
             copy_cursors(folder.home, folder, name)
         cursor = self._load_cursor()
         sent = cursor.position if self._is_complete(cursor) else self._deliver(cursor)

@@ -47,7 +47,6 @@ class CachedRun(RunFolder):
         self._run, self._fetched, self._turn = run, set[Piece](), threading.RLock()
         self.location = redact_text(run.place.url)
         self.complete_until = 0
-        """The position up to which the files of all events are here."""
         self._indexed = -1
         self.head = self._take_head()
         self.id = str(self.head.run.get("id"))

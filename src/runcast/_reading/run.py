@@ -205,9 +205,11 @@ def read(run_dir: str | os.PathLike[str]) -> RunData:
     return read_folder(folder, summarize(folder), is_lazy=False)
 
 
-def read_folder(folder: RunFolder, summary: RunSummary, *, is_lazy: bool) -> RunData:
+def read_folder(
+    folder: RunFolder, summary: RunSummary, curves: CurveIndex | None = None, *, is_lazy: bool
+) -> RunData:
     """With `is_lazy`, the series are read when one of them is first used."""
-    curves = CurveIndex(folder.journal)
+    curves = curves or CurveIndex(folder.journal)
     info, index = summary.info, curves.index
     late = list(unmerged(folder, index))
     if summary.state == "crashed":

@@ -141,7 +141,7 @@ def make_settings(
     )
     rank = of_ray.rank if rank is None else rank
     root = _absolute(Path(of_ray.folder, job.folder, os.path.expanduser(dir or default_dir())))
-    if "://" in (given := str(dir or default_dir())):
+    if is_url(given := str(dir or default_dir())):
         source = "dir=" if dir else "RUNCAST_DIR="
         raise ValueError(
             f"{source}{given!r} is a URL. A run's folder must be on a mounted disk. To keep a copy "

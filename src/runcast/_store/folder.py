@@ -36,6 +36,11 @@ class RunInfo:
 class RunFolder:
     """The paths in one run's folder. It holds nothing open, so any thread may use it."""
 
+    home: RunFolder | None = None
+    """If it is a spare one, the run's own."""
+    complete_until: int | None = None
+    """If it is a copy of a mirrored run, the position up to which it has all events' files."""
+
     def __init__(self, path: Path, id: str | None = None) -> None:
         """`id` is for a run that is made in a folder of another name, as a framework may want."""
         self.path = path
@@ -69,6 +74,10 @@ class RunFolder:
         except (FileNotFoundError, NotADirectoryError):
             return 0
 
+    @property
+    def is_all_at_home(self) -> bool:
+        return self.home is None or self.home.journal_size() >= self.journal_size()
+
     def size(self) -> int:
         return size_on_disk(self.path.resolve())
 
@@ -77,6 +86,10 @@ class RunFolder:
 
     def complete(self, *, with_uploads: bool = False) -> None:
         """If it is a copy of a mirrored run, fetch the files that its events name."""
+
+    def is_sent_by_job(self, backend: str) -> bool:
+        """Whether it is a copy of a mirrored run whose job reaches that tracker itself."""
+        return False
 
     def holds(self, path: Path) -> bool:
         """Whether a path is inside the folder, also after its links are followed."""

@@ -39,6 +39,8 @@ def temporary_folder(needed: int, *, may_use_memory: bool) -> Path | None:
 class SpareFolder(RunFolder):
     """It has the journal byte for byte, so cursors hold for both. Other files stay at `home`."""
 
+    home: RunFolder
+
     def __init__(self, path: Path, home: RunFolder) -> None:
         super().__init__(path, home.id)
         self.home, self.staged, self.digests = home, home.staged, home.digests
@@ -65,10 +67,6 @@ class SpareFolder(RunFolder):
     def has_room(self) -> bool:
         """It leaves half, as a data loader needs the shared memory too."""
         return 2 * free_bytes(self.path) > self._room_at_first
-
-    @property
-    def is_all_at_home(self) -> bool:
-        return self.home.journal_size() >= self.journal_size()
 
     def holds(self, path: Path) -> bool:
         return super().holds(path) or self.home.holds(path)

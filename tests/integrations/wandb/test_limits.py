@@ -8,7 +8,7 @@ import pytest
 
 from runcast import Run
 from runcast.adapter import Adapter
-from runcast.integrations.wandb import _private, _server, _service
+from runcast.integrations.wandb import _private, _server, _service, _stop_probe
 from support.commands import standing, sync
 from support.processes import python, script, wait_until
 from support.trackers import WANDB
@@ -45,9 +45,10 @@ def test_a_429_holds_back_the_requests_of_other_runs(server):
 
 def test_stop_is_asked_for_seldom_and_at_once_when_the_sdk_has_seen_it(server, monkeypatch):
     settings, where, _ = server_of(server)
-    probe, now = _server.StopProbe(settings, {"run": where}, 5), time.monotonic()
+    probe, now = _stop_probe.StopProbe(settings, {"run": where}, 5), time.monotonic()
     before, clock = len(server.calls), type("Clock", (), {"monotonic": lambda: now})
-    monkeypatch.setattr(_server, "time", clock)
+    for module in (_server, _stop_probe):
+        monkeypatch.setattr(module, "time", clock)
     monkeypatch.setattr(server, "stopped", set())
     for _ in range(720):  # An hour.
         now += 5
