@@ -28,6 +28,8 @@ SECRET_FIELDS = [
     *(("key", HEX), ("deepseek_key", MIXED), ("token", MIXED), ("s3_key", MIXED)),
     *((name, MIXED) for name in ("oss_sk", "bos_sk", "appkey", "auth_header", "pw_backup")),
     *(("oss_sk", "xkqwLmbrtzPvhdsn"), ("oss_sk", "qT7mB-2vKd9_RwL5n-Yc8Hs"), ("secret_id", MIXED)),
+    *(("jupyter_token", "correct-horse-battery-staple"), ("service_token", "hunter2-prod")),
+    ("token_id", MIXED),
     *(("user_pw", "hunter2"), ("ftp_pass", "Summer-2024-1"), ("my_token", "my-secret-token-1")),
     ("aws_secret_access_key", f"/{MIXED}"),
     ("key", "3f2b8c1e-9a4d-4e7b-b1c6-5d8e2f7a9c03"),
@@ -36,6 +38,7 @@ PLAIN_FIELDS = [
     *(("cls_pw", 1.0), ("obj_pw", 1), ("pool_token", "cls"), ("token", "word"), ("token", "<s>")),
     *(("low_pass", 8000), ("low_pass", "butter4"), ("eval_pass", "fast"), ("first_pass", "v2.1")),
     *(("num_tokens", 5), ("max_new_tokens", "auto"), ("tokenizer", "bpe"), ("pad_token", "PAD")),
+    *(("monitor_key", "val/mAP_mIoU_mAcc"), ("metric_key", "eval_rougeL_mAP_mAR_bleu")),
     *(("bos_token_id", 1), ("use_auth_token", True), ("api_key", None), ("sort_key", "length")),
     *(("password_file", "/etc/pw"), ("token_embedding", "learned"), ("pwd", "/home/me/exp1")),
     *(("video_token", "<|video_pad|>"), ("query_token", "[unused0]"), ("time_token", "12.5ms")),
@@ -296,3 +299,11 @@ def test_a_script_in_another_encoding_keeps_its_meaning():
     with pytest.warns(RuncastWarning, match="recorded in UTF-8"):
         text = describe_source(str(Path("train.py").resolve()), "")["diff"]
     assert text == "# coding: utf-8\r\nname = '学习率'\r\n"
+
+
+def test_a_section_of_credentials_keeps_only_what_is_plainly_none():
+    kept = {"user": "bob42", "url": "https://example.org/v3", "client_id": HEX, "method": "basic"}
+    given = {"auth": {**kept, "access": MIXED, "pin": "Tr0ub4dor&3"}, "token": {"id": MIXED}}
+    gone = "[redacted]"
+    hidden = {"auth": {**kept, "access": gone, "pin": gone}, "token": {"id": gone}}
+    assert to_hparams(given, pytest.fail) == hidden

@@ -155,7 +155,11 @@ def redact_url(url: str) -> str:
 def _redact_field(value: Any, suspicion: Suspicion) -> Any:
     """A section whose name is in doubt loses only the fields that look secret."""
     if isinstance(value, dict) and Suspicion.NONE < suspicion < Suspicion.STRONG:
-        return {name: _redact_field(value[name], inherited(suspicion, name)) for name in value}
+        has_secret = REDACTED in value.values() or looks_secret(value, suspicion)
+        return {
+            name: _redact_field(field, inherited(suspicion, name, is_beside_secret=has_secret))
+            for name, field in value.items()
+        }
     return REDACTED if looks_secret(value, suspicion) else value
 
 

@@ -66,12 +66,16 @@ _EVERYDAY = {
     *("backward", "band", "first", "forward", "high", "low", "multi", "second", "single", "two"),
     *("cache", "hash", "object", "partition", "primary", "public", "sort"),
 }
+# After one of these, a token may be a model's name.
+_MODELS = {"bert", "decoder", "encoder", "lm", "model", "pretrain", "pretrained", "text"}
 # A name that ends in one of these only describes a credential, as `password_file` does.
 _ABOUT = {"dir", "env", "file", "length", "mode", "name", "path", "policy", "type", "var"}
 _ABOUT |= {"count", "len", "limit", "rate", "rounds", "size", "timeout", "ttl"}
+_DESCRIBING = {*_ABOUT, "email", "endpoint", "host", "url", "user", "username"}
 # What these name is random without being secret.
 _IDENTIFIER = re.compile(
-    r"(?:^| )(?:hash|sha|md|digest|checksum|fingerprint|commit|revision|uuid|(?<!secret )id)$"
+    r"(?:^| )(?:hash|sha|md|digest|checksum|fingerprint|commit|revision|uuid)$"
+    r"|(?<!secret)(?<!token) id$"
 )
 
 _FRACTION = r"[-+]?(?:\d*\.\d+|\d+\.?(?=e[-+]?\d))(?:e[-+]?\d+)?"
@@ -89,6 +93,7 @@ _MODEL_PART = r"(?:[A-Za-z]{1,14}(?:2[a-z]{3,5})?\d{0,2}|\d{1,3}[A-Za-z]?)"
 _MODEL_NAME = re.compile(rf"{_MODEL_PART}(?:[/_.-]{_MODEL_PART})+")
 _PATH = re.compile(r"(?:~|\.{1,2}|[A-Z]:)?[/\\].*|.*/.*\.[a-z]\w{0,7}")
 _RUN = re.compile(r"[A-Za-z\d+]{16,}")
+_MORE_THAN_ACRONYMS = re.compile(r"\d|[A-Za-z]{8}")
 _HEX = re.compile(r"(?=\d{0,31}[a-f])[\da-f]{32}|[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}")
 _CASE_CHANGE = re.compile(r"[a-z][A-Z](?![a-z]{2})")
 _CHANGE = re.compile(rf"\d[A-Za-z]|{_CASE_CHANGE.pattern}")
@@ -112,11 +117,13 @@ def may_name_secret(text: str) -> bool:
     return any(map(text.lower().__contains__, _STEMS)) or ADDED_NAMES in os.environ
 
 
-def inherited(suspicion: Suspicion, name: str) -> Suspicion:
+def inherited(suspicion: Suspicion, name: str, *, is_beside_secret: bool = False) -> Suspicion:
     """What passes from a mapping to its field, whose own name says more."""
     if suspicion >= Suspicion.STRONG or not suspicion:
         return suspicion
-    return Suspicion.NONE if _IDENTIFIER.search(" ".join(_words_of(name))) else Suspicion.WEAK
+    if _IDENTIFIER.search(" ".join(words := _words_of(name))):
+        return Suspicion.NONE
+    return suspicion if is_beside_secret and _DESCRIBING.isdisjoint(words[-1:]) else Suspicion.WEAK
 
 
 def looks_secret(value: object, suspicion: Suspicion) -> bool:
@@ -143,8 +150,8 @@ def looks_secret(value: object, suspicion: Suspicion) -> bool:
 def is_random(text: str) -> bool:
     """Whether a long run keeps changing between letters, digits and cases, or cannot be spoken."""
     text = text.replace("/", "+") if text.count("/") < 4 else text
-    if len(_CASE_CHANGE.findall(text)) >= 3:  # Then `-` and `_` are letters of base64.
-        text = text.replace("-", "+").replace("_", "+")
+    if len(_CASE_CHANGE.findall(text)) >= 3 and _MORE_THAN_ACRONYMS.search(text):
+        text = text.replace("-", "+").replace("_", "+")  # They are letters of base64.
     return bool(_HEX.search(text)) or any(
         (changes := len(_CHANGE.findall(run))) >= 3 or changes + len(_CONSONANTS.findall(run)) >= 4
         for run in _RUN.findall(text)
@@ -180,7 +187,7 @@ def _suspicion_of(name: str, section: str, added: str, exempt: str) -> Suspicion
         return Suspicion.STRONG
     is_issued = any(first in _ISSUERS and second in ("key", "token") for first, second in pairs)
     if is_issued or last in _AMBIGUOUS_AT_END:
-        is_qualified = before and last == "token" and not is_issued
+        is_qualified = before in _MODELS and last == "token" and not is_issued
         return Suspicion.QUALIFIED if is_qualified else Suspicion.AMBIGUOUS
     is_harmless = _WEAK.isdisjoint(words) or _IDENTIFIER.search(f"{before} {last}")
     return Suspicion.NONE if is_harmless else Suspicion.WEAK
