@@ -142,8 +142,8 @@ def test_a_printed_command_gives_cmd_the_folder_as_one_word(folder, capsys):
 
 
 def test_a_quoted_word_ends_no_quotes_and_runs_nothing_in_powershell():
-    words = ['a"&b', "a b\\", "$(x)"]
-    assert list(map(for_shell, words)) == ['"a""&b"', '"a b\\\\"', '"`$(x)"']
+    words = ['a"&b', "a b\\", "$(x)", "c$\\a"]
+    assert list(map(for_shell, words)) == ['"a""&b"', '"a b\\\\"', '"`$(x)"', '"c$\\a"']
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,7 @@ def for_shell(word: object) -> str:
     if re.fullmatch(r"[\w:/\\.=+-]+", text):
         return text
     # Only double quotes serve both cmd and PowerShell, which must not run what is between them.
-    text = re.sub("[$`\u201c-\u201e]", r"`\g<0>", text)
+    text = re.sub(r"\$(?![/\\])|[`\u201c-\u201e]", r"`\g<0>", text)
     return '"' + re.sub(r'(\\*)("|\Z)', r"\1\1\2\2", text) + '"'
 
 
