@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from runcast.backend import flatten, replacing
+from runcast.backend import Context, flatten, replacing
 from runcast.events import Checkpoint, Event, Fork, Upload
 
 TO_UPLOAD = " (`runcast sync` uploads it)"
@@ -35,6 +35,12 @@ def table_of(hparams: Mapping[str, Any]) -> dict[str, bool | int | float | str]:
 
 def as_text(value: object) -> str:
     return json.dumps(value, ensure_ascii=False) if isinstance(value, (list, dict)) else str(value)
+
+
+def have_changed(context: Context, upload: Upload, files: Mapping[str, Path]) -> bool:
+    """Ask after reading them. Where there is no copy, training may have written into them."""
+    are_copies = all(map(context.is_unchanging, files.values()))
+    return not are_copies and context.upload_files(upload) != files
 
 
 def record_of(upload: Upload) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import os
 import pickletools
@@ -15,6 +14,7 @@ from dataclasses import dataclass
 from typing import IO, Any, Literal
 
 import fsspec
+import torch
 
 from runcast.adapter import Adapter, CheckpointLog
 from runcast.callbacks._helpers import Hook, Patches
@@ -109,14 +109,10 @@ def _step_in(file: IO[bytes]) -> int | None:
 
 
 def _delay_overwriting(patches: Patches) -> None:
-    """No hook of Lightning's comes before every save."""
-
-    def before_save(call: Any) -> contextlib.nullcontext[None]:
-        CheckpointLog._wait_to_write([call.named()["filepath"]])
-        return contextlib.nullcontext()
-
+    """No hook of Lightning's comes before every save, and a callback may slim a checkpoint."""
+    CheckpointLog._delay_writes(patches, torch, "save", "f")
     for package in filter(None, map(sys.modules.get, PACKAGE_NAMES)):
-        patches.around(package.Trainer, "save_checkpoint", before_save)
+        CheckpointLog._delay_writes(patches, package.Trainer, "save_checkpoint", "filepath")
 
 
 _save_hook = Hook(_delay_overwriting)

@@ -15,6 +15,7 @@ from typing import Any
 
 from runcast import events
 from runcast.backend import Context, UnavailableError
+from runcast.integrations._common import have_changed
 from runcast.integrations.clearml._api import AnswerError, Api, StoreError, TaskLostError
 from runcast.integrations.clearml._models import Models, artifact_entry, as_one_file, location_uri
 from runcast.integrations.clearml._parameters import (
@@ -26,7 +27,7 @@ from runcast.integrations.clearml._parameters import (
 from runcast.integrations.clearml._plots import as_report
 from runcast.integrations.clearml._reports import SCALAR, SUMMARY
 from runcast.integrations.clearml._script import runtime_of, script_of, times_of
-from runcast.integrations.clearml._stores import Store, default_output_uri, exists
+from runcast.integrations.clearml._stores import Store, default_output_uri, delete, exists
 from runcast.integrations.clearml._target import Report, Target, TaskOptions, parameters_of
 from runcast.integrations.clearml._task import AGENT_WAITS, RemoteTask, mark_of, read_task
 
@@ -272,7 +273,12 @@ class OnlineTask(Target):
                 file, is_package = as_one_file(files, Path(scratch), upload.name)
             except OSError as error:
                 raise StoreError(f"its files cannot be packed: {error}") from error
-            return store.upload(file, self.key_for(kind, upload.id, file.name)), is_package
+            url = store.upload(file, self.key_for(kind, upload.id, file.name))
+        if have_changed(self._context, upload, files):
+            with contextlib.suppress(StoreError):
+                delete(url)
+            return self._store(upload, kind)
+        return url, is_package
 
     def _output_uri(self) -> str:
         """In the SDK's order. Under an agent, the clone's own comes before the script's."""

@@ -13,7 +13,7 @@ from typing import Any
 
 from runcast.backend import Context, NotUploadedError
 from runcast.events import Checkpoint, InputModel, Upload
-from runcast.integrations._common import recalled, record_of
+from runcast.integrations._common import have_changed, recalled, record_of
 from runcast.integrations.wandb import _limits, _private, _service
 from runcast.integrations.wandb._server import Server, ServerError, Version, is_numbered
 
@@ -175,12 +175,14 @@ class Artifacts:
         metadata = {"step": upload.step, "location": upload.location, **upload.metadata}
         artifact = wandb.Artifact(name, type=kind, metadata=_limits.metadata(metadata))
         if files := self._context.upload_files(upload, keep=self._server is None):
-            if list(files) == [original := _original_name(upload.metadata)]:
-                files = {_LIGHTNING_FILE: files[original]}
+            is_lightnings = list(files) == [_original_name(upload.metadata)]
             for name, path in files.items():
                 # "mutable" has the SDK make a further copy, outside the run's folder.
                 policy: Any = "immutable" if self._context.is_unchanging(path) else "mutable"
-                artifact.add_file(str(path), name=name, skip_cache=True, policy=policy)
+                shown = _LIGHTNING_FILE if is_lightnings else name
+                artifact.add_file(str(path), name=shown, skip_cache=True, policy=policy)
+            if have_changed(self._context, upload, files):
+                return self._artifact(upload)
         else:
             with artifact.new_file(_REFERENCE_FILE) as file:
                 json.dump(record_of(upload), file, indent=2)

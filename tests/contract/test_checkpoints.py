@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from runcast import Run, RuncastError, download_checkpoint
+from runcast import Run, RuncastError, RuncastWarning, download_checkpoint
+from runcast._store import staging
 
 
 @pytest.fixture
@@ -76,3 +77,20 @@ def test_class_names_are_a_clearml_models_labels(store, project):
         run.log_checkpoint(save("1"), metadata={"classes": names})
     [model] = store.read(project).native.get_models()["output"]
     assert model.labels == {"cat": 0, "St. Bernard": 1, ".": 4, "道路": 5}
+
+
+def test_an_original_that_is_overwritten_during_its_upload_is_given_up(
+    store, project, in_threads, monkeypatch
+):
+    def locate_and_train_on(*arguments, locate=staging.locate):
+        files = locate(*arguments)
+        save("later")
+        return files
+
+    monkeypatch.setenv(staging.LIMIT_VARIABLE, "1")  # No copy is made.
+    monkeypatch.setattr(staging, "locate", locate_and_train_on)
+    with pytest.warns(RuncastWarning, match="given up|not copied") as warned:  # noqa: SIM117
+        with Run(store.backends, project=project) as run:
+            run.log_checkpoint(save("first"))
+    assert any("its files have changed" in str(warning.message) for warning in warned)
+    assert b"later" not in (store.read(project).model("latest").files or {}).values()

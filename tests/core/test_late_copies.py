@@ -4,13 +4,17 @@ import errno
 import hashlib
 import os
 import threading
+import uuid
 from pathlib import Path
 
 import pytest
 
 import runcast
 from runcast import Run, RuncastWarning
-from runcast._store import late_copies
+from runcast._mirror.copies import cached_run
+from runcast._store import late_copies, lock
+from runcast._store.folder import RunFolder
+from runcast._store.hashing import hashed_once
 from runcast.adapter import Adapter
 from support.slow_copies import slow_copies
 
@@ -83,3 +87,31 @@ def test_the_limit_counts_a_copy_that_is_under_way(held):
     run.log_checkpoint("other")
     assert sorted(path.read_text() for path in run.dir.glob("staged/*/*")) == ["first", "other"]
     run.finish()
+
+
+def test_with_no_locks_a_worker_still_waits_for_the_copy(monkeypatch, request):
+    def refuse(*arguments, **options):
+        raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
+
+    monkeypatch.setattr(lock, "_lock", refuse)
+    run, go = request.getfixturevalue("held")
+    [upload] = run._state.index().uploads
+    threading.Timer(0.2, go.set).start()
+    assert hashed_once(RunFolder(run.dir), upload).files[0]["sha256"] == FIRST
+    assert [path.read_text() for path in run.dir.glob("staged/*/*")] == ["first"]
+    run.finish()
+
+
+def test_the_mirror_does_not_wait_for_a_copy_that_has_failed(monkeypatch, request, tmp_path):
+    def is_awaited():
+        return bool(cached_run(f"{mirror}/default/{run.id}").head.uploading)
+
+    monkeypatch.setenv("RUNCAST_MIRROR", mirror := f"memory://{uuid.uuid4().hex}")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    run, go = request.getfixturevalue("held")
+    MODEL.write_text("later")
+    with pytest.warns(RuncastWarning, match="overwritten just after"):  # noqa: PT031
+        go.set()
+        run.flush()
+        assert not is_awaited()
+        run.finish()

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.callbacks import Callback, ModelCheckpoint
 from lightning.pytorch.plugins.io import AsyncCheckpointIO, TorchCheckpointIO
 
 import runcast
@@ -145,6 +145,19 @@ def test_the_best_from_before_a_resume_has_its_own_step_whatever_its_name():
         trainer.fit(lit.Model(), lit.loader(), lit.loader(), ckpt_path=last)
         logger.run.finish("interrupted")
     assert store.steps[0] == (8, 8)
+
+
+def test_a_callback_that_slims_the_last_checkpoint_waits_for_its_copy(monkeypatch):
+    class Slim(Callback):
+        def on_train_end(self, trainer, module):
+            torch.save({"global_step": -1}, trainer.checkpoint_callback.best_model_path)
+
+    copied, save = slow_copies(monkeypatch, lambda: time.sleep(3 * SAVE_SECONDS)), torch.save
+    logger = RunLogger([store := Store()], log_model="all")
+    callbacks = [Slim(), ModelCheckpoint("saves")]
+    lit.trainer(logger, callbacks=callbacks, max_epochs=1).fit(lit.Model(), lit.loader())
+    logger.run.finish()
+    assert (store.steps, len(copied), torch.save) == ([(4, 4)], 1, save)
 
 
 @pytest.mark.parametrize(("plugin", "late"), [(TorchCheckpointIO, 3), (InPlace, 0)])

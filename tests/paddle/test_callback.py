@@ -145,6 +145,7 @@ def test_a_save_waits_for_the_copy_of_the_files_that_it_overwrites(monkeypatch):
         def on_epoch_end(self, epoch, logs=None):
             self.model.save("model")
             saved.append(Path("model.pdparams").read_bytes())
+            paddle.save({"slim": 1}, "model.pdparams") if epoch else None
 
     saved, copied = [], slow_copies(monkeypatch, lambda: time.sleep(0.2))
     with RunCallback("clearml", log_model="all", delivery="later") as callback:

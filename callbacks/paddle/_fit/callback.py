@@ -18,7 +18,7 @@ from runcast.adapter import Adapter, Backends, LogModel
 from runcast.callbacks._helpers import Reporter, check_count, gather
 from runcast.callbacks.paddle._fit import model as _model
 from runcast.callbacks.paddle._fit.meters import Epoch, Logs, Throughput
-from runcast.callbacks.paddle._fit.saves import SaveWatch
+from runcast.callbacks.paddle._fit.saves import SaveWatch, save_hook
 from runcast.callbacks.paddle._store import Record, files_of
 from runcast.events import Bookmark, Goal, Status
 
@@ -96,6 +96,7 @@ class RunCallback(Callback, Reporter):
             self._adapter.checkpoints.warn_if_unused("Give the fit save_dir= or a ModelCheckpoint")
         self._is_fitting = False
         self._adapter.close(status)
+        save_hook.release(self)
 
     def set_params(self, params: Any) -> None:
         super().set_params(params)
@@ -166,6 +167,7 @@ class RunCallback(Callback, Reporter):
             self.model.stop_training = False  # Paddle would end the next fit after one epoch.
         self._saves.stop_after_final()
         self._adapter.checkpoints._wait_for_copies()
+        save_hook.release(self)
         self._adapter.expect("finished")
         self._adapter.save()
 
@@ -242,6 +244,8 @@ class RunCallback(Callback, Reporter):
         scores = self._evaluation.summary() if self._evaluation and goal else {}
         if (score := scores.get(key.removeprefix("eval/"))) is not None:
             metadata.update(monitor=key, score=score)
+        if self._is_fitting and self._adapter.checkpoints.is_on:
+            save_hook.hold(self)
         with self._adapter.checkpoints._copying_later(self._is_fitting):
             files = files_of(prefix)
             self._note_save(files, self._step, aliases=aliases, metadata=metadata, goal=goal)

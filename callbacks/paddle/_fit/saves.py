@@ -11,8 +11,14 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+import paddle
+
 from runcast.adapter import CheckpointLog
+from runcast.callbacks._helpers import Hook
 from runcast.callbacks.paddle._store import files_of
+
+save_hook = Hook(lambda patches: CheckpointLog._delay_writes(patches, paddle, "save", "path"))
+"""For while copies are made in the background, as any callback may write over a checkpoint."""
 
 
 class SaveWatch:

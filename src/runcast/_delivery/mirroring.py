@@ -21,7 +21,7 @@ from runcast._mirror import layout
 from runcast._mirror.layout import FILES, INDEX, PIECES, STAGED, Head, Piece
 from runcast._mirror.pieces import extended
 from runcast._mirror.place import Place, in_parallel, is_local_to_process
-from runcast._store import staging
+from runcast._store import digests, staging
 from runcast._store.curves import CurveIndex, Indexer
 from runcast._store.index import JournalIndex
 from runcast._store.outcome import Glance
@@ -184,8 +184,9 @@ class Mirror(Backend):
         alive_at = time.time() if folder.home else writer.alive_at
         copies, staged = self._copies(), self._staged.copy()
         unsent = {name.split("/")[1] for name in copies.keys() - staged.keys()}
-        # A large copy is made in the background.
-        unsent |= staging.staged_ids(folder) - {name.split("/")[1] for name in copies}
+        # A large copy is made in the background. Its hash follows, even if the copy fails.
+        uncopied = staging.staged_ids(folder) - {name.split("/")[1] for name in copies}
+        unsent |= {id for id in uncopied if not digests.path_of(folder, id).exists()}
         writer = dataclasses.replace(
             writer,
             alive_at=0 if status else alive_at,

@@ -15,7 +15,7 @@ from typing import Any, BinaryIO, TypeVar
 from runcast._files import write_json
 from runcast._store import digests, staging
 from runcast._store.folder import RunFolder
-from runcast._store.lock import FileLock
+from runcast._store.lock import FileLock, is_locked
 from runcast.events import Upload, UploadFile
 
 _MOST_OPEN_FILES = 64
@@ -37,9 +37,9 @@ class Hashing:
 
     def claim(self) -> bool:
         """Take the lock if it is free, and open the files, which then outlast their deletion."""
-        if not self._folder.holds(self._path.with_suffix(".lock")):
+        if not self._folder.holds(lock := self._path.with_suffix(".lock")):
             raise OSError(f"{self._folder.digests} leads out of the run's folder")
-        if not self._lock.acquire():
+        if _stands_for_lock(lock) or not self._lock.acquire():
             return False
         self._opened = {file["name"]: self._open(file) for file in self._files[:_MOST_OPEN_FILES]}
         return True
@@ -110,6 +110,13 @@ def hashed_once(folder: RunFolder, upload: _Upload) -> _Upload:
             if not (is_our_turn := hashing.claim() or time.monotonic() > deadline):
                 time.sleep(_POLL_SECONDS)
     return upload
+
+
+def _stands_for_lock(path: Path) -> bool:
+    """Where the file system has no locks, the lock's file counts while it is recent."""
+    with contextlib.suppress(OSError):
+        return is_locked(path) is None and time.time() - path.stat().st_mtime < _LONGEST_WAIT
+    return False
 
 
 def _known(found: Mapping[str, str]) -> dict[str, str]:

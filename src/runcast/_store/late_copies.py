@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from runcast._files import StrPath
+from runcast._hooks.patches import Call, Patches
 from runcast._store import digests
 from runcast._store.folder import RunFolder
 from runcast._threads import Notifier
@@ -81,6 +82,16 @@ def wait_to_write(paths: Iterable[StrPath]) -> None:
     """Until no copy is being made of these files, under whichever name."""
     written = []
     for path in paths:
-        with contextlib.suppress(OSError, ValueError):
+        with contextlib.suppress(OSError, ValueError, TypeError):  # It may be a stream.
             written.append(os.stat(path))
     wait_for(lambda c: any(os.path.samestat(a, b) for a in c.originals for b in written))
+
+
+def delay_writes(patches: Patches, owner: object, name: str, parameter: str) -> None:
+    """Have a function wait to write the file that this parameter of its names."""
+
+    def before(call: Call) -> contextlib.nullcontext[None]:
+        wait_to_write([call.named().get(parameter, "")])
+        return contextlib.nullcontext()
+
+    patches.around(owner, name, before)

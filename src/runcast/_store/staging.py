@@ -143,10 +143,7 @@ def locate(folder: RunFolder, upload: Upload) -> dict[str, Path] | None:
             is_users = copies is None or is_link(path, file)
             if path.stat().st_size != file["size"]:  # A power cut can leave a copy short.
                 return None
-            # Reading a pipe or a device might never end.
-            if is_users and not (
-                path.is_file() and describe(file["name"], Path(file["source"]), path) == file
-            ):
+            if is_users and not _has_logged_bytes(path, file):
                 return None
     except OSError:
         return None
@@ -160,19 +157,24 @@ def is_link(copy: Path, file: Mapping[str, Any]) -> bool:
     return False
 
 
-def keep(folder: RunFolder, files: Mapping[str, Path], place: Path) -> dict[str, Path]:
-    """Lasting copies in `place`. A copy of ours is linked, which takes no more room."""
-    for name, path in files.items():
-        target = place / name
+def keep(
+    folder: RunFolder, upload: Upload, files: Mapping[str, Path], place: Path
+) -> dict[str, Path] | None:
+    """Lasting copies in `place`. None if an original has changed while it was copied."""
+    for file in upload.files:
+        path, target = files[file["name"]], place / file["name"]
         if target.exists():
             continue
         target.parent.mkdir(parents=True, exist_ok=True)
         if is_copy(folder, path):
             with contextlib.suppress(OSError):
-                target.hardlink_to(path)
+                target.hardlink_to(path)  # It takes no more room.
                 continue
         with path.open("rb") as source, replacing(target) as copy:
             shutil.copyfileobj(source, copy)
+        if not (is_copy(folder, path) or _has_logged_bytes(target, file)):
+            shutil.rmtree(place)
+            return None
     return {name: place / name for name in files}
 
 
@@ -180,6 +182,11 @@ def is_copy(folder: RunFolder, path: Path) -> bool:
     """Whether a located file is ours, and so will never change."""
     parts = path.relative_to(folder.path).parts if path.is_relative_to(folder.path) else ()
     return parts[:1] == (folder.staged.name,) or parts[1:2] == (KEPT,)
+
+
+def _has_logged_bytes(path: Path, file: UploadFile) -> bool:
+    # Reading a pipe or a device might never end.
+    return path.is_file() and describe(file["name"], Path(file["source"]), path) == file
 
 
 def _files_under(path: Path) -> Iterator[Path]:

@@ -126,6 +126,7 @@ class CheckpointLog:
             if not self._run._state.index().checkpoints:  # A resume may improve on none.
                 warn(f"log_model={self._log_model!r} logged nothing, as nothing was saved. {fix}.")
 
+    _delay_writes = staticmethod(late_copies.delay_writes)
     _wait_for_copies = staticmethod(late_copies.wait_for)
     _wait_to_write = staticmethod(late_copies.wait_to_write)
 

@@ -190,9 +190,12 @@ class Context:
     def upload_files(self, upload: Upload, *, keep: bool = False) -> dict[str, Path] | None:
         """Files with an upload's bytes, by name. None if only its location can be recorded.
 
-        With `keep` they outlast the delivery, as an offline store needs.
+        With `keep` they outlast the delivery, as an offline store needs. Training may write into
+        a file unless it `is_unchanging`. After reading such a one, check that you get it again.
         """
         files = staging.locate(self._folder, upload) if upload.upload else None
+        if files and keep:
+            files = staging.keep(self._folder, upload, files, self.kept_folder(upload))
         if upload.upload and files is None:
             self._without_files.add(upload.id)
             if not self._is_replaced(upload):
@@ -200,8 +203,6 @@ class Context:
                 self.give_up(upload, reason)
         else:
             self._without_files.discard(upload.id)
-        if files and keep:
-            return staging.keep(self._folder, files, self.kept_folder(upload))
         return files
 
     def kept_folder(self, upload: Upload) -> Path:
