@@ -55,7 +55,7 @@ def test_gpus_are_read_through_nvidias_binding_from_a_stand_in_for_the_driver(dr
     job = """
         import json, time, runcast
         from runcast._machine.load import describe_hardware
-        print(json.dumps(describe_hardware()))
+        print(json.dumps(describe_hardware(None)))
         with runcast.Run([]) as run:
             run.log_metrics({"x": 1}, 3)
             while not runcast.read(run.dir).system:
@@ -77,15 +77,37 @@ def test_gpus_are_read_through_nvidias_binding_from_a_stand_in_for_the_driver(dr
     }
 
 
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_the_delivery_process_reads_the_machine_for_the_job(driver, is_killed):
+    job = f"""
+        import os, sys, psutil, runcast
+        from support.processes import wait_until
+        held = b"x" * (1 << 30)
+        with runcast.Run("clearml") as run:
+            run.log_metrics({{"x": 1}}, 3)
+            os.environ["CUDA_VISIBLE_DEVICES"] = "1"
+            if {is_killed}:
+                [child] = (c for c in psutil.Process().children() if "-c" in c.cmdline())
+                child.kill()
+            wait_until(lambda: runcast.read(run.dir).system)
+        print("pynvml" in sys.modules)
+    """
+    done = python(script(job), LD_LIBRARY_PATH=Path.cwd(), RUNCAST_DELIVERY="auto")
+    system = only_run().system
+    assert {key.split("/")[1] for key in system if key.startswith("gpu/")} == {"1"}
+    assert system["job/memory_gb"][0][1] > 1
+    assert is_killed or done.stdout == "False\n"
+
+
 def test_only_the_jobs_gpus_count_and_a_faulty_one_hides_nothing_else(driver):
     seen_by = {"1": "1", "1, 0": "01", "GPU-2a": "1", "0,7,1": "0", "": "", "-1": "", "MIG-a": "01"}
     job = f"""
-        import json, os
+        import json
         from runcast._machine.gpus import Gpus
-        found = {{"all": Gpus().describe()}}
-        for os.environ["CUDA_VISIBLE_DEVICES"] in {list(seen_by)}:
-            numbers = "".join(sorted({{key.split("/")[1] for key in Gpus().sample()}}))
-            found[os.environ["CUDA_VISIBLE_DEVICES"]] = [numbers, Gpus().describe()["gpu_count"]]
+        found = {{"all": Gpus(None).describe()}}
+        for names in {list(seen_by)}:
+            numbers = "".join(sorted({{key.split("/")[1] for key in Gpus(names).sample()}}))
+            found[names] = [numbers, Gpus(names).describe()["gpu_count"]]
         print(json.dumps(found))
     """
     found = json.loads(python(script(job), LD_LIBRARY_PATH=Path.cwd(), NVML_FAULTY=1).stdout)

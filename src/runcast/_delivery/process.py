@@ -14,8 +14,8 @@ import queue
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from runcast._delivery.remote import RemoteHandle
 from runcast._errors import ErrorReporter, RuncastError, describe, log
@@ -45,6 +45,7 @@ _NOT_INHERITED = (
     *("WANDB_SERVICE", "WANDB_RUN_ID", "WANDB_SWEEP_ID", "WANDB_SWEEP_PARAM_PATH"),
     *("CLEARML_PROC_MASTER_ID", "TRAINS_PROC_MASTER_ID"),
 )
+_ANSWER_SECONDS = 10.0
 _EXIT_SECONDS = 1.0
 _LOOK_SECONDS = 5.0
 _EARLY_SECONDS = 60.0
@@ -81,6 +82,7 @@ class DeliveryProcess:
         self.is_over = False
         self._is_shared = is_shared
         self._handles: dict[int, RemoteHandle] = {}
+        self._answers: dict[int, queue.SimpleQueue[Any]] = {}
         self._numbers = itertools.count()
         self._errors = ErrorReporter()
         self._was_stopped = self._has_answered = False
@@ -98,6 +100,18 @@ class DeliveryProcess:
             self._start(number, handle)
         if self.is_over:
             self._release_handles()
+
+    def call(self, function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
+        """What the function returns in the child. None if it raises, or if no answer comes."""
+        number = next(self._numbers)
+        answer = self._answers[number] = queue.SimpleQueue[Any]()
+        try:
+            self._send(number, "call", function, *arguments)
+            return None if self.is_over else answer.get(timeout=_ANSWER_SECONDS)
+        except queue.Empty:
+            return None
+        finally:
+            del self._answers[number]
 
     def stop(self) -> None:
         self._was_stopped = True
@@ -186,8 +200,10 @@ class DeliveryProcess:
                 for errors in {handle.errors for handle in handles}:
                     errors.notice(f"{self._ending().capitalize()}, and is started again.")
                 self._spawn()
+                self._release_callers()
         finally:
             self.is_over = True
+            self._release_callers()
             self._release_handles()
 
     def _receive(self) -> None:
@@ -207,6 +223,8 @@ class DeliveryProcess:
     def _take(self, number: int | None, kind: str, subject: object, detail: object) -> None:
         if kind == "log":
             log.debug("in the delivery process: %s", subject)
+        elif number is not None and (answer := self._answers.get(number)):
+            answer.put(subject)
         elif number is not None and (handle := self._handles.get(number)):
             handle.take(kind, subject, detail)
             if not handle.is_remote:
@@ -216,6 +234,10 @@ class DeliveryProcess:
 
     def _unfinished(self) -> dict[int, RemoteHandle]:
         return {number: h for number, h in self._handles.copy().items() if h.is_remote}
+
+    def _release_callers(self) -> None:
+        for answer in self._answers.copy().values():
+            answer.put(None)
 
     def _release_handles(self) -> None:
         """A child that dies at its work might take training with it, so no thread takes that on."""
@@ -260,6 +282,13 @@ def deliver_by_shared_process(handles: Sequence[RemoteHandle]) -> None:
             handle.do_without_child(f"no delivering process could start ({describe(error)})")
     else:
         _shared[-1].deliver(handles)
+
+
+def call_in_shared_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    """For work that would take the GIL from training. If no child does it, this thread does."""
+    children = _shared[-1:]
+    result = children[0].call(function, arguments) if children else None
+    return function(*arguments) if result is None else result
 
 
 def stop_shared_process() -> None:

@@ -9,9 +9,11 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from functools import partial
 from typing import BinaryIO
 
+from runcast._delivery.handle import Progress
 from runcast._delivery.process import GREETING, Surroundings
 from runcast._delivery.remote import Assignment
 from runcast._delivery.worker import DeliveryWorker
@@ -72,6 +74,9 @@ class _Workers:
                         self._was_stopped = True
                     elif method == "start":
                         self._start_once(number, *arguments)
+                    elif method == "call":
+                        answer = partial(self._answer, number, *arguments)
+                        start_thread("call", answer, ErrorReporter())
                     elif busy := self._busy.get(number):
                         getattr(busy[0], method)(*arguments)
         finally:
@@ -87,6 +92,12 @@ class _Workers:
                 worker.ask_to_finish(folder.journal_size(), status, 0)
         for worker, _ in left:
             worker.wait(deadline)
+
+    def _answer(self, number: int, function: Callable[..., object], *arguments: object) -> None:
+        result = None
+        with contextlib.suppress(Exception):  # The parent then calls it itself, and reports that.
+            result = function(*arguments)
+        self.send(number, "answer", result)
 
     def _start_once(self, number: int, assignment: bytes, around: Surroundings) -> None:
         if number in self._started:
@@ -108,8 +119,13 @@ class _Workers:
         origin = WriterInfo.read(folder).origin
         sys.argv = [origin.program or "", *origin.arguments]  # An SDK records these by itself.
 
+        told = Progress()
+
         def tell() -> None:
-            send("progress", worker.progress)
+            """Each message takes the GIL from training, and only an ending shows what is sent."""
+            nonlocal told
+            if worker.is_ending or replace(worker.progress, sent=told.sent) != told:
+                send("progress", told := worker.progress)
             if worker.progress.is_done:
                 del self._busy[number]
 

@@ -14,10 +14,16 @@ from runcast._hooks.imports import import_safely, is_installed
 _GB = 1 << 30
 
 
+def visible_gpus() -> str | None:
+    return os.environ.get("CUDA_VISIBLE_DEVICES")
+
+
 class Gpus:
     """Owns one initialisation of NVML. One thread uses it. With no driver, it samples nothing."""
 
-    def __init__(self) -> None:
+    def __init__(self, visible: str | None) -> None:
+        """`visible` is the job's `visible_gpus()`."""
+        self._names = visible
         self._nvml: Any = None
         if is_installed("pynvml"):
             nvml = import_safely("pynvml")
@@ -56,7 +62,7 @@ class Gpus:
         nvml = self._nvml
         count = self._ask(nvml.nvmlDeviceGetCount) if nvml else 0
         gpus = {i: self._ask(nvml.nvmlDeviceGetHandleByIndex, i) for i in range(count or 0)}
-        names = os.environ.get("CUDA_VISIBLE_DEVICES")
+        names = self._names
         if names is not None and "MIG-" not in names:  # A slice's name does not tell its GPU.
             found = (self._number_of(name.strip(), gpus) for name in names.split(","))
             # As in CUDA, the list ends at the first entry that names no GPU.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -11,6 +12,7 @@ from runcast._config.environment import CAPTURED
 from runcast._delivery import notifying
 from runcast._delivery.cursor import MIRROR
 from runcast._delivery.manager import DeliveryManager, sync_command
+from runcast._delivery.process import call_in_shared_process
 from runcast._errors import RunInUseError, describe, log, say, say_once
 from runcast._files import delete
 from runcast._hooks.console import ConsoleCapture
@@ -380,9 +382,10 @@ class RunSession:
                 close_timeout=settings.close_timeout,
             )
         if "system" in settings.capture:
-            import_safely("psutil")  # Now, since a thread would take the GIL from several steps.
-            sampling = (self.folder.path, self._closes_within, self._record_sample)
-            start_thread("system", lambda: sample_until_closed(*sampling), self._errors)
+            import_safely("psutil")  # With no child, a thread would load it between several steps.
+            sampling = (self._closes_within, self._record_sample, call_in_shared_process)
+            sample = functools.partial(sample_until_closed, self.folder.path, *sampling)
+            start_thread("system", sample, self._errors)
         if "source" in settings.capture:
             backends = [spec.build() for spec in self._specs]
             source = source_of(self._writer.info.origin, backends, settings.capture)

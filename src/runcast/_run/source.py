@@ -7,7 +7,8 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from runcast._delivery.process import can_start_python
+from runcast._delivery.process import call_in_shared_process, can_start_python
+from runcast._machine.gpus import visible_gpus
 from runcast._machine.load import describe_hardware
 from runcast._origin import command
 from runcast._origin.packages import needed, users_modules
@@ -34,7 +35,7 @@ def source_of(
                 import_path(), files, loaded, sdks, can_start_python=can_start_python()
             )
         if is_rerun and "system" in capture:
-            fields["hardware"] = describe_hardware()
+            fields["hardware"] = call_in_shared_process(describe_hardware, visible_gpus())
         return Source(time.time(), **fields)
 
     return describe
