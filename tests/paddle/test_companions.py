@@ -176,6 +176,7 @@ def test_a_resume_gives_the_weights_and_the_run_of_an_unbroken_fit():
             saves = ModelCheckpoint(save_dir=folder, monitor="loss")
             done = saves.resume(model)
             with RunCallback([], **options) as callback:
+                callback.run.log_hparams({"seed": 0})
                 pad.fit(model, saves, callback, *extra, epochs=4 - done)
         return model.network.weight.numpy()
 
@@ -184,6 +185,7 @@ def test_a_resume_gives_the_weights_and_the_run_of_an_unbroken_fit():
     np.testing.assert_array_equal(train(), train(folder="whole", project="whole"))
     for key in ("train/loss", "eval/loss", "epoch"):
         assert only_run().metrics[key] == only_run("whole").metrics[key]
+    assert only_run().hparams == only_run("whole").hparams
     assert saves_in("saves") == saves_in("whole")
 
 

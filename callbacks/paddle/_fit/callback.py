@@ -79,6 +79,7 @@ class RunCallback(Callback, Reporter):
         self._adapter = Adapter(backends, run=run, log_model=log_model, keep=keep, **options)
         self.run = self._adapter.run
         """The `Run` that it reports to."""
+        self._adapter._hold_users_hparams()
         self.evaluate_prefix = evaluate_prefix
         self._log_freq = log_freq
         self._sync_dist = sync_dist
@@ -110,7 +111,11 @@ class RunCallback(Callback, Reporter):
             self._adapter.prepare()
             self._adapter.set_loss_scaling(_model.scales_loss(self.model))
             self._find_place()
-            self.run.log_hparams({"fit": _model.describe_fit(self.model, self.params)})
+            fit = _model.describe_fit(self.model, self.params)
+            if fit["epochs"] and not self._has_completed_a_fit:
+                fit["epochs"] += self._epoch + 1  # A resume is given only those that are left.
+            self.run.log_hparams({"fit": fit})
+            self._adapter.save(only_held=True)
             self._goals = list(_goals_beside(self))
             for key, goal in self._goals:
                 self._adapter.infer_goal(key, goal)

@@ -112,7 +112,7 @@ class RunState:
         """The folder of the fork that this process has written."""
         self.media_step: Callable[[int | None], int | None] | None = None
         """From the last step, the one for media that is given none."""
-        self.scales_loss = False
+        self.scales_loss = self.holds_hparams = False
         self._as_current = contextlib.ExitStack()
         self._ranks = Ranks(settings, self.owner_token, is_copy=owner_token is not None)
         self.is_silent = False
@@ -236,7 +236,7 @@ class RunState:
 
     def record_hparams(self, values: dict[str, Any], *, may_open: bool = True) -> None:
         with self._lock:
-            self.record(Hparams(now(), values), may_open=may_open)
+            self.record(Hparams(now(), values), may_open=may_open and not self.holds_hparams)
             self._redacted.note(values)
             if self._earlier_hparams is None:
                 self._held_hparams = merge(self._held_hparams, values)

@@ -413,6 +413,10 @@ class Adapter(Closing):
         state = self._state
         return state.forked_to == state.folder.path or not state.folder.exists()
 
+    def _hold_users_hparams(self) -> None:
+        """Have `run.log_hparams` act as `hold_hparams`, if a checkpoint may replace the run."""
+        self._state.holds_hparams |= self.owns_run and not self.has_fixed_id
+
     def _cancel_fork(self) -> None:
         """For when the checkpoint that was to be resumed has given way to another."""
         self._state.fork = self._state.settings.fork
