@@ -110,7 +110,7 @@ def test_the_end_waits_no_longer_than_it_may_and_prints_the_command(
             go_on()
             stderr = finished(process).stderr  # It ends while the fault lasts.
 
-    assert re.search(r"waiting for wandb \(\d+% sent\)", stderr)
+    assert re.search(r"waiting for wandb \((\d\d?% sent|not yet confirmed)\)", stderr)
     [command] = re.findall(r"not delivered to wandb .*, clearml .* Run: runcast (.*)", stderr)
     assert "Traceback" not in stderr
     assert "wandb lacks" in cli("ls").stdout

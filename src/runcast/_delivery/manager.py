@@ -235,7 +235,9 @@ class DeliveryManager:
         sent = handle.progress.sent
         if not self._stop:
             return "media is being encoded"
-        return f"{min(100, 100 * sent // self._stop)}% sent" if sent else "starting"
+        if sent >= self._stop:
+            return "not yet confirmed"
+        return f"{100 * sent // self._stop}% sent" if sent else "starting"
 
     def _flush_one(self, name: str) -> None:
         _flush([self._handles[name]], deadline_in(self._close_timeout))

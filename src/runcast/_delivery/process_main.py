@@ -78,6 +78,7 @@ class _Workers:
                         answer = partial(self._answer, number, *arguments)
                         start_thread("call", answer, ErrorReporter())
                     elif busy := self._busy.get(number):
+                        self.send(number, "sent", busy[0].progress.sent)
                         getattr(busy[0], method)(*arguments)
         finally:
             self.has_hung_up.set()

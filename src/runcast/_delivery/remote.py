@@ -92,6 +92,8 @@ class RemoteHandle(DeliveryHandle):
         match kind:
             case "progress" if self.is_remote:
                 self.publish(**vars(subject))
+            case "sent" if self.is_remote:
+                self.publish(sent=max(subject, self.progress.sent))
             case "announce":
                 say_once(subject)
             case "notice":
