@@ -116,6 +116,7 @@ def test_it_reports_once_into_the_task_that_the_script_opens(project):
 
 def test_mistakes_name_their_mend():
     assert "Did you mean 'clearml'" in cli("exec", "--to=cleaml", "--", "x.py", code=2).stderr
+    assert "--to of its own" in cli("exec", "--to=clearml", "wandb", "--", "x.py", code=2).stderr
     assert "x.py is no script" in cli("exec", "--to=clearml", "--", "x.py", code=2).stderr
 
 

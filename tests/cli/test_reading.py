@@ -152,6 +152,28 @@ def test_the_test_score_of_the_final_model_is_shown_beside_the_best():
     assert (table["last/val/loss"][0], table["last/test/loss"][0]) == (3, 7)
 
 
+def test_a_terminal_shows_each_value_as_it_is():
+    values = {"augment": False, "widths": "128,256", "code": "007", "rate": "1e-3", "x": "True"}
+    with Run([], id="job", project="mine") as run:
+        run.log_hparams(values)
+    rows = [line.split() for line in in_a_terminal(80, "show", "job").splitlines()]
+    assert [[name, str(value)] in rows for name, value in values.items()] == [True] * 5
+    assert [run["id"] for run in command("ls", "mine")] == ["job"]
+
+
+def test_over_averages_each_metric_and_tells_of_a_seed_that_counts_twice():
+    for seed, test in enumerate([{"acc": 1}, {"acc": 3}, {}]):
+        with Run([], id=f"seed-{seed}") as run:
+            run.log_hparams({"seed": seed})
+            run.log_metrics({"loss": seed, **test})
+    ranking = ("ls", "--best=loss", "--mode=min", "--over=seed", "--metric=acc")
+    [row] = command(*ranking)
+    assert row["metrics"] == {"acc": {"value": 2, "std": pytest.approx(2**0.5), "count": 2}}
+    assert ("2 (of 2)" in output(*ranking), "the same" in output(*ranking)) == (True, False)
+    command("fork", "seed-0", "--id=twin")
+    assert "runs seed-0, twin have the same seed" in output(*ranking)
+
+
 def test_over_averages_the_seeds_and_counts_failures_apart():
     trials = [
         (0.1, 1, "finished"),

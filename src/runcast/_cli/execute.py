@@ -22,6 +22,7 @@ from runcast._autolog.capture import Capture
 from runcast._autolog.subprocesses import with_startup
 from runcast._autolog.switch import current, start
 from runcast._cli.options import dir_option, one_run, project_option, tags_option, trackers_option
+from runcast._delivery.registry import is_backend
 from runcast._hooks.patches import Patches
 from runcast._origin import command as rerun_command
 from runcast._status import status_after
@@ -66,6 +67,8 @@ def execute(command: tuple[str, ...], names: list[str], **options: Any) -> None:
     The run records what the script logs, saves and loads. In place of SCRIPT you can give an
     installed Python command, or -m MODULE, such as -m paddle.distributed.launch.
     """
+    if "--" in command[1:] and is_backend(command[0]) and not os.path.isfile(command[0]):
+        raise click.UsageError(f"Give each tracker a --to of its own, as in --to {command[0]}.")
     words, is_module = _program_of(command)
     if is_module and words[0] in _LAUNCHERS:
         words = _for_each_rank(words, names, options)

@@ -18,6 +18,7 @@ from runcast._cli.options import Finder, folders_argument, json_option, repeated
 from runcast._cli.output import print_json, print_table, size_in_words, terminal_width
 from runcast._cli.overview import print_overview
 from runcast._cli.standing import Found, describe_jobs, status_in_words, trackers_in_words
+from runcast._errors import say
 from runcast._store.curves import CurveIndex, Points
 from runcast._store.folder import RunFolder
 from runcast._store.index import JournalIndex
@@ -85,7 +86,7 @@ def ls(
         print_overview([folder for folder, _ in found], runs, room)
     elif runs:
         if over:
-            rows = [_group(run, f"best {best}" if best else metrics[0]) for run in runs]
+            rows = [_group(run, best) for run in runs]
         else:
             rows = [_trial(run, best) if is_ranked else _listing(run) for run in runs]
         header, body = [name for name, _ in rows[0]], ([value for _, value in row] for row in rows)
@@ -144,18 +145,17 @@ def _grouped(runs: list[Row], over: tuple[str, ...]) -> list[Row]:
         groups[json.dumps([run["project"], *(run["hparams"][key] for key in kept)])].append(run)
     rows = []
     for group in groups.values():
-        values, left_out = [], Counter[str]()
-        for run in group:
-            if run["status"] == "finished" and run["value"] is not None:
-                values.append(run["value"])
-            else:
-                left_out[run["status"].replace("finished", "with no value")] += 1
+        counted = [run for run in group if run["status"] == "finished" and run["value"] is not None]
+        left_out = (run["status"] for run in group if run not in counted)
+        _tell_of_repeats(counted, over)
         rows.append(
             {
-                "value": statistics.fmean(values) if values else None,
-                "std": statistics.stdev(values) if values[1:] else None,
-                "count": len(values),
-                "left_out": dict(left_out),
+                **_spread([run["value"] for run in counted]),
+                "left_out": Counter(why.replace("finished", "with no value") for why in left_out),
+                "metrics": {
+                    key: _spread([run["metrics"][key] for run in counted])
+                    for key in group[0]["metrics"]
+                },
                 "project": group[0]["project"],
                 "hparams": {key: group[0]["hparams"][key] for key in kept},
                 "ids": [run["id"] for run in group],
@@ -164,9 +164,35 @@ def _grouped(runs: list[Row], over: tuple[str, ...]) -> list[Row]:
     return rows
 
 
-def _group(group: Row, title: str) -> list[tuple[str, object]]:
+def _spread(found: list[float | None]) -> Row:
+    values = [value for value in found if value is not None]
+    return {
+        "value": statistics.fmean(values) if values else None,
+        "std": statistics.stdev(values) if values[1:] else None,
+        "count": len(values),
+    }
+
+
+def _tell_of_repeats(runs: list[Row], over: tuple[str, ...]) -> None:
+    """A copy or a fork has its parent's seed. Only the user knows which of the two should count."""
+    ids = defaultdict[str, list[str]](list)
+    for run in runs:
+        ids[json.dumps(run["hparams"])].append(run["id"])
+    for same in (same for same in ids.values() if same[1:]):
+        say(
+            f"runs {', '.join(same)} have the same {' and '.join(over)}, and each counts. If one "
+            "is a copy, delete it, or choose the runs with --tag."
+        )
+
+
+def _group(group: Row, best: str | None) -> list[tuple[str, object]]:
     left_out = ", ".join(f"{count} {why}" for why, count in group["left_out"].items())
+    (title, _), *others = [(f"best {best}", group)] * bool(best) + list(group["metrics"].items())
     figures = [(f"mean {title}", group["value"]), ("std", group["std"]), ("runs", group["count"])]
+    for key, spread in others:
+        is_short = spread["value"] is not None and spread["count"] < group["count"]
+        mean = f"{spread['value']:.6g} (of {spread['count']})" if is_short else spread["value"]
+        figures += [(f"mean {key}", mean), ("std", spread["std"])]
     labels = [("left out", left_out), ("project", group["project"])]
     return [*figures, *labels, *group["hparams"].items()]
 

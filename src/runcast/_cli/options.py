@@ -152,7 +152,8 @@ def _named_by(given: Path, takes_parts: bool) -> Path | None:
             raise click.UsageError(f"With --yes, give a whole id or name, such as {found[0].name}.")
     if len(found) > 1:
         raise click.ClickException(_several(f"{word!r} fits", found))
-    return found[0] if found else None
+    is_project = takes_parts and len(given.parts) == 1 and (root / given).is_dir()
+    return found[0] if found else root / given if is_project else None
 
 
 def _several(what: str, paths: Sequence[Path | str]) -> str:

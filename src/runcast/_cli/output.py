@@ -6,6 +6,7 @@ import json
 import math
 import shutil
 import sys
+import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -51,9 +52,10 @@ def print_table(rows: Iterable[Sequence[object]], spare: Sequence[str] = ()) -> 
         named = (column for name in spare for column in columns if column[0] == name)
         columns.remove(column := next(named, columns[-1]))
         hidden.append(column[0])
-    header, *body = ([cell or " " for cell in row] for row in zip(*columns, strict=True))
-    limits = {"maxcolwidths": widths, "maxheadercolwidths": [width - _GAP for width in widths]}
-    echo(tabulate(body, header, disable_numparse=True, **limits))
+    # The library's own wrapping converts the cells, so that "False" becomes True.
+    header = [_wrapped(c[0], width - _GAP) for c, width in zip(columns, widths, strict=True)]
+    body = (map(_wrapped, row, widths) for row in list(zip(*columns, strict=True))[1:])
+    echo(tabulate(map(list, body), header, disable_numparse=True))
     if hidden:
         say(
             f"no room for {', '.join(hidden[:8])}{', ...' * (len(hidden) > 8)}. Pipe the output to "
@@ -92,6 +94,13 @@ def print_lines(rows: Sequence[Sequence[object]], room: int, shrinking: Sequence
     for row in zip(*columns, strict=True):
         cells = map(_of_width, row, widths)
         echo((" " * _GAP).join(cells).rstrip())
+
+
+def _wrapped(text: str, width: int) -> str:
+    if width_of(text) <= width:
+        return text or " "
+    has_wide_letters = width_of(text) > len(text)
+    return "\n".join(textwrap.wrap(text, width // 2 if has_wide_letters else width))
 
 
 def _of_width(text: str, width: int) -> str:

@@ -13,13 +13,14 @@ from typing import Any
 
 import click
 from tqdm import tqdm
+from tqdm.contrib import DummyTqdmFile
 
 from runcast._cli.options import Finder, folders_argument, json_option, repeated_option, to_option
 from runcast._cli.output import INTERRUPTED, print_json, print_table
 from runcast._delivery.catch_up import CatchUp, Outcome
 from runcast._delivery.registry import backend_class
 from runcast._delivery.worker import SyncOptions
-from runcast._errors import RuncastError, RuncastWarning, printable_lines, say
+from runcast._errors import RuncastError, RuncastWarning, say
 from runcast._store.folder import RunFolder
 from runcast._store.merging import settle
 
@@ -121,7 +122,10 @@ class _Syncer:
         is_endless = self._follow and not self.finder.are_all_runs
         waiting = [] if is_endless else [folder for folder, _ in self.finder.runs()]
         jobs, next_look = self._active.values(), 0.0
-        with tqdm(unit="B", unit_scale=True, disable=None, leave=False, total=0) as bar:
+        with (
+            tqdm(unit="B", unit_scale=True, disable=None, leave=False, total=0) as bar,
+            contextlib.redirect_stderr(sys.stderr if bar.disable else DummyTqdmFile(sys.stderr)),
+        ):
             while waiting or self._active or is_endless:
                 if is_looking := time.monotonic() > next_look:
                     next_look = time.monotonic() + _LOOK_SECONDS
@@ -168,4 +172,4 @@ class _Syncer:
 
 def _show_warning(message: object, category: type[Warning], *args: Any, **kwargs: Any) -> None:
     if issubclass(category, RuncastWarning):
-        tqdm.write(f"runcast: {printable_lines(str(message))}", sys.stderr)
+        say(str(message))

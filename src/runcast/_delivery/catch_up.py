@@ -18,7 +18,7 @@ from runcast._delivery.manager import sync_command
 from runcast._delivery.process import DeliveryPopen, Surroundings
 from runcast._delivery.registry import recorded_spec
 from runcast._delivery.worker import DeliveryWorker, SyncOptions
-from runcast._errors import ErrorReporter, say
+from runcast._errors import ErrorReporter, say, say_once
 from runcast._store.folder import RunFolder
 from runcast._store.lock import is_locked
 from runcast._store.summary import RunSummary, summarize
@@ -59,7 +59,7 @@ class CatchUp:
         follow: bool,
         timeout: float,
         unreachable: set[str],
-        announce: Callable[[str], None] = say,
+        announce: Callable[[str], None] = say_once,
         options: SyncOptions | None = None,
         backend_of: Callable[[str], Backend] | None = None,
     ) -> None:

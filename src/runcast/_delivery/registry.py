@@ -103,6 +103,10 @@ def recorded_spec(name: str, options: Mapping[str, Any]) -> BackendSpec:
     return _spec(name, {key: value for key, value in options.items() if key not in of_process})
 
 
+def is_backend(name: str) -> bool:
+    return name in _built_in() or name in _installed()
+
+
 def backend_class(name: str) -> type[Backend]:
     if name == Mirror.name:
         return Mirror
