@@ -11,6 +11,8 @@ import pytest
 
 from runcast import Run
 from runcast._delivery import process, process_main
+from runcast._store.journal import read_events
+from runcast.events import Source
 from support import trackers
 from support.processes import is_running, only_run, python, script
 
@@ -195,3 +197,18 @@ def test_automatic_capture_is_not_carried_into_the_child():
         print(*("RUNCAST_PARENT" in child.environ() for child in psutil.Process().children()))
     """
     assert python(script(source)).stdout.split() == ["False"]
+
+
+def test_the_child_records_the_source_and_its_warning_is_the_jobs():
+    text = """# coding: gbk
+import sys, warnings, runcast
+with warnings.catch_warnings(record=True) as caught, runcast.Run("tensorboard") as run:
+    run.log_metrics({"x": 1})  # 损失
+print(*(warning.message for warning in caught))
+print(sys.modules["runcast._origin.process"].describe_source.cache_info().misses)
+"""
+    Path("train.py").write_bytes(text.encode("gbk"))
+    result = python("train.py")
+    assert ("train.py is in gbk" in result.stdout, result.stdout.split()[-1]) == (True, "0")
+    [source] = (e for e in read_events(only_run().dir / "journal.bin") if isinstance(e, Source))
+    assert "损失" in source.diff

@@ -48,6 +48,8 @@ class DeliveryManager:
         delivery: str,
         close_timeout: float,
     ) -> None:
+        self.has_child = False
+        """Whether the shared process works for this run, and so has its surroundings."""
         self._specs, self._delivery = specs, delivery
         self._folder = folder
         self._errors = errors
@@ -100,6 +102,7 @@ class DeliveryManager:
         if by_shared:
             self._handles.update({handle.name: handle for handle in by_shared})
             deliver_by_shared_process(by_shared)
+            self.has_child = True
         # Only now, so that Ctrl-C in the slow parts above leaves no worker behind.
         for worker in workers:
             worker.start()

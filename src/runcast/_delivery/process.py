@@ -223,6 +223,8 @@ class DeliveryProcess:
     def _take(self, number: int | None, kind: str, subject: object, detail: object) -> None:
         if kind == "log":
             log.debug("in the delivery process: %s", subject)
+        elif kind == "warning":
+            self._errors.notice(str(subject))
         elif number is not None and (answer := self._answers.get(number)):
             answer.put(subject)
         elif number is not None and (handle := self._handles.get(number)):

@@ -8,16 +8,17 @@ import pickle
 import sys
 import threading
 import time
+import warnings
 from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import partial
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from runcast._delivery.handle import Progress
 from runcast._delivery.process import GREETING, Surroundings
 from runcast._delivery.remote import Assignment
 from runcast._delivery.worker import DeliveryWorker
-from runcast._errors import ErrorReporter, RuncastError, describe, log
+from runcast._errors import ErrorReporter, RuncastError, RuncastWarning, describe, log
 from runcast._hooks.debug_log import send_log_to
 from runcast._store.folder import RunFolder
 from runcast._store.merging import settle
@@ -163,11 +164,20 @@ def main() -> None:
     workers = _Workers(replies, around)
     with contextlib.suppress(OSError):  # A parent that was killed has still left its requests.
         replies.write(GREETING)
+    warnings.showwarning = partial(_pass_on, workers, warnings.showwarning)
     start_thread("requests", lambda: workers.serve(requests), ErrorReporter())
     while not workers.has_hung_up.wait(_POLL_SECONDS):
         if os.name == "posix" and os.getppid() != parent_pid:
             break
     workers.deliver_the_rest()
+
+
+def _pass_on(workers: _Workers, show: Callable[..., None], warning: object, *where: Any) -> None:
+    """Ours are for the parent's filters and its stream, which may be a notebook's."""
+    if isinstance(warning, RuncastWarning):
+        workers.send(None, "warning", str(warning))
+    else:
+        show(warning, *where)
 
 
 def _last_status(folder: RunFolder) -> Status:

@@ -17,7 +17,7 @@ from runcast._errors import RunInUseError, describe, log, say, say_once
 from runcast._files import delete
 from runcast._hooks.console import ConsoleCapture
 from runcast._hooks.imports import import_safely
-from runcast._machine.load import sample_until_closed
+from runcast._machine.load import call_here, sample_until_closed
 from runcast._origin.command import agents
 from runcast._run.alerts import SilenceWatch
 from runcast._run.closing_lines import closing_lines
@@ -381,14 +381,16 @@ class RunSession:
                 delivery=settings.delivery,
                 close_timeout=settings.close_timeout,
             )
+        call = call_in_shared_process if self.delivery and self.delivery.has_child else call_here
         if "system" in settings.capture:
-            import_safely("psutil")  # With no child, a thread would load it between several steps.
-            sampling = (self._closes_within, self._record_sample, call_in_shared_process)
+            if call is call_here:
+                import_safely("psutil")  # Now, as a thread would take the GIL from several steps.
+            sampling = (self._closes_within, self._record_sample, call)
             sample = functools.partial(sample_until_closed, self.folder.path, *sampling)
             start_thread("system", sample, self._errors)
         if "source" in settings.capture:
             backends = [spec.build() for spec in self._specs]
-            source = source_of(self._writer.info.origin, backends, settings.capture)
+            source = source_of(self._writer.info.origin, backends, settings.capture, call)
             self.submit("the source code", 0, lambda _: source())
 
     def _closes_within(self, seconds: float) -> bool:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 import time
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
 
-from runcast._delivery.process import call_in_shared_process, can_start_python
+from runcast._delivery.process import can_start_python
 from runcast._machine.gpus import visible_gpus
-from runcast._machine.load import describe_hardware
+from runcast._machine.load import Caller, describe_hardware
 from runcast._origin import command
 from runcast._origin.packages import needed, users_modules
 from runcast._origin.process import Origin, describe_source, import_path
@@ -18,7 +18,7 @@ from runcast.events import Source
 
 
 def source_of(
-    origin: Origin, backends: Sequence[Backend], capture: Collection[str]
+    origin: Origin, backends: Sequence[Backend], capture: Collection[str], call: Caller
 ) -> Callable[[], Source]:
     """What may change is noted now. The function does the slow part, in the background."""
     is_rerun = any(backend.reruns_jobs for backend in backends)
@@ -29,13 +29,12 @@ def source_of(
     files = [str(module.__file__) for module in users_modules()] if is_rerun else []
 
     def describe() -> Source:
-        fields: dict[str, Any] = {**describe_source(origin.program, origin.folder), **start}
+        fields = {**call(describe_source, origin.program, origin.folder), **start}
         if is_rerun:
-            fields["needed"] = needed(
-                import_path(), files, loaded, sdks, can_start_python=can_start_python()
-            )
+            find = functools.partial(needed, can_start_python=can_start_python())
+            fields["needed"] = call(find, import_path(), files, loaded, sdks)
         if is_rerun and "system" in capture:
-            fields["hardware"] = call_in_shared_process(describe_hardware, visible_gpus())
+            fields["hardware"] = call(describe_hardware, visible_gpus())
         return Source(time.time(), **fields)
 
     return describe
