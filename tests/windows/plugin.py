@@ -33,10 +33,12 @@ LACKING = {
         "test_a_new_run_in_the_place_of_a_deleted_one",
         "test_a_folder_that_cannot_come_back",
         "test_a_run_needs_no_working_directory",
+        "test_a_rank_removes_the_folders_that_it_made",
     ),
     "way to replace a file that is in use, so the job's own is neither linked nor hashed later": (
         "test_the_call_does_not_wait_for_the_hash_of_its_bytes[clearml-True",
         "test_a_file_that_is_written_into_too_soon",
+        "test_late_copies.py",
         "test_the_call_hashes_only_the_smallest_of_many_files",
     ),
     "git here": () if shutil.which("git") else ("test_redaction.py::test_a_patch_",),

@@ -123,11 +123,11 @@ def test_a_reader_that_polls_does_not_disturb_the_job():
 def test_the_job_can_replace_a_checkpoint_as_soon_as_it_is_logged(backend, monkeypatch):
     monkeypatch.setattr(digests, "LARGE_BYTES", 1)
     with runcast.Run(backend, delivery="later", on_error="raise") as run:
-        for step in range(5):
-            Path("new").write_bytes(bytes([step]) * (8 << 20))
+        for step in range(60):
+            Path("new").write_bytes(bytes([step]) * (1 << 20))
             Path("new").replace("last.ckpt")
             run.log_checkpoint("last.ckpt", step=step)
-    assert len({each.files[0]["sha256"] for each in only_run().checkpoints} - {""}) == 5
+    assert len({each.files[0]["sha256"] for each in only_run().checkpoints} - {""}) == 60
     assert not list(run.dir.glob("digests/*.lock"))
 
 

@@ -92,6 +92,7 @@ def main(folder, *arguments):
         WINEPREFIX=str(prefix), WINEDEBUG="-all", WINEDLLOVERRIDES="mscoree,mshtml,winedbg.exe="
     )
     os.environ["KMP_AFFINITY"] = "disabled"  # Torch's OpenMP would ask wine for its NUMA nodes.
+    os.environ.pop("PYTHONIOENCODING", None)  # tox sets it, and users have their code page.
     if arguments:
         wine(drive / "venv/Scripts/python.exe", *arguments)
         return

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from runcast._files import replacing
+from runcast._files import IS_WINDOWS, replacing
 from runcast._store.digests import LARGE_BYTES, describe, describe_soon, shows_writes
 from runcast._store.folder import RunFolder
 from runcast.events import Upload, UploadFile
@@ -153,7 +153,8 @@ def locate(folder: RunFolder, upload: Upload) -> dict[str, Path] | None:
 def is_link(copy: Path, file: Mapping[str, Any]) -> bool:
     """Whether a copy is only another name of the user's file, which they could still write into."""
     with contextlib.suppress(OSError):
-        return copy.samefile(file["source"])
+        # Windows gets no links. There even a look at the user's file keeps it from being replaced.
+        return not IS_WINDOWS and copy.samefile(file["source"])
     return False
 
 
