@@ -210,6 +210,17 @@ def test_show_logs_and_fork_take_a_url(mirror):
     assert "Only ls, show" in CliRunner().invoke(main, ["rm", url]).output
 
 
+def test_a_name_works_in_a_url_wherever_the_id_does(mirror):
+    for id, name in (("a", "base"), ("b", "wide"), ("c", "wide"), ("d", "a")):
+        train("node", [0], id=id, name=name)
+    for word in ("base", "base/", "a"):
+        assert command("show", f"{mirror}/default/{word}")["id"] == "a"
+    assert [run["id"] for run in command("ls", f"{mirror}/default/base")] == ["a"]
+    for word, said in (("wide", f"{mirror}/default/c"), ("deep", "There is no run")):
+        result = CliRunner().invoke(main, ["show", f"{mirror}/default/{word}"])
+        assert (result.exit_code, said in result.output) == (1, True)
+
+
 @pytest.mark.parametrize("fails", ["head-", "/journal/"])
 def test_following_the_logs_outlasts_an_outage(mirror, monkeypatch, fails):
     run, read, refused = Run([], id="job", dir="node"), Place.read, []

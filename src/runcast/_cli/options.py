@@ -12,7 +12,7 @@ import click
 from runcast._config.environment import default_dir
 from runcast._delivery.registry import resolve
 from runcast._errors import RuncastError, say
-from runcast._mirror.copies import cached_runs
+from runcast._mirror.copies import cached_runs, urls_called
 from runcast._mirror.place import is_url
 from runcast._store.folder import MAX_DEPTH, RunFolder, runs_below, runs_called
 from runcast._store.summary import RunSummary, summarize
@@ -99,8 +99,11 @@ class Finder:
     def folders(self) -> list[RunFolder]:
         paths = dict.fromkeys(path for root in self.roots for path in runs_below(root))
         folders = [RunFolder(path) for path in paths]
-        for url in self._urls:
+        for at, url in enumerate(self._urls):
             found, errors = cached_runs(url)
+            if not (found or errors) and (named := _url_named_by(url)):
+                self._urls[at] = named
+                found, errors = cached_runs(named)
             folders += found
             for error in errors:
                 self._report(str(error), str(error))
@@ -116,7 +119,7 @@ class Finder:
             raise click.ClickException(
                 f"There is no run in {', '.join(places)}. Give a run's folder, one up to "
                 f"{MAX_DEPTH} levels above it, or the name or a part of the id of a run in "
-                f"{default_dir()}."
+                f"{default_dir()}. A mirror needs its URL, which for a disk begins with file://."
             )
         for place in places:
             if not any(Path(folder.location).is_relative_to(place) for folder in folders):
@@ -154,6 +157,16 @@ def _named_by(given: Path, takes_parts: bool) -> Path | None:
         raise click.ClickException(_several(f"{word!r} fits", found))
     is_project = takes_parts and len(given.parts) == 1 and (root / given).is_dir()
     return found[0] if found else root / given if is_project else None
+
+
+def _url_named_by(url: str) -> str | None:
+    try:
+        found = urls_called(url)
+    except RuncastError:  # The user may have no right to list the folder above.
+        return None
+    if len(found) > 1:
+        raise click.ClickException(redact_text(_several(f"{url} fits", found)))
+    return found[0] if found else None
 
 
 def _several(what: str, paths: Sequence[Path | str]) -> str:

@@ -17,7 +17,7 @@ from runcast._errors import RuncastError
 from runcast._files import delete, read_json, replacing, write_json
 from runcast._mirror import layout
 from runcast._mirror.layout import FILES, INDEX, PIECES, STAGED, Head, MirroredRun, Piece
-from runcast._mirror.place import Place, in_parallel
+from runcast._mirror.place import Place, in_parallel, is_url
 from runcast._store import journal
 from runcast._store.bookmarks import find_point
 from runcast._store.folder import RunFolder
@@ -166,6 +166,17 @@ def cached_runs(url: str) -> tuple[list[CachedRun], list[RuncastError]]:
         return [], [error]
     errors = [error for error in found if isinstance(error, RuncastError)]
     return [run for run in found if isinstance(run, CachedRun)], errors
+
+
+def urls_called(url: str) -> list[str]:
+    """Of the runs that `<mirror>/<project>/<name>` stands for."""
+    project, _, name = url.rstrip("/").rpartition("/")
+    if not is_url(project):
+        return []
+    with reading(project):
+        runs = layout.runs_below(Place.of(project), depth=1)
+        heads = zip(runs, in_parallel(MirroredRun.newest, runs), strict=True)
+    return [run.place.url for run, head in heads if head and head.run.get("name") == name]
 
 
 def cached_run(url: str) -> CachedRun:

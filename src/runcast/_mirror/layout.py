@@ -177,10 +177,10 @@ def folders_of(project: Place, id: str) -> Iterator[MirroredRun]:
     return (MirroredRun(project / name) for name in names)
 
 
-def runs_below(top: Place) -> list[MirroredRun]:
+def runs_below(top: Place, depth: int = MAX_DEPTH) -> list[MirroredRun]:
     runs: list[MirroredRun] = []
     level = [top]
-    for _ in range(MAX_DEPTH + 1):
+    for _ in range(depth + 1):
         listed = in_parallel(lambda place: MirroredRun(place, place.entries()), level)
         runs += [folder for folder in listed if head_names(folder.entries)]
         level = [
