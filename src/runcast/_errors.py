@@ -87,6 +87,9 @@ class ErrorReporter:
             message = f"Cannot {what} ({describe(error)}). RUNCAST_LOG=debug shows the traceback."
             self.report_later(message, topic=(what, type(error).__name__), cause=error)
 
+    def has_told(self, topic: Hashable) -> bool:
+        return topic in self._told
+
     def raise_postponed(self) -> None:
         if self._postponed:
             raise self._postponed.popleft()

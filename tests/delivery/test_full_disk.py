@@ -69,6 +69,27 @@ def test_the_servers_get_every_point_and_the_true_ending(fault, project):
     assert len(runcast.read("kept").metrics["loss"]) == 150
 
 
+def test_one_warning_covers_media_and_checkpoints_and_the_end_counts_the_loss(project):
+    job = """
+    with runcast.Run(["wandb", "clearml"], project=sys.argv[2], dir="disk/runs") as run:
+        run.log_metrics({"loss": 0}, 0)
+        run.flush()
+        fill()
+        for step in range(1, 60):
+            run.log_metrics({"loss": step, "padding" * 20: 0}, step)
+            if step % 20 == 0:
+                run.log_image("image", [[step]], step)
+                with open(f"{step}.pt", "wb") as file:
+                    file.write(bytes(1 << 16))
+                run.log_checkpoint(f"{step}.pt", step=step)
+                run.flush()
+    """
+    lines = on_small_disk(job, "full", project).stderr.splitlines()
+    first, last = (line for line in lines if "RuncastWarning" in line)
+    assert "Checkpoints are uploaded from your own files" in first
+    assert "2 of the run's events could not be written" in last
+
+
 def test_the_mirror_gets_the_earlier_media_and_a_heartbeat_from_the_spare_folder(tmp_path):
     job = """
     from runcast._mirror.copies import cached_run

@@ -137,8 +137,13 @@ def _secure(
         limit = settings.staging_limit
         return staging.stage(state.folder, id, files, limit, may_link=may_link, may_wait=may_wait)
     except OSError as error:
-        state.errors.report(_NOT_COPIED.format(error), topic="staging", cause=error)
+        state.errors.report(_NOT_COPIED.format(error), topic=_topic(state), cause=error)
         return staging.describe_files(files, may_defer=may_defer)
+
+
+def _topic(state: RunState) -> str:
+    """The warning of a full disk says what becomes of checkpoints too."""
+    return "disk" if state.errors.has_told("disk") else "staging"
 
 
 def _finish_in_background(state: RunState, id: str, files: list[UploadFile]) -> None:
@@ -152,7 +157,7 @@ def _finish_in_background(state: RunState, id: str, files: list[UploadFile]) -> 
         try:
             copies.make()
         except OSError as error:
-            errors.report_later(_NOT_COPIED.format(error), topic="staging", cause=error)
+            errors.report_later(_NOT_COPIED.format(error), topic=_topic(state), cause=error)
         hashing.use_copies()
         with contextlib.suppress(OSError):
             if not all(hashing.save().values()):

@@ -25,7 +25,8 @@ PENDING_BYTES = 16 << 20
 def report_disk_error(errors: ErrorReporter, folder: RunFolder, error: OSError) -> None:
     errors.report_later(
         f"Cannot write to {folder.path} ({describe(error)}). Free some space or fix its "
-        "permissions. Until then metrics are kept elsewhere, and media is dropped.",
+        "permissions. Until then metrics are kept elsewhere, and media is dropped. Checkpoints are "
+        "uploaded from your own files, which works only if those have not changed by then.",
         topic="disk",
         cause=error,
     )
