@@ -9,7 +9,7 @@ from typing import Any
 from runcast._errors import ErrorReporter, say
 from runcast._store.curves import CurveIndex
 from runcast._store.index import JournalIndex
-from runcast._values.hparams import flatten
+from runcast._values.hparams import flatten, merge
 from runcast._values.secrets import EXEMPT_NAMES, REDACTED
 
 REPEATS = "repeated steps"
@@ -61,33 +61,48 @@ class RepeatWatch:
             )
 
 
-class RedactedKeys:
-    """Gathers the hyperparameters that were redacted, so that one line names them all."""
+class HparamWatch:
+    """Names the hyperparameters that a resume changes or that are redacted. Hold the run's lock."""
 
     def __init__(self) -> None:
-        self._keys: dict[str, None] = {}
-        self._has_told = False
+        self._earlier: dict[str, Any] | None = None
+        """The flat ones of the job before. None until the run has opened."""
+        self._held: dict[str, Any] = {}
+        self._redacted: dict[str, None] = {}
+        self._has_told_of_redacted = False
 
-    def note(self, values: Mapping[str, Any]) -> None:
-        self._keys |= {
-            key: None for key, value in flatten(values).items() if REDACTED in str(value)
-        }
+    def note(self, id: str, values: dict[str, Any]) -> None:
+        flat = flatten(values)
+        self._redacted |= {key: None for key, value in flat.items() if REDACTED in str(value)}
+        if self._earlier is None:
+            self._held = merge(self._held, values)
+        else:
+            _tell_changes(id, self._earlier, flat)
 
-    def tell(self) -> None:
-        if self._keys and not self._has_told:
-            self._has_told = True
-            keys = _listed(list(self._keys), _MOST_REDACTED)
+    def note_opening(self, id: str, earlier: dict[str, Any]) -> None:
+        if self._earlier is None:
+            self._earlier = flatten(earlier)
+            _tell_changes(id, self._earlier, flatten(self._held))
+
+    def note_switch(self, carried: dict[str, Any] | None) -> None:
+        """The job moves to another run. `carried` is what it takes along from an open one."""
+        self._earlier, self._held = None, self._held if carried is None else carried
+
+    def tell_of_redacted(self) -> None:
+        if self._redacted and not self._has_told_of_redacted:
+            self._has_told_of_redacted = True
+            keys = _listed(list(self._redacted), _MOST_REDACTED)
             say(
                 f"redacted what looks like a credential in {keys}. "
                 f"If one is harmless, name it in {EXEMPT_NAMES}."
             )
 
 
-def tell_changes(id: str, earlier: dict[str, Any], given: Mapping[str, Any]) -> None:
-    """`earlier` has the flat hyperparameters of the job before. Each is told once, and removed."""
+def _tell_changes(id: str, earlier: dict[str, Any], given: Mapping[str, Any]) -> None:
+    """Each is told once, and removed from `earlier`."""
     changed = [
         f"{name} from {earlier.pop(name)!r:.{_LONGEST_VALUE}} to {value!r:.{_LONGEST_VALUE}}"
-        for name, value in flatten(given).items()
+        for name, value in given.items()
         if name in earlier and value != earlier[name] and repr(value) != repr(earlier[name])
     ]
     if changed:

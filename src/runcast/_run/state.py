@@ -21,7 +21,7 @@ from runcast._hooks.exits import is_interactive
 from runcast._ranks import rank
 from runcast._ranks.handshake import ParentAddress
 from runcast._run import alerts, forks
-from runcast._run.changes import RedactedKeys, RepeatWatch, tell_changes
+from runcast._run.changes import HparamWatch, RepeatWatch
 from runcast._run.inputs import SessionInputs
 from runcast._run.other_ranks import Ranks
 from runcast._run.output import RunOutput
@@ -39,7 +39,6 @@ from runcast._store.journal import encode, encode_scalars
 from runcast._store.lock import is_locked
 from runcast._store.spare import LASTING_ERRORS, temporary_folder
 from runcast._threads import deadline_in
-from runcast._values.hparams import flatten, merge
 from runcast._values.redaction import redact_text
 from runcast._values.scalars import to_step
 from runcast.events import (
@@ -139,10 +138,7 @@ class RunState:
         self._index = JournalIndex()
         self._axes: Axes | None = None
         self._repeats = RepeatWatch(self._index, self.journal, self.errors)
-        self._earlier_hparams: dict[str, Any] | None = None
-        """Those that the run had before this job. None until it has opened."""
-        self._held_hparams: dict[str, Any] = {}
-        self._redacted = RedactedKeys()
+        self._hparams = HparamWatch()
         has_console = not self.is_silent and "console" in self.settings.capture
         self.thread = threading.get_ident()
         """The one that has made the run."""
@@ -237,11 +233,7 @@ class RunState:
     def record_hparams(self, values: dict[str, Any], *, may_open: bool = True) -> None:
         with self._lock:
             self.record(Hparams(now(), values), may_open=may_open and not self.holds_hparams)
-            self._redacted.note(values)
-            if self._earlier_hparams is None:
-                self._held_hparams = merge(self._held_hparams, values)
-            elif self._earlier_hparams and not self.settings.attached_to:
-                tell_changes(self.folder.id, self._earlier_hparams, values)
+            self._hparams.note(self.folder.id, values)
 
     def record_scalars(self, step: int | None, values: dict[str, float]) -> None:
         with self._lock:
@@ -432,7 +424,7 @@ class RunState:
             session = self.open_if_owed(has_failed=is_forced)
             self._as_current.close()
             self._output.drop_console()
-            self._redacted.tell()
+            self._hparams.tell_of_redacted()
             self.process.unwatch(self)
             reporter, self._ranks.reporter = self._ranks.reporter, None
         failure = self._output.take_failure(status) if session or reporter else None
@@ -462,6 +454,7 @@ class RunState:
             is_same = (folder.id, folder.path) == (self.folder.id, self.folder.path)
             if is_same or self.settings.attached_to:
                 return
+            hparams = None
             if self._open_session():
                 self.errors.notice(
                     f"Resuming run {folder.id}. What was logged before the checkpoint was loaded "
@@ -472,9 +465,8 @@ class RunState:
                 self._pending = PendingRecords(self.errors)
                 for event in (Hparams(time.time(), hparams), *definitions):
                     self._pending.add(encode(event))
-                self._held_hparams = hparams
-            self.folder, self._earlier_hparams = folder, None
-            self._index = JournalIndex()
+            self._hparams.note_switch(hparams)
+            self.folder, self._index = folder, JournalIndex()
 
     def release_lock(self) -> None:
         """For a signal handler that has interrupted a log call, and will not return to it."""
@@ -600,9 +592,7 @@ class RunState:
             session.watch_for_stop(self.stopping)
         self._find_axes()
         self._repeats = RepeatWatch(self._index, self.journal, self.errors)
-        if self._earlier_hparams is None:
-            self._earlier_hparams = flatten(earlier)
-            tell_changes(self.folder.id, self._earlier_hparams, self._held_hparams)
+        self._hparams.note_opening(self.folder.id, earlier)
 
     def _write_fork(self) -> bool:
         """It is on the disk before a parent process is asked to open it."""
