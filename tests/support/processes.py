@@ -41,6 +41,8 @@ def started(*arguments, **environ):
     finally:
         _kill_with_children(process)
         process.wait()
+        if not IS_WINDOWS:  # A child that has not reached its `exec` still holds the job's locks.
+            wait_until(lambda: not any(_is_in_group(pid, process.pid) for pid in psutil.pids()))
         for pipe in (process.stdin, process.stdout, process.stderr):
             pipe.close()
 
@@ -55,6 +57,12 @@ def _kill_with_children(process):
             for child in children:
                 with contextlib.suppress(psutil.Error):
                     child.kill()
+
+
+def _is_in_group(pid, group):
+    with contextlib.suppress(ProcessLookupError, psutil.Error):
+        return os.getpgid(pid) == group and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 def finished(process, code=0):
