@@ -109,8 +109,8 @@ def headers_of(settings: Any) -> Iterator[None]:
 def note_failed_start(id: str, is_in_use: bool) -> None:
     """A failed `wandb.init` leaves its id with the service, which then calls it "in use".
 
-    Earlier releases hang if they are told to free it. 0.23 takes the id again, and those before it
-    need their service restarted.
+    Earlier releases hang if they are told to free it. 0.23 takes the id again once it has stopped
+    retrying, and those before it need their service restarted.
     """
     if is_in_use and id not in _failed_ids:
         return  # It is another run's of this process.

@@ -250,13 +250,14 @@ def test_a_gap_in_the_history_is_filled_and_looked_for_only_once(server, project
 
 
 def test_a_run_that_was_deleted_goes_whole_to_a_new_id(server, project):
+    # No other test may use this id, since the service of 0.23 holds on to it for a minute.
     for steps in ([0], [1]):
-        with open_run(project, {"init_timeout": 2}, id="same") as run:
+        with open_run(project, {"init_timeout": 2}, id="deleted") as run:
             log(run, steps)
         if steps == [0]:
-            server.delete_run(project, "same")
+            server.delete_run(project, "deleted")
     seen = WANDB.read(project)
-    assert (seen.native.id, seen.steps("x"), seen.status) == ("same-r2", [0, 1], "finished")
+    assert (seen.native.id, seen.steps("x"), seen.status) == ("deleted-r2", [0, 1], "finished")
 
 
 @pytest.mark.usefixtures("in_threads")
