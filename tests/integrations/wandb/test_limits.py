@@ -25,10 +25,7 @@ def test_verifying_waits_out_a_429_and_repeats_no_request(server, project, monke
     server.limiting = ("RuncastHistory", 1)
     sync("--verify")
     assert (server.limiting, server.early_calls) == (None, early)
-    # An earlier SDK's service may still be retrying a start that another test has had refused.
-    stray = "UpsertBucket" if _private.version() < (0, 32) else None
-    calls = [call for call in calls_since(server, before) if call != stray]
-    assert calls == ["RuncastRun", *["RuncastHistory"] * 3]
+    assert calls_since(server, before) == ["RuncastRun", *["RuncastHistory"] * 3]
 
 
 def server_of(server, patience=0):
