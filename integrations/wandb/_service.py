@@ -31,6 +31,7 @@ _HISTORY_REFUSED = re.compile(
 )
 _FILE = re.compile(r"Name: (media/.+?), Url")
 _STATUS = re.compile(r"(?:status:?|upload:|error) (\d{3}\b[A-Za-z ]*)")
+_LOGIN = ("base_url", "api_key", "identity_token_file")
 ALL_FILES = "*"
 
 busy: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -41,6 +42,8 @@ _lock = threading.RLock()
 _headers_lock = threading.Lock()
 _failed_ids: set[str] = set()
 _sdk: Any = None
+_replaced_logins: dict[str, tuple[Any, dict[str, Any]]] = {}
+"""For each server that only a run has named: the process's settings, and their login before it."""
 
 
 def _forget_at_fork() -> None:
@@ -70,6 +73,33 @@ def set_up() -> Any:
         atexit.unregister(_skip_sdk_exit_hook)
         atexit.register(_skip_sdk_exit_hook)
         return _sdk
+
+
+def own_settings() -> Any:
+    """A copy of the process's. The SDK writes each run's server into them, and this undoes that."""
+    with _lock:
+        shared = set_up().settings
+        return shared.model_copy(update=_replaced_login(shared))
+
+
+def prepare_login(settings: Any) -> None:
+    """Before a call that logs in with a run's settings, and so changes the process's."""
+    with _lock:
+        shared = set_up().settings
+        if shared.base_url != settings.base_url:
+            _restore_login(shared)
+        if shared.base_url != settings.base_url:
+            _replaced_logins[settings.base_url] = (shared, shared.model_dump(include={*_LOGIN}))
+
+
+def _replaced_login(shared: Any) -> dict[str, Any]:
+    owner, login = _replaced_logins.get(shared.base_url, (None, {}))
+    return login if owner is shared else {}
+
+
+def _restore_login(shared: Any) -> None:
+    for name, value in _replaced_login(shared).items():
+        setattr(shared, name, value)
 
 
 def token() -> str:
@@ -139,6 +169,7 @@ def _restart() -> None:
 
     global _sdk
     settings = _sdk.settings  # With what the user gave to `wandb.setup` and `wandb.login`.
+    _restore_login(settings)
     with contextlib.suppress(Exception, SystemExit):  # It exits with a killed service's code.
         wandb.teardown()
     os.environ.pop(_VARIABLE, None)

@@ -61,7 +61,7 @@ def settings_of(options: RunOptions) -> Any:
     """The SDK's settings, from its files and variables, with our options on top."""
     import wandb
 
-    settings = _own_settings().model_copy()
+    settings = _own_settings()
     try:
         settings.update_from_dict(options.settings)
     except (ValueError, wandb.errors.UsageError) as error:
@@ -143,7 +143,7 @@ def _matches(name: str, patterns: tuple[str, ...]) -> bool:
 
 def _own_settings() -> Any:
     _check_version()
-    settings = _service.set_up().settings
+    settings = _service.own_settings()
     file = Path(settings.settings_workspace)
     # The SDK reads this file below the working directory, which may be someone else's run.
     if (file.parent.parent / "journal.bin").exists() and file.is_file() and file.stat().st_size:

@@ -77,6 +77,8 @@ def start_run(
         raise UnavailableError(f"{hidden} is no part of a run, so nothing was sent. Delete it")
     _wait_for_a_free_folder(root, id)
     labels = _labels(context, options, settings) if is_ours else {}
+    if not is_offline(settings):
+        _service.prepare_login(settings)
     try:
         run = wandb.init(
             **identity,
@@ -153,6 +155,7 @@ def _run_settings(
     watches = getattr(settings, "stop_on_fatal_error", False) or getattr(settings, "stop_fn", 1)
     ours = {
         "silent": True,
+        "base_url": settings.base_url,  # Another run may be starting, on another server.
         "init_timeout": _INIT_SECONDS,
         # The SDK records the command line as it is, and the origin has it without credentials.
         "x_disable_meta": getattr(settings, "x_disable_meta", False) or arguments_differ,

@@ -3,7 +3,9 @@ import warnings
 import pytest
 
 from runcast import RuncastWarning
+from runcast.integrations.wandb import _service
 from support.wandb_runs import PACKAGE
+from support.wandb_server import WandbServer
 
 
 @pytest.fixture
@@ -16,3 +18,10 @@ def server(servers, monkeypatch):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RuncastWarning)
         yield servers["wandb"]
+
+
+@pytest.fixture
+def other_server(server):
+    yield (other := WandbServer())
+    other.stop()
+    _service.prepare_login(_service.own_settings())  # For a later test's own `wandb.init`.

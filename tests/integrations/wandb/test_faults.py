@@ -14,7 +14,6 @@ from support.commands import standing, sync
 from support.processes import finished, python, script, started, wait_until
 from support.trackers import WANDB
 from support.wandb_runs import PACKAGE, QUICK, calls_since, log, open_run, save
-from support.wandb_server import WandbServer
 
 
 def test_checkpoints_that_meet_a_passing_refusal_are_kept_for_sync(server, project):
@@ -250,15 +249,15 @@ def test_a_gap_in_the_history_is_filled_and_looked_for_only_once(server, project
     assert "RuncastHistory" not in calls_since(server, before)
 
 
-def test_a_run_that_was_deleted_goes_whole_to_a_new_id(server, project):
+def test_a_run_that_was_deleted_goes_whole_to_a_new_id(other_server, project):
     # The service of 0.23 retries for a minute, so no other test may share this server or this id.
-    own = WandbServer()
+    settings = {"init_timeout": 2, "base_url": other_server.url}
     for steps in ([0], [1]):
-        with open_run(project, {"init_timeout": 2, "base_url": own.url}, id="deleted") as run:
+        with open_run(project, settings, id="deleted") as run:
             log(run, steps)
         if steps == [0]:
-            own.delete_run(project, "deleted")
-    stored = own.runs[project, "deleted-r2"]
+            other_server.delete_run(project, "deleted")
+    stored = other_server.runs[project, "deleted-r2"]
     rows = [json.loads(row) for row in stored.history]
     assert ([row["x"] for row in rows if "x" in row], stored.state) == ([0, 1], "finished")
 

@@ -1,5 +1,6 @@
 """W&B's limits, the job's variables, and what a run's folder may ask for."""
 
+import contextlib
 import json
 import shutil
 from pathlib import Path
@@ -122,6 +123,23 @@ def test_the_users_own_step_on_an_adopted_run_gets_a_warning(server, project):
         own.log({"own": 1}, step=0)
         with pytest.warns(RuncastWarning, match="passes `step=`"):
             run.finish()
+
+
+@pytest.mark.parametrize("are_open_together", [False, True])
+def test_one_runs_server_does_not_become_that_of_the_next(
+    are_open_together, server, other_server, project
+):
+    places = {"a": other_server, "b": other_server, "c": server, "d": other_server, "e": server}
+    with contextlib.ExitStack() as runs:
+        for id, place in places.items():
+            settings = {} if place is server else {"base_url": place.url}
+            log(runs.enter_context(open_run(project, settings, id=id, delivery="thread")), [0])
+            if not are_open_together:
+                runs.close()
+    for id, place in places.items():
+        assert [each for each in (server, other_server) if (project, id) in each.runs] == [place]
+        stored = place.runs[project, id]
+        assert (stored.state, len(stored.history)) == ("finished", 1)
 
 
 def test_a_colleagues_server_gets_nothing_until_a_login_names_it(server, project, monkeypatch):
