@@ -7,6 +7,7 @@ import pytest
 
 from runcast import Run, RuncastError, RuncastWarning, download_checkpoint
 from runcast._store import staging
+from support.processes import IS_WINDOWS
 
 
 @pytest.fixture
@@ -36,7 +37,9 @@ def test_companions_travel_together_and_come_back(store, project):
     }
     assert download_checkpoint(run).read_text() == "2"
     if not store.is_offline:
-        shutil.rmtree("runs")
+        # W&B's service may keep its own log open, which Windows then cannot delete.
+        shutil.rmtree("runs", ignore_errors=IS_WINDOWS)
+        assert {file.name for file in Path("runs").rglob("*.*")} <= {"debug-internal.log"}
         by_id = {"source": store.name, "project": project, "to": "elsewhere"}
         assert download_checkpoint(run.id, **by_id) == Path("elsewhere/m.pdparams")
         assert Path("elsewhere/m.pdparams").read_text() == "2"
