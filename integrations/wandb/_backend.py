@@ -220,8 +220,8 @@ class WandbBackend(Backend):
             raise UnavailableError("it is in offline mode")
         _settings.check_credentials(settings)
         where = state.get("run") or identity_of(run, self._options, settings)
+        _service.prepare_login(settings)
         with _service.headers_of(settings):
-            _service.prepare_login(settings)
             api = wandb.Api({"base_url": settings.base_url}, timeout=10, api_key=settings.api_key)
         ids = [where["id"]] if state.get("run") else [where["id"], run.id]
         given = self._options.artifact_name

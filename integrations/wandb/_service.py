@@ -88,7 +88,7 @@ def prepare_login(settings: Any) -> None:
         shared = set_up().settings
         if shared.base_url != settings.base_url:
             _restore_login(shared)
-        if shared.base_url != settings.base_url:
+        if shared.base_url != settings.base_url:  # Still, so it is not the process's own server.
             _replaced_logins[settings.base_url] = (shared, shared.model_dump(include={*_LOGIN}))
 
 

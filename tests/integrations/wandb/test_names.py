@@ -13,7 +13,6 @@ from support.commands import standing, sync
 from support.processes import cli, python, script
 from support.trackers import WANDB
 from support.wandb_runs import QUICK, log, open_run, save
-from support.wandb_server import WandbServer
 
 
 def test_names_beyond_wandbs_limits_arrive_and_stay_apart(server, project):
@@ -142,26 +141,28 @@ def test_one_runs_server_does_not_become_that_of_the_next(
         assert (stored.state, len(stored.history)) == ("finished", 1)
 
 
-def test_a_colleagues_server_gets_nothing_until_a_login_names_it(server, project, monkeypatch):
+def test_a_colleagues_server_gets_nothing_until_a_login_names_it(
+    other_server, project, monkeypatch
+):
     if _private.version() < (0, 32):
         pytest.skip("it asks the process's own server about each artifact")
-    other = WandbServer()
     with monkeypatch.context() as patch:
         patch.setenv("XDG_STATE_HOME", str(Path("colleague").absolute()))
-        with open_run(project, {"base_url": other.url}, delivery="later") as run:
+        with open_run(project, {"base_url": other_server.url}, delivery="later") as run:
             save(run, "weights")
-    assert other.url in cli("sync", code=1).stdout
+    assert other_server.url in cli("sync", code=1).stdout
     shutil.move(run.dir / "staged", "staged")
     Path("model.ckpt").unlink()
     with pytest.raises(RuncastError, match="none of your settings"):
         download_checkpoint(run.dir)
-    assert list(other.calls) == []
+    assert list(other_server.calls) == []
 
     shutil.move("staged", run.dir / "staged")
-    Path("netrc").write_text(f"machine {other.url.removeprefix('http://')} password {'a' * 40}\n")
+    Path("netrc").write_text(
+        f"machine {other_server.url.removeprefix('http://')} password {'a' * 40}\n"
+    )
     cli("sync", NETRC=Path("netrc").absolute())
-    other.stop()
-    assert other.runs[project, run.id].state == "finished"
+    assert other_server.runs[project, run.id].state == "finished"
 
 
 def test_the_sdks_own_files_in_a_colleagues_folder_decide_nothing(server, project, monkeypatch):
